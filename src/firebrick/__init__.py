@@ -1,0 +1,1 @@
+"""Firebrick: your own Cloud Firestore."""

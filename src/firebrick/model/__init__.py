@@ -1,0 +1,1 @@
+"""Values, their order, paths, limits and errors. Nothing here does I/O."""

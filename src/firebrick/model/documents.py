@@ -1,0 +1,129 @@
+"""A version of a document, and what a commit did to one."""
+
+import struct
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from firebrick.model import codec, protos, wire
+from firebrick.model.paths import FieldPath
+from firebrick.model.protos import Message
+from firebrick.model.values import ABSENT, Fields, Value, lookup
+
+ROW_HEADER = struct.Struct(">QQ")
+"""A stored document is its update time, its create time, and then a serialized `Document` message."""
+
+
+class Document:
+    """A stored row, decoded only as far as it is used. Treat it and its values as immutable."""
+
+    __slots__ = ("_fields", "_message", "_path", "row")
+
+    def __init__(self, row: bytes, path: str | None = None, fields: Fields | None = None) -> None:
+        self.row = row
+        self._path = path
+        self._fields = fields
+        self._message: Message = None
+
+    @staticmethod
+    def build(body: bytes, create_time: int, update_time: int) -> bytes:
+        """The row for `body`, a serialized `Document` message that has only a name and fields."""
+        times = wire.timestamp(3, create_time) + wire.timestamp(4, update_time)
+        return ROW_HEADER.pack(update_time, create_time) + body + times
+
+    @property
+    def update_time(self) -> int:
+        return int.from_bytes(self.row[:8])
+
+    @property
+    def create_time(self) -> int:
+        return int.from_bytes(self.row[8:16])
+
+    @property
+    def wire(self) -> bytes:
+        """The serialized `Document` message, ready to be spliced into a response."""
+        return self.row[16:]
+
+    @property
+    def message(self) -> Message:
+        if self._message is None:
+            self._message = protos.Document.FromString(self.row[16:])
+        return self._message
+
+    @property
+    def name(self) -> str:
+        name: str = self.message.name
+        return name
+
+    @property
+    def path(self) -> str:
+        if self._path is None:
+            self._path = self.name.split("/", 5)[5]
+        return self._path
+
+    @property
+    def fields(self) -> Fields:
+        if self._fields is None:
+            self._fields = codec.decode_fields(self.message.fields)
+        return self._fields
+
+    def get(self, field: FieldPath) -> Value:
+        """The value at a field path, or ABSENT. Only that top-level field is decoded."""
+        if self._fields is not None:
+            return lookup(self._fields, field)
+        entries = self.message.fields
+        if field[0] not in entries:
+            return ABSENT
+        value = codec.decode(entries[field[0]])
+        return value if len(field) == 1 else lookup({field[0]: value}, field)
+
+    def project(self, mask: Iterable[FieldPath]) -> bytes:
+        """Like `wire`, with only the fields in `mask`."""
+        source = self.message
+        result = protos.Document(name=source.name)
+        for field in mask:
+            if (value := find(source.fields, field)) is not None:
+                place(result.fields, field).CopyFrom(value)
+        times = wire.timestamp(3, self.create_time) + wire.timestamp(4, self.update_time)
+        return bytes(result.SerializeToString() + times)
+
+    def __repr__(self) -> str:
+        return f"Document({self.path!r}, {self.fields!r})"
+
+
+class Change(Struct, gc=False):
+    """What one commit did to one document. `old` is None for a creation, and `new` for a deletion."""
+
+    path: str
+    old: Document | None
+    new: Document | None
+
+
+def find(entries: Message, field: Sequence[str]) -> Message | None:
+    """The `Value` message at a field path in the `fields` of a Document, if there is one."""
+    for name in field[:-1]:
+        if name not in entries or not _is_map(entries[name]):
+            return None
+        entries = entries[name].map_value.fields
+    return entries[field[-1]] if field[-1] in entries else None  # noqa: SIM401 (`get` is slower on these maps)
+
+
+def place(entries: Message, field: FieldPath) -> Message:
+    """The `Value` message at a field path, made if need be. Whatever is in the way becomes a map."""
+    for name in field[:-1]:
+        parent = entries[name]
+        if not _is_map(parent):
+            parent.Clear()
+        entries = parent.map_value.fields
+    return entries[field[-1]]
+
+
+def remove(entries: Message, field: FieldPath) -> None:
+    if find(entries, field) is not None:
+        for name in field[:-1]:
+            entries = entries[name].map_value.fields
+        del entries[field[-1]]
+
+
+def _is_map(value: Message) -> bool:
+    return bool(value.HasField("map_value")) and codec.decode_special(value.map_value.fields) is None

@@ -1,0 +1,98 @@
+"""Failures that a caller is told about, each with its gRPC status."""
+
+from enum import IntEnum
+from typing import ClassVar
+
+
+class Code(IntEnum):
+    OK = 0
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+    UNAUTHENTICATED = 16
+
+
+class SetupError(Exception):
+    """A mistake in a flag, a file or the environment. Its text is the one line that a command prints."""
+
+
+class FirestoreError(Exception):
+    """A request failed. `str(error)` is the message that the caller sees."""
+
+    code: ClassVar[Code] = Code.UNKNOWN
+
+    @staticmethod
+    def of(code: int, message: str) -> "FirestoreError":
+        """Rebuild an error from its status, as received from another server."""
+        return next((kind for kind in FirestoreError.__subclasses__() if kind.code == code), Unknown)(message)
+
+
+class Unknown(FirestoreError):
+    """A write may or may not have been applied."""
+
+
+class InvalidArgument(FirestoreError):
+    code = Code.INVALID_ARGUMENT
+
+
+class DeadlineExceeded(FirestoreError):
+    code = Code.DEADLINE_EXCEEDED
+
+
+class NotFound(FirestoreError):
+    code = Code.NOT_FOUND
+
+
+class AlreadyExists(FirestoreError):
+    code = Code.ALREADY_EXISTS
+
+
+class PermissionDenied(FirestoreError):
+    code = Code.PERMISSION_DENIED
+
+
+class ResourceExhausted(FirestoreError):
+    code = Code.RESOURCE_EXHAUSTED
+
+
+class FailedPrecondition(FirestoreError):
+    code = Code.FAILED_PRECONDITION
+
+
+class Aborted(FirestoreError):
+    code = Code.ABORTED
+
+
+class Unimplemented(FirestoreError):
+    code = Code.UNIMPLEMENTED
+
+
+class Internal(FirestoreError):
+    code = Code.INTERNAL
+
+
+class Unavailable(FirestoreError):
+    """Nothing was changed, and trying again is safe."""
+
+    code = Code.UNAVAILABLE
+
+
+class Unauthenticated(FirestoreError):
+    code = Code.UNAUTHENTICATED
+
+
+def excerpt(text: str, length: int = 200) -> str:
+    """A caller's text, quoted and short enough for an error message, which travels in an HTTP/2 header."""
+    return repr(text if len(text) <= length else text[:length] + "...")

@@ -1,0 +1,208 @@
+"""The total order of values and paths, as byte strings.
+
+`key(a) < key(b)` exactly when a sorts before b, and values that Firestore calls equal (1 and 1.0, two NaNs) have one
+key. No key is a prefix of another. Therefore keys can be joined to sort by several values, `invert` reverses their
+order, and everything that starts with k lies in `[k, after(k))`.
+
+These keys are stored in indexes, so changing them changes the storage format.
+
+    key(None)  05               key(2.5)     22 4004000000000000 00
+    key("ab")  30 61 62 00 01   key([True])  60 11 00
+"""
+
+import hashlib
+import math
+import re
+import struct
+from collections.abc import Callable
+from decimal import Decimal
+
+from firebrick.model import limits
+from firebrick.model.values import (
+    INT64_MAX,
+    INT64_MIN,
+    BsonBinary,
+    BsonTimestamp,
+    Decimal128,
+    Fields,
+    GeoPoint,
+    Int32,
+    MaxKey,
+    MinKey,
+    ObjectId,
+    Reference,
+    Regex,
+    Timestamp,
+    Value,
+    Vector,
+)
+
+NULL, NAN = b"\x05", b"\x20"
+LOWEST, HIGHEST = b"", b"\xff"
+"""Bounds below and above every key, inverted or not."""
+
+_END = b"\x00"  # closes an array, a map or a path, so that a prefix sorts first
+_TEXT_END = b"\x00\x01"  # closes text, whose own NULs are written as 00 ff
+_FALSE, _TRUE = b"\x10", b"\x11"
+_NEGATIVE, _POSITIVE, _TIMESTAMP, _BSON_TIMESTAMP = 0x21, 0x22, 0x28, 0x2C
+_ZERO = bytes([_POSITIVE]) + bytes(9)
+_CUT = limits.INDEXED_VALUE_BYTES
+_EXACT = 2**53  # integers up to here are doubles too
+_INVERSE = bytes(range(255, -1, -1))
+_NUMERIC_ID = re.compile(r"__id(0|-?[1-9][0-9]{0,18})__")
+
+_pack_double = struct.Struct(">Bdx").pack
+_pack_unsigned = struct.Struct(">BQ").pack
+
+
+def key(value: Value, whole: bool = False) -> bytes:
+    """The sort key of a value.
+
+    The Standard edition sees only the first 1,500 bytes of a string or bytes value. It sees as much of the key of an
+    array, map or vector, which still equals only itself because a digest stands for the rest. With `whole`, as in
+    the Enterprise edition, in pipelines and in array transforms, nothing is cut.
+    """
+    kind = type(value)
+    if kind is str:
+        data = value.encode()
+        return b"0%b\x00\x01" % (data if whole else data[:_CUT]).replace(b"\x00", b"\x00\xff")
+    if kind is int or kind is float:
+        return _pack_double(_POSITIVE, value) if 0 < value <= _EXACT else _number(value)
+    if kind is bool:
+        return _TRUE if value else _FALSE
+    return _ENCODERS[kind](value, whole)
+
+
+def equal(a: Value, b: Value) -> bool:
+    return key(a, True) == key(b, True)
+
+
+def is_cut(value: Value) -> bool:
+    """Whether a Standard comparison with this value may differ from a comparison with all of it."""
+    return key(value) != key(value, True) or len(key(value)) >= _CUT
+
+
+def invert(encoded: bytes) -> bytes:
+    return encoded.translate(_INVERSE)
+
+
+def after(prefix: bytes) -> bytes:
+    """The least bound above everything that starts with `prefix`."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else HIGHEST
+
+
+def type_range(encoded: bytes) -> tuple[bytes, bytes]:
+    """The keys that `<` and `>` may match against this one: those of its type, leaving out NaN."""
+    tag = encoded[0]
+    first, last = (_NEGATIVE, _POSITIVE) if tag in (_NEGATIVE, _POSITIVE) else (tag, tag)
+    if encoded in (_FALSE, _TRUE):
+        first, last = _FALSE[0], _TRUE[0]
+    return bytes([first]), bytes([last + 1])
+
+
+def numeric_id(segment: str) -> int | None:
+    """The number of an id such as `__id42__`, which sorts before every other id."""
+    match = _NUMERIC_ID.fullmatch(segment)
+    return number if match and INT64_MIN <= (number := int(match[1])) <= INT64_MAX else None
+
+
+def path_prefix(path: str) -> bytes:
+    """How the keys of this path and of everything below it begin."""
+    if "__id" in path or "\x00" in path:
+        return b"".join(_segment(segment) for segment in path.split("/"))
+    return b"\x03%b\x00\x01" % path.encode().replace(b"/", b"\x00\x01\x03") if path else b""
+
+
+def path_key(path: str) -> bytes:
+    """The sort key of a document path: `__name__` order."""
+    return path_prefix(path) + _END
+
+
+def parse_path_key(encoded: bytes) -> str:
+    """The path that `path_key` encoded."""
+    if b"\x02" not in encoded and b"\xff" not in encoded:
+        return encoded[1:-3].replace(b"\x00\x01\x03", b"/").decode()
+    segments, at = [], 0
+    while encoded[at]:
+        if encoded[at] == 2:
+            segments.append(f"__id{int.from_bytes(encoded[at + 1 : at + 9]) + INT64_MIN}__")
+            at += 9
+        else:
+            end = encoded.index(_TEXT_END, at)
+            segments.append(encoded[at + 1 : end].replace(b"\x00\xff", b"\x00").decode())
+            at = end + 2
+    return "/".join(segments)
+
+
+def text(value: str) -> bytes:
+    """The key of a name, such as a map key or a collection id."""
+    return b"\x03" + _escape(value.encode())
+
+
+def _segment(segment: str) -> bytes:
+    number = numeric_id(segment)
+    return text(segment) if number is None else _pack_unsigned(2, number - INT64_MIN)
+
+
+def _escape(data: bytes) -> bytes:
+    return data.replace(b"\x00", b"\x00\xff") + _TEXT_END
+
+
+def _double(number: float) -> bytes:
+    if number > 0:
+        return _pack_double(_POSITIVE, number)
+    if number < 0:
+        return bytes([_NEGATIVE]) + invert(struct.pack(">d", -number)) + b"\x00"
+    return _ZERO if number == 0 else NAN
+
+
+def _number(number: int | float | Decimal) -> bytes:
+    """The greatest double that is not above the number; then 00 if that is all, or else 01 and its exact digits."""
+    near = float(number)
+    if near == number or near != near:
+        return _double(near)
+    floor = near if near < number else math.nextafter(near, -math.inf)
+    exact = Decimal(number)
+    digits = bytes(digit + 1 for digit in exact.as_tuple().digits).rstrip(b"\x01")
+    magnitude = (exact.adjusted() + 0x8000).to_bytes(2) + digits + b"\x00"
+    return _double(floor)[:-1] + b"\x01" + (magnitude if number > 0 else invert(magnitude))
+
+
+def _bounded(encoded: bytes, whole: bool) -> bytes:
+    if whole or len(encoded) <= _CUT:
+        return encoded
+    return encoded[:_CUT] + hashlib.blake2b(encoded, digest_size=16).digest()
+
+
+def _array(elements: list[Value], whole: bool) -> bytes:
+    return _bounded(b"\x60%b\x00" % b"".join([key(element, whole) for element in elements]), whole)
+
+
+def _map(fields: Fields, whole: bool) -> bytes:
+    return _bounded(b"\x70%b\x00" % b"".join([text(name) + key(fields[name], whole) for name in sorted(fields)]), whole)
+
+
+def _vector(vector: Vector, whole: bool) -> bytes:
+    numbers = b"".join(map(_double, vector.numbers))
+    return _bounded(b"\x68" + vector.dimension.to_bytes(4) + numbers, whole)
+
+
+_ENCODERS: dict[type, Callable[[Value, bool], bytes]] = {
+    type(None): lambda v, whole: NULL,
+    MinKey: lambda v, whole: b"\x08",
+    Int32: lambda v, whole: _number(v.number),
+    Decimal128: lambda v, whole: _number(v.number),
+    Timestamp: lambda v, whole: _pack_unsigned(_TIMESTAMP, v.micros - INT64_MIN),
+    BsonTimestamp: lambda v, whole: _pack_unsigned(_BSON_TIMESTAMP, v.seconds << 32 | v.increment),
+    bytes: lambda v, whole: b"\x38" + _escape(v if whole else v[:_CUT]),
+    BsonBinary: lambda v, whole: b"\x3c" + _escape(v.data),
+    Reference: lambda v, whole: b"\x40" + path_key(v.name),
+    ObjectId: lambda v, whole: b"\x48" + _escape(v.hex.encode()),
+    GeoPoint: lambda v, whole: b"\x50" + _double(v.latitude) + _double(v.longitude),
+    Regex: lambda v, whole: b"\x58" + text(v.pattern) + text(v.options),
+    list: _array,
+    Vector: _vector,
+    dict: _map,
+    MaxKey: lambda v, whole: b"\x78",
+}

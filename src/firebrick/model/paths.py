@@ -1,0 +1,152 @@
+"""Resource names and field paths.
+
+A *name* is absolute: `projects/p/databases/d/documents/users/ann`. A *path* is the part after `documents/`:
+`users/ann` for a document, `users` for a collection and the empty string for the root.
+"""
+
+import functools
+import re
+from typing import TypeAlias
+
+from firebrick.model import limits, order
+from firebrick.model.errors import InvalidArgument, excerpt
+
+FieldPath: TypeAlias = tuple[str, ...]
+
+NAME: FieldPath = ("__name__",)
+DEFAULT_DATABASE = "(default)"
+
+_RESOURCE = re.compile(r"(projects/[^/\x00]{1,256}/databases/[^/\x00]{1,256})(/documents(?:/(.+))?)?", re.DOTALL)
+_PLAIN_FIELD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_FIELD_SEGMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)|`((?:[^`\\]|\\.)+)`", re.DOTALL)
+_FIELD_PATH = re.compile(rf"(?:{_FIELD_SEGMENT.pattern})(?:\.(?:{_FIELD_SEGMENT.pattern}))*", re.DOTALL)
+# Most paths are short and have no id that starts with "." or "_": one match then settles all checks.
+_ORDINARY_DOCUMENT = re.compile(r"[^/._][^/]{0,99}/[^/._][^/]{0,99}(?:/[^/._][^/]{0,99}/[^/._][^/]{0,99}){0,5}")
+
+
+def database_name(project: str, database: str = DEFAULT_DATABASE) -> str:
+    return f"projects/{project}/databases/{database}"
+
+
+def document_name(database: str, path: str) -> str:
+    return f"{database}/documents/{path}"
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_database(name: str) -> tuple[str, str]:
+    """The project id and database id in a database's name."""
+    match = _RESOURCE.fullmatch(name)
+    if not match or match[2]:
+        raise InvalidArgument(f"{excerpt(name)} is not a database name: use projects/PROJECT/databases/DATABASE.")
+    _, project, _, database = name.split("/")
+    return project, database
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The database name and the path in a resource name. The path is not checked."""
+    match = _RESOURCE.fullmatch(name)
+    if not match or not match[2]:
+        raise InvalidArgument(
+            f"{excerpt(name)} is not a resource name: use projects/PROJECT/databases/DATABASE/documents/PATH."
+        )
+    return match[1], match[3] or ""
+
+
+def parse_parent(name: str) -> tuple[str, str]:
+    """The database name and the path of a document or of the root."""
+    database, path = split_name(name)
+    return database, path and check_document_path(path)
+
+
+def parse_document(name: str, database: str) -> str:
+    """The path of a document, which must be in `database`."""
+    start, found, path = name.partition(database + "/documents/")
+    if start or not found:
+        other, path = split_name(name)
+        if other != database:
+            raise InvalidArgument(f"Document {excerpt(name)} is not in database {excerpt(database)}.")
+    return check_document_path(path)
+
+
+def check_document_path(path: str) -> str:
+    if _ORDINARY_DOCUMENT.fullmatch(path):
+        return path
+    if name_size(path) > limits.DOCUMENT_NAME_BYTES:
+        raise InvalidArgument(f"The name of {excerpt(path)} is longer than {limits.DOCUMENT_NAME_BYTES} bytes.")
+    segments = path.split("/")
+    for segment in segments:
+        check_id(segment, path)
+    if len(segments) % 2:
+        raise InvalidArgument(f"{excerpt(path)} is not a document path: it needs an even number of segments.")
+    if len(segments) > 2 * limits.COLLECTION_DEPTH:
+        raise InvalidArgument(f"{excerpt(path)} is more than {limits.COLLECTION_DEPTH} collections deep.")
+    return path
+
+
+def check_id(segment: str, within: str = "") -> str:
+    """Check one collection id or document id."""
+    if segment in ("", ".", "..") or "/" in segment:
+        problem = "is not allowed: an id may not be empty, '.' or '..', or hold '/'"
+    elif len(segment.encode()) > limits.ID_BYTES:
+        problem = f"is longer than {limits.ID_BYTES} bytes"
+    elif is_reserved(segment) and order.numeric_id(segment) is None:
+        problem = "is reserved"
+    else:
+        return segment
+    raise InvalidArgument(f"The id {excerpt(segment)}{within and ' in ' + excerpt(within)} {problem}.")
+
+
+def is_reserved(name: str) -> bool:
+    return len(name) >= 4 and name.startswith("__") and name.endswith("__")
+
+
+def name_size(path: str) -> int:
+    """What a document's name counts toward Firestore's size limits."""
+    if "__id" not in path:
+        return len(path.encode()) + 17
+    return 16 + sum(len(s.encode()) + 1 if order.numeric_id(s) is None else 8 for s in path.split("/"))
+
+
+def parent_of(path: str) -> str:
+    """The collection that holds a document, or the document (or root) that holds a collection."""
+    return path.rpartition("/")[0]
+
+
+def id_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def join(parent: str, child: str) -> str:
+    return f"{parent}/{child}" if parent else child
+
+
+def parse_field(text: str) -> FieldPath:
+    """A field path such as ``a.b.`c d` ``."""
+    # Backticks and escapes can triple the text of a path that is within the limit.
+    if len(text) > 3 * limits.FIELD_PATH_BYTES:
+        raise _field_path_too_long(text)
+    return _parse_field(text)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse_field(text: str) -> FieldPath:
+    if not _FIELD_PATH.fullmatch(text):
+        raise InvalidArgument(
+            f"Invalid field path {excerpt(text)}: join names with '.', and put backticks around any name that is not "
+            "made of letters, digits and '_' or that starts with a digit."
+        )
+    path = tuple(bare or re.sub(r"(?s)\\(.)", r"\1", quoted) for bare, quoted in _FIELD_SEGMENT.findall(text))
+    if len(".".join(path).encode()) > limits.FIELD_PATH_BYTES:
+        raise _field_path_too_long(text)
+    return path
+
+
+def _field_path_too_long(text: str) -> InvalidArgument:
+    return InvalidArgument(f"The field path {excerpt(text)} is longer than {limits.FIELD_PATH_BYTES} bytes.")
+
+
+def format_field(path: FieldPath) -> str:
+    return ".".join(
+        name if _PLAIN_FIELD.fullmatch(name) else "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+        for name in path
+    )

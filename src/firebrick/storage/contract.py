@@ -1,0 +1,100 @@
+"""What every storage engine promises. `tests/storage` holds each engine to it.
+
+Keys are non-empty byte strings in bytewise order. Keys and values may be long: see the bounds below.
+
+There are no snapshots here. The database layer keeps old versions itself and reads at a time of its choosing, so it
+needs only that a reader is new enough and never goes back.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from firebrick.model.limits import MIB
+
+KEY_BYTES_MAX = 3 * MIB  # the Enterprise edition indexes whole values; Standard keys stay under 32 KiB
+VALUE_BYTES_MAX = 12 * MIB
+PAGE_BYTES = 4 * MIB
+
+Row: TypeAlias = tuple[bytes, bytes]
+Batch: TypeAlias = Mapping[bytes, bytes | None]
+"""Values to store by key. None removes the key."""
+
+Position: TypeAlias = int
+"""A point in the engine's own history, such as a log offset. Later points are greater; 0 is before all."""
+
+
+class Swap(NamedTuple):
+    """Replace one row, provided that it still holds `expected` (None: that it is absent)."""
+
+    key: bytes
+    expected: bytes | None
+    value: bytes
+
+
+class StorageError(Exception):
+    """The engine could not do what was asked, and nothing was changed. The text holds no password."""
+
+
+class Conflict(StorageError):
+    """A swap found another value."""
+
+
+class Uncertain(StorageError):
+    """A batch may have been applied, or may be yet. A later swap of the same row settles which."""
+
+
+class Reader(ABC):
+    """Reads that never go back: once a call has seen any part of a batch, later calls see all of it."""
+
+    @abstractmethod
+    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """The value of each key, or None."""
+
+    @abstractmethod
+    async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
+        """The first rows with `start <= key < end`, or the last in reverse, and whether more may follow.
+
+        A page has at most `limit` rows, and stops early once it passes about PAGE_BYTES. It is empty only when
+        the range is.
+        """
+
+    @abstractmethod
+    async def count(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes | None]:
+        """How many rows a range has, up to `limit`, and the last key counted if more may follow."""
+
+    async def get(self, key: bytes) -> bytes | None:
+        return (await self.get_many((key,)))[0]
+
+    async def pages(self, start: bytes, end: bytes, limit: int = 1000) -> AsyncIterator[list[Row]]:
+        """A whole range, in order."""
+        more = True
+        while more:
+            rows, more = await self.scan(start, end, limit)
+            if rows:
+                yield rows
+                start = rows[-1][0] + b"\x00"
+
+
+class Store(ABC):
+    shared: bool
+    """Whether other servers may be using the same data."""
+
+    @abstractmethod
+    def reader(self, position: Position = 0, nearest: bool = False) -> Reader:
+        """A reader that sees every batch up to `position`. Making one does no I/O, and it needs no closing.
+
+        It reads from the engine's leader, and then also sees every batch that this store has applied. With `nearest`
+        it may read from any replica that has reached `position`. It may see batches that are not yet durable.
+        """
+
+    @abstractmethod
+    async def apply(self, batch: Batch, swap: Swap) -> Position:
+        """Write the batch and the swap, all or nothing, and return once they are durable.
+
+        Raises Conflict, Uncertain or StorageError. A process that is paused inside this call must not keep
+        another from swapping the same row for more than a moment.
+        """
+
+    @abstractmethod
+    async def close(self) -> None: ...

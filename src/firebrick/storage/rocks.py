@@ -1,0 +1,177 @@
+"""The embedded engine: RocksDB in a folder, or in memory.
+
+Reads run on the event loop, because a hop to a thread costs more than they do. So does the write, since rocksdict
+holds the GIL for it anyway; only the sync of the log runs on a thread.
+"""
+
+import asyncio
+import collections
+import operator
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+import rocksdict
+
+from firebrick.model.errors import SetupError
+from firebrick.model.limits import MIB
+from firebrick.storage.contract import (
+    PAGE_BYTES,
+    Batch,
+    Conflict,
+    Position,
+    Reader,
+    Row,
+    StorageError,
+    Store,
+    Swap,
+    Uncertain,
+)
+
+_ROWS_PER_SIZE_CHECK = 32
+_value_of = operator.itemgetter(1)
+
+
+def _options() -> rocksdict.Options:
+    options = rocksdict.Options(raw_mode=True)  # or else it pickles
+    options.set_write_buffer_size(16 * MIB)  # a small skip list takes inserts faster
+    options.set_max_write_buffer_number(4)
+    options.set_min_write_buffer_number_to_merge(2)
+    options.set_allow_concurrent_memtable_write(False)
+    options.set_level_zero_slowdown_writes_trigger(40)  # a stalled write would stall the event loop
+    options.set_level_zero_stop_writes_trigger(80)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_max_open_files(512)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(MIB)
+    options.add_compact_on_deletion_collector_factory(16384, 8192, 0.5)  # so that scans need not walk tombstones
+    table = rocksdict.BlockBasedOptions()
+    table.set_bloom_filter(10, False)
+    table.set_block_cache(rocksdict.Cache(96 * MIB))
+    options.set_block_based_table_factory(table)
+    return options
+
+
+class RocksStore(Store, Reader):
+    shared = False
+
+    def __init__(self, folder: Path | None) -> None:
+        """Open the data in `folder`, making it if need be. With None, keep data in memory only."""
+        self._scratch = None
+        self._syncer = ThreadPoolExecutor(1, "firebrick-sync")
+        options = _options()
+        if folder is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="firebrick-")  # for rocksdict's own settings file
+            options.set_env(rocksdict.Env.mem_env())
+            self._db: Any = rocksdict.Rdict(self._scratch.name, options)
+            unlogged: Any = rocksdict.WriteOptions()
+            unlogged.disable_wal = True
+            self._db.set_write_options(unlogged)
+        else:
+            self._db = _open_folder(folder, options)
+
+    def reader(self, position: Position = 0, nearest: bool = False) -> Reader:
+        return self
+
+    async def get(self, key: bytes) -> bytes | None:
+        value: bytes | None = self._db.get(key)
+        return value
+
+    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        return list(map(self._db.get, keys))
+
+    async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
+        if start >= end:
+            return [], False
+        bounded = _below(end)
+        if reverse:
+            # rocksdict's `set_iterate_lower_bound` sets the upper one, so this end is ours to find.
+            source = takewhile((start,).__le__, self._db.items(backwards=True, read_opt=bounded))
+        else:
+            source = self._db.items(from_key=start, read_opt=bounded)
+        rows: list[Row] = []
+        size = 0
+        while size < PAGE_BYTES and (wanted := min(_ROWS_PER_SIZE_CHECK, limit - len(rows))):
+            chunk = list(islice(source, wanted))
+            rows += chunk
+            if len(chunk) < wanted:
+                self._check_end(rows[-1][0] if rows else None, start, end, reverse)
+                return rows, False
+            size += sum(map(len, map(_value_of, chunk)))
+        return rows, True
+
+    async def count(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes | None]:
+        if start >= end:
+            return 0, None
+        keys = islice(self._db.keys(from_key=start, read_opt=_below(end)), limit)
+        count, last = next(iter(collections.deque(enumerate(keys, 1), maxlen=1)), (0, None))
+        if count == limit:
+            return count, last
+        self._check_end(last, start, end, False)
+        return count, None
+
+    def _check_end(self, last: bytes | None, start: bytes, end: bytes, reverse: bool) -> None:
+        """rocksdict's fast iterators end silently on a damaged block. Repeat the last step with one that tells."""
+        cursor = self._db.iter(_below(bound := last if reverse and last else end))
+        if reverse:
+            cursor.seek_for_prev(bound)
+        else:
+            cursor.seek(last + b"\x00" if last else start)
+        try:
+            cursor.status()
+        except Exception as error:
+            raise StorageError(f"cannot read the data folder: {error}") from error
+
+    async def apply(self, batch: Batch, swap: Swap) -> Position:
+        if self._db.get(swap.key) != swap.expected:
+            raise Conflict("the row has changed")
+        rows = rocksdict.WriteBatch(raw_mode=True)
+        put, delete = rows.put, rows.delete
+        for key in sorted(batch):  # the skip list takes neighbours faster
+            value = batch[key]
+            if value is None:
+                delete(key)
+            else:
+                put(key, value)
+        put(swap.key, swap.value)
+        try:
+            self._db.write(rows)
+            if self._scratch is None:
+                await asyncio.get_running_loop().run_in_executor(self._syncer, self._db.flush_wal, True)
+        except Exception as error:
+            raise Uncertain(f"cannot write to the data folder: {error}") from error
+        return 0
+
+    async def close(self) -> None:
+        self._syncer.shutdown()
+        self._db.close()
+        if self._scratch:
+            self._scratch.cleanup()
+
+
+def _below(end: bytes) -> rocksdict.ReadOptions:
+    """RocksDB borrows `end` without copying it: the caller must keep it alive as long as the iterator."""
+    options = rocksdict.ReadOptions()
+    options.set_iterate_upper_bound(end)
+    return options
+
+
+def _open_folder(folder: Path, options: rocksdict.Options) -> rocksdict.Rdict:
+    engine = folder / "rocksdb"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(folder.iterdir()):
+            (folder / ".gitignore").write_text("*\n")
+        engine.mkdir(mode=0o700, exist_ok=True)
+        (engine / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise SetupError(f"cannot use {folder} as the data folder: {error.strerror}") from None
+    try:
+        return rocksdict.Rdict(str(engine), options)
+    except Exception as error:
+        if "lock" in str(error).lower().replace("block", ""):
+            raise SetupError(f"the data folder {folder} is in use by another Firebrick") from None
+        raise SetupError(f"cannot open the data folder {folder}: {error}") from None
