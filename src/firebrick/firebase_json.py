@@ -1,0 +1,175 @@
+"""What a Firebase project's `firebase.json` and `.firebaserc` say about Firestore.
+
+These files belong to the Firebase CLI, so keys that we have no use for are ignored, whatever they hold.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Generic, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from firebrick.model import jsonc
+from firebrick.model.errors import SetupError
+from firebrick.model.paths import DEFAULT_DATABASE
+
+FILE_NAME = "firebase.json"
+
+Place: TypeAlias = tuple[str | int, ...]  # the keys and indexes that lead to a value
+Shape = TypeVar("Shape")
+
+_TOKEN = re.compile(r"""//[^\r\n]*|/\*.*?\*/|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\w.+$-]+|[][{},]""", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class DatabaseFiles:
+    database: str
+    rules: Path | None
+    indexes: Path | None
+    edition: str | None  # "standard" or "enterprise"
+
+
+@dataclass(frozen=True)
+class FirebaseProject:
+    path: Path
+    project: str | None
+    host: str | None
+    port: int | None
+    edition: str | None  # the emulator's, for databases that name none
+    databases: tuple[DatabaseFiles, ...]
+
+
+class _Database(Struct):
+    database: str | None = None
+    target: str | None = None
+    rules: str | None = None
+    indexes: str | None = None
+    edition: str | None = None
+
+
+class _Emulator(Struct):
+    host: str | None = None
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] | None = None
+    edition: str | None = None
+
+
+class _Emulators(Struct):
+    firestore: _Emulator = field(default_factory=_Emulator)
+
+
+class _Firebase(Struct):
+    firestore: _Database | list[_Database] | None = None
+    emulators: _Emulators = field(default_factory=_Emulators)
+
+
+class _Targets(Struct):
+    firestore: dict[str, list[str]] = {}
+
+
+class _Aliases(Struct):
+    projects: dict[str, str] = {}
+    targets: dict[str, _Targets] = {}
+
+
+class _File(Generic[Shape]):
+    """A parsed file that can say on which line a value stands."""
+
+    def __init__(self, path: Path, shape: type[Shape]) -> None:
+        self.path = path
+        try:
+            self._data = path.read_bytes()
+        except OSError as error:
+            raise SetupError(f"{path}: {error.strerror}") from None
+        try:
+            self.content = msgspec.convert(jsonc.parse(self._data, path), shape, strict=False)
+        except msgspec.ValidationError as error:
+            problem, _, where = str(error).partition(" - at ")
+            steps = re.findall(r"\.(\w+)|\[(\d+)\]", where.partition("[...]")[0])
+            raise self.error(tuple(key or int(index) for key, index in steps), problem) from None
+
+    def error(self, place: Place, problem: str) -> SetupError:
+        name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+        return SetupError(f"{self.path}:{line_of(self._data, place)}: {name and name + ': '}{problem}")
+
+    def named_file(self, place: Place, name: str | None) -> Path | None:
+        if not name:
+            return None
+        path = self.path.parent / name.replace("\\", "/")
+        if not path.is_file():
+            raise self.error(place, f"there is no file {name!r}")
+        return path
+
+    def edition(self, place: Place, name: str | None) -> str | None:
+        if name and name.lower() not in ("standard", "enterprise"):
+            raise self.error(place, f'use "standard" or "enterprise", not {name!r}')
+        return name.lower() if name else None
+
+
+def line_of(data: bytes, place: Place) -> int:
+    """The line on which a value begins, in a JSON file that is known to parse."""
+    text = data.decode("utf-8-sig")
+    here: list[str | int | None] = []  # None stands for a key that is yet to come
+    for token in _TOKEN.finditer(text):
+        word = token[0]
+        if word[0] == "/":
+            continue
+        if word in "]}":
+            here.pop()
+        elif word == ",":
+            here[-1] = here[-1] + 1 if isinstance(here[-1], int) else None
+        elif here and here[-1] is None:
+            here[-1] = word.strip("\"'")
+        elif tuple(here) == place:
+            return text.count("\n", 0, token.start()) + 1
+        elif word in "[{":
+            here.append(0 if word == "[" else None)
+    return 1
+
+
+def find(folder: Path) -> Path | None:
+    """The firebase.json in `folder` or, as for the Firebase CLI, in the nearest folder above it."""
+    folder = folder.absolute()
+    return next((path for above in (folder, *folder.parents) if (path := above / FILE_NAME).is_file()), None)
+
+
+def read(path: Path) -> FirebaseProject:
+    """Read a firebase.json, and the .firebaserc beside it. A mistake raises SetupError with the file and line."""
+    file = _File(path, _Firebase)
+    aliases_path = path.with_name(".firebaserc")
+    aliases = _File(aliases_path, _Aliases).content if aliases_path.is_file() else _Aliases()
+    known = list(aliases.projects.values())
+    project = aliases.projects.get("default") or (known[0] if len(known) == 1 else None)
+    emulator = file.content.emulators.firestore
+    return FirebaseProject(
+        path=path,
+        project=project,
+        host=emulator.host,
+        port=emulator.port,
+        edition=file.edition(("emulators", "firestore", "edition"), emulator.edition),
+        databases=_databases(file, aliases.targets.get(project or "", _Targets())),
+    )
+
+
+def _databases(file: _File[_Firebase], targets: _Targets) -> tuple[DatabaseFiles, ...]:
+    section = file.content.firestore or []
+    entries: dict[Place, _Database] = (
+        {("firestore", position): entry for position, entry in enumerate(section)}
+        if isinstance(section, list)
+        else {("firestore",): section}
+    )
+    databases: dict[str, DatabaseFiles] = {}
+    for place, entry in entries.items():
+        if entry.target and entry.target not in targets.firestore:
+            raise file.error((*place, "target"), f".firebaserc gives the default project no target {entry.target!r}")
+        for name in targets.firestore[entry.target] if entry.target else [entry.database or DEFAULT_DATABASE]:
+            if name in databases:
+                raise file.error(place, f"the database {name!r} is listed twice")
+            databases[name] = DatabaseFiles(
+                database=name,
+                rules=file.named_file((*place, "rules"), entry.rules),
+                indexes=file.named_file((*place, "indexes"), entry.indexes),
+                edition=file.edition((*place, "edition"), entry.edition),
+            )
+    return tuple(databases.values())
