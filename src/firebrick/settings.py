@@ -1,0 +1,268 @@
+"""Every setting of a server, in one table.
+
+A field `tls_cert` is the flag `--tls-cert`, the variable `FIREBRICK_TLS_CERT` and the key `tls-cert` of
+firebrick.toml. That is also their order of precedence, with the project's firebase.json last.
+"""
+
+import dataclasses
+import difflib
+import os
+import tomllib
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
+
+from firebrick.model import limits
+from firebrick.model.errors import SetupError
+
+CONFIG_FILE = Path("firebrick.toml")
+IMPORT_FOLDER = Path("<the import folder>")
+"""What a bare `--export-on-exit` stands for."""
+
+_OTHER_VARIABLES = ("FIREBRICK_CONFIG", "FIREBRICK_KEY", "FIREBRICK_SERVER")
+
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
+Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=365 * 86400)]
+Edition: TypeAlias = Literal["standard", "enterprise"]
+Tables: TypeAlias = tuple[dict[str, Any], ...]
+
+
+class DatabaseSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A `[[database]]` table, or one database of firebase.json."""
+
+    id: str
+    rules: Path | None = None
+    indexes: Path | None = None
+    edition: Edition | None = None
+
+
+class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    """An `[[issuer]]` table: an OpenID Connect provider whose ID tokens sign users in."""
+
+    url: str
+    audience: str
+    jwks_url: str | None = None  # found by discovery, if not given
+    project: str | None = None  # None: its users may reach every project
+
+
+def _option(default: Any, help: str, metavar: str = "", *, name: str = "") -> Any:
+    return field(default=default, metadata={"help": help, "metavar": metavar, "name": name})
+
+
+def _tables(name: str) -> Any:
+    """An array of tables, which only firebrick.toml can give."""
+    return field(default=(), metadata={"help": "", "metavar": "", "name": name})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    production: bool = False  # `serve` rather than `dev`
+    config: Path | None = None  # the firebrick.toml that was read
+
+    # Listening
+    host: str = _option("localhost", "Address to listen on; 0.0.0.0 for every interface.", "HOST")
+    port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = _option(8080, "Port to listen on; 0 picks one.", "PORT")
+    allow_origin: tuple[str, ...] = _option(
+        (), "Admit web pages from this origin; * is a wildcard. In serve, admit only those listed.", "ORIGIN"
+    )
+    allow_host: tuple[str, ...] = _option(
+        (), "In dev, answer to this host name, directly or through a proxy; * is a wildcard.", "NAME"
+    )
+    tls_cert: Path | None = _option(None, "Certificate chain in PEM form, reloaded when it changes.", "FILE")
+    tls_key: Path | None = _option(None, "The certificate's private key.", "FILE")
+    trusted_proxy: tuple[str, ...] = _option((), "Believe X-Forwarded-For from this address or network.", "CIDR")
+
+    # Storage
+    data: Path = _option(Path("firebrick-data"), "Folder that holds the data.", "DIR")
+    ephemeral: bool = _option(False, "Keep data in memory only.")
+    storage: str | None = _option(None, "Keep data in postgresql://... or mongodb://... instead of a folder.", "URL")
+    advertise: str | None = _option(None, "Address at which other servers of the cluster reach this one.", "HOST:PORT")
+    region: str | None = _option(None, "The region that this server runs in.", "NAME")
+    primary_region: str | None = _option(None, "The region whose servers should sequence writes.", "NAME")
+
+    # Databases
+    projects: tuple[str, ...] = _option((), "A project to serve. In dev, any other works too.", "ID", name="project")
+    rules: Path | None = _option(None, "Security rules, reloaded when they change.", "FILE")
+    indexes: Path | None = _option(None, "A firestore.indexes.json to build and enforce.", "FILE")
+    index_mode: Literal["auto", "enforce", "warn"] | None = _option(
+        None, "For a query without an index: build one, refuse, or answer and warn. [default: enforce in serve or "
+        "with --indexes, else auto]"
+    )  # fmt: skip
+    edition: Edition = _option("standard", "Edition of databases that name none.")
+    concurrency_mode: Literal["pessimistic", "optimistic"] | None = _option(
+        None, "How transactions are isolated. [default: the edition's]"
+    )
+    pipeline_seconds: Seconds = _option(limits.QUERY_SECONDS, "Longest that a pipeline may run.", "SECONDS")
+    pipeline_memory_mib: Count = _option(limits.QUERY_MEMORY_BYTES // limits.MIB, "A pipeline's working memory.", "MIB")
+
+    # Moving data
+    import_from: Path | None = _option(None, "Seed an empty database from this export.", "DIR", name="import")
+    export_on_exit: Path | None = _option(None, "Export when stopping; with no DIR, to the --import folder.", "[DIR]")
+    files: Path | None = _option(None, "The folder that exports and backups named in requests must stay in.", "DIR")
+
+    # Triggers
+    functions_emulator: str | None = _option(None, "Deliver events to this Functions emulator.", "HOST:PORT")
+    trigger_backlog_hours: Seconds = _option(168, "How long undelivered trigger events are kept.", "HOURS")
+
+    # Quotas
+    max_request_bytes: Count = _option(limits.REQUEST_BYTES, "Largest request, if below Firestore's limit.", "BYTES")
+    max_connections: Count = _option(50_000, "Open connections.", "N")
+    max_calls: Count = _option(10_000, "Calls in progress; more are shed.", "N")
+    max_buffered_mib: Count = _option(256, "Size of all large requests in progress; more are shed.", "MIB")
+    max_streams: Count = _option(100_000, "Open Listen and Write streams.", "N")
+    max_streams_per_caller: Count = _option(1000, "In serve, the same for one user or signed-out address.", "N")
+    max_listeners: Count = _option(200_000, "Listeners, over all streams.", "N")
+    max_listeners_per_caller: Count = _option(10_000, "In serve, the same for one user or signed-out address.", "N")
+    max_transactions: Count = _option(10_000, "Open transactions in a database.", "N")
+    max_rate_per_caller: Count = _option(1000, "In serve, requests a second by one user or signed-out address.", "N")
+
+    # Operations
+    log_level: Literal["debug", "info", "warning", "error"] = _option("info", "Least severe messages to log.")
+    log_format: Literal["text", "json"] | None = _option(None, "Form of the log. [default: json in serve, else text]")
+    drain_seconds: Seconds = _option(10, "How long calls in progress may take to finish when stopping.", "SECONDS")
+
+    databases: tuple[DatabaseSettings, ...] = _tables("database")
+    issuers: tuple[Issuer, ...] = _tables("issuer")
+    # The features that own these tables check them.
+    copy: Tables = _tables("copy")
+    count: Tables = _tables("count")
+    sum: Tables = _tables("sum")
+    mirror: Tables = _tables("mirror")
+    cascade: Tables = _tables("cascade")
+    trigger: Tables = _tables("trigger")
+
+    def __post_init__(self) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise SetupError("--tls-cert and --tls-key go together")
+        if self.ephemeral and self.storage:
+            raise SetupError("--ephemeral and --storage exclude each other")
+        if self.export_on_exit == IMPORT_FOLDER:
+            if not self.import_from:
+                raise SetupError("--export-on-exit needs a folder, unless --import names one")
+            object.__setattr__(self, "export_on_exit", self.import_from)
+
+    def database(self, database_id: str) -> DatabaseSettings:
+        """What applies to a database, in any project: its own table, with the gaps filled from the general settings."""
+        own = next((table for table in self.databases if table.id == database_id), DatabaseSettings(database_id))
+        return DatabaseSettings(
+            database_id, own.rules or self.rules, own.indexes or self.indexes, own.edition or self.edition
+        )
+
+
+class Option(NamedTuple):
+    """A row of the table."""
+
+    field: str
+    name: str  # as a flag without its dashes, and as a key of the file
+    type: Any
+    default: Any
+    help: str  # empty for an array of tables
+    metavar: str
+
+    @property
+    def variable(self) -> str:
+        return "FIREBRICK_" + self.name.upper().replace("-", "_")
+
+    @property
+    def repeats(self) -> bool:
+        return self.default == ()
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        is_union = typing.get_origin(self.type) in (typing.Union, types.UnionType)
+        kind = typing.get_args(self.type)[0] if is_union else self.type
+        return typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
+
+
+OPTIONS = tuple(
+    Option(f.name, f.metadata["name"] or f.name.replace("_", "-"), f.type, f.default, f.metadata["help"],
+           f.metadata["metavar"])
+    for f in dataclasses.fields(Settings)
+    if f.metadata
+)  # fmt: skip
+
+
+def load(
+    flags: Mapping[str, Any],
+    *,
+    production: bool = False,
+    config: Path | None = None,
+    environment: Mapping[str, str] = os.environ,
+    fallback: Mapping[str, Any] | None = None,
+) -> Settings:
+    """Gather settings from all sources. `flags` holds those given, and `fallback` ready values, both by field name."""
+    if config is None and CONFIG_FILE.is_file():
+        config = CONFIG_FILE
+    given = {o.field: _convert(o, flags[o.field], f"--{o.name}") for o in OPTIONS if o.field in flags}
+    values: dict[str, Any] = {}
+    for source in (fallback or {}, _read_file(config) if config else {}, _read_environment(environment), given):
+        _overrule(values, source)
+    return Settings(production=production, config=config, **values)
+
+
+def _overrule(values: dict[str, Any], source: Mapping[str, Any]) -> None:
+    """Lay a source over the weaker ones, dropping what it contradicts."""
+    if "data" in source or source.get("ephemeral") or source.get("storage"):
+        values.pop("ephemeral", None)
+        values.pop("storage", None)
+    general = {name: None for name in ("rules", "indexes", "edition") if name in source}
+    tables = {table.id: msgspec.structs.replace(table, **general) for table in values.get("databases", ())}
+    for table in source.get("databases", ()):
+        stated = {name: value for name, value in msgspec.structs.asdict(table).items() if value is not None}
+        tables[table.id] = msgspec.structs.replace(tables.get(table.id, table), **stated)
+    values.update(source, databases=tuple(tables.values()))
+
+
+def _read_environment(environment: Mapping[str, str]) -> dict[str, Any]:
+    options = {option.variable: option for option in OPTIONS if option.help}
+    values = {}
+    for variable, text in environment.items():
+        if variable.startswith("FIREBRICK_") and variable not in _OTHER_VARIABLES and text:
+            if variable not in options:
+                raise SetupError(f"unknown setting {variable}{_suggestion(variable, options)}")
+            option = options[variable]
+            parts = [part.strip() for part in text.split(",") if part.strip()]
+            values[option.field] = _convert(option, parts if option.repeats else text, variable)
+    return values
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        content = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SetupError(f"{path}: {error}") from None
+    options = {option.name: option for option in OPTIONS}
+    values = {}
+    for key, value in content.items():
+        if key not in options:
+            raise SetupError(f"{path}: unknown setting {key!r}{_suggestion(key, options)}")
+        option = options[key]
+        one_of_many = option.repeats and isinstance(value, str)
+        values[option.field] = _convert(option, [value] if one_of_many else value, f"{path}: {key}", path.parent)
+    return values
+
+
+def _convert(option: Option, value: Any, source: str, folder: Path = Path()) -> Any:
+    def path(kind: type, text: Any) -> Path:
+        if not isinstance(text, str | Path) or not text:
+            raise ValueError("Expected a path")
+        return folder / Path(text).expanduser()
+
+    try:
+        return msgspec.convert(value, option.type, strict=False, dec_hook=path)
+    except msgspec.ValidationError as error:
+        problem = f"choose from {', '.join(option.choices)}" if option.choices else str(error).replace("`$", "`")
+        raise SetupError(f"{source}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _suggestion(name: str, known: Iterable[str]) -> str:
+    return "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name, list(known), n=1))
