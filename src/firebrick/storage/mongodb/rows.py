@@ -1,0 +1,177 @@
+"""Rows as MongoDB documents, and reading them.
+
+A row is `{_id: key, v: value}`. The key is a Latin-1 string, which sorts as its bytes do; binary data would sort by
+length first. A key too long to be a sensible range boundary is cut to a head, with the rest in `t` and a digest
+of that after the head in `_id`. Rows that share a head are then neighbours in no useful order, and are sorted here.
+
+A position is a cluster time together with its signature. A router that has not yet heard of a time refuses to read
+at it, and believes it only when it is signed.
+"""
+
+import contextlib
+import hashlib
+import struct
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from bson import Int64, Timestamp
+from pymongo.errors import PyMongoError
+
+from firebrick.model.limits import KIB, MIB
+from firebrick.storage.contract import PAGE_BYTES, Position, Reader, Row, StorageError
+
+HEAD_BYTES = 32 * KIB
+_GET_KEY_BYTES = 4 * MIB  # a command ends at 16 MB, and a key can double as UTF-8
+_POSITION = struct.Struct(">IIq20s")
+
+
+def row_id(key: bytes) -> str:
+    if len(key) > HEAD_BYTES:
+        key = key[:HEAD_BYTES] + hashlib.sha256(key).digest()
+    return key.decode("latin1")
+
+
+def to_document(key: bytes, value: bytes) -> dict[str, object]:
+    return {"v": value, "t": key[HEAD_BYTES:]} if len(key) > HEAD_BYTES else {"v": value}
+
+
+def _key_of(document: Mapping[str, Any]) -> bytes:
+    key: bytes = document["_id"].encode("latin1")
+    return key[:HEAD_BYTES] + document["t"] if len(key) > HEAD_BYTES else key
+
+
+def _past(head: bytes) -> str:
+    """An id after those of all keys with this head, and before all later ones."""
+    return head.decode("latin1") + "\u0100"
+
+
+def position_of(session: Any) -> Position:
+    """The latest time that a session has heard of."""
+    time, signature = session.cluster_time["clusterTime"], session.cluster_time["signature"]
+    return int.from_bytes(_POSITION.pack(time.time, time.inc, signature["keyId"], signature["hash"]))
+
+
+def advance(session: Any, position: Position) -> None:
+    """Make a session's next operation wait for `position`."""
+    if position:
+        seconds, increment, key_id, digest = _POSITION.unpack(position.to_bytes(_POSITION.size))
+        time = Timestamp(seconds, increment)
+        session.advance_cluster_time({"clusterTime": time, "signature": {"hash": digest, "keyId": Int64(key_id)}})
+        session.advance_operation_time(time)
+
+
+class Source(Protocol):
+    client: Any
+    applied: Position
+
+    def explain(self, error: PyMongoError) -> str: ...
+
+
+class MongoReader(Reader):
+    """Each call waits for the time of the one before, so replicas and shards may take turns without going back."""
+
+    def __init__(self, store: Source, collection: Any, position: Position, nearest: bool) -> None:
+        self._store = store
+        self._rows = collection
+        self._position = position
+        self._nearest = nearest
+        self._seen: tuple[Timestamp, Any] | None = None
+
+    @contextlib.asynccontextmanager
+    async def _session(self) -> AsyncIterator[Any]:
+        try:
+            async with self._store.client.start_session(causal_consistency=True) as session:
+                advance(session, self._position if self._nearest else max(self._position, self._store.applied))
+                if self._seen:
+                    session.advance_operation_time(self._seen[0])
+                    session.advance_cluster_time(self._seen[1])
+                yield session
+                if session.operation_time and not (self._seen and self._seen[0] >= session.operation_time):
+                    self._seen = session.operation_time, session.cluster_time
+        except PyMongoError as error:
+            raise StorageError(f"cannot read from MongoDB: {self._store.explain(error)}") from None
+
+    async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        ids = list(map(row_id, keys))
+        found = {}
+        step = _GET_KEY_BYTES // (max(map(len, ids), default=0) + 16)
+        async with self._session() as session:
+            for first in range(0, len(ids), step):
+                wanted = ids[first : first + step]
+                cursor = self._rows.find({"_id": {"$in": wanted}}, {"v": 1}, batch_size=step, session=session)
+                found.update({document["_id"]: document["v"] for document in await cursor.to_list()})
+        return list(map(found.get, ids))
+
+    async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
+        if start >= end:
+            return [], False
+        rows: list[Row] = []
+        size = 0
+        async with (
+            self._session() as session,
+            contextlib.aclosing(self._walk(start, end, limit, reverse, session)) as walk,
+        ):
+            async for row in walk:
+                rows.append(row)
+                size += len(row[0]) + len(row[1])
+                if len(rows) == limit or size >= PAGE_BYTES:
+                    return rows, True
+        return rows, False
+
+    async def _walk(self, start: bytes, end: bytes, limit: int, reverse: bool, session: Any) -> Any:
+        """The rows of a range in order, fetched `limit` at a time."""
+        low, high = (
+            start[:HEAD_BYTES].decode("latin1"),
+            row_id(end) if len(end) <= HEAD_BYTES else _past(end[:HEAD_BYTES]),
+        )
+        while True:
+            cursor = self._rows.find(
+                {"_id": {"$gte": low, "$lt": high}},
+                sort=[("_id", -1 if reverse else 1)],
+                limit=limit,
+                batch_size=limit + 1,  # with exactly `limit`, the cursor would stay open
+                session=session,
+            )
+            async with cursor:
+                async for document in cursor:
+                    key = _key_of(document)
+                    if len(key) >= HEAD_BYTES:
+                        break
+                    yield key, document["v"]
+                else:
+                    return
+            head = key[:HEAD_BYTES]
+            for key in sorted(await self._keys_with_head(head, start, end, session), reverse=reverse):
+                if document := await self._rows.find_one({"_id": row_id(key)}, {"v": 1}, session=session):
+                    yield key, document["v"]
+            low, high = (low, head.decode("latin1")) if reverse else (_past(head), high)
+
+    async def _keys_with_head(self, head: bytes, start: bytes, end: bytes, session: Any) -> list[bytes]:
+        cursor = self._rows.find(
+            {"_id": {"$gte": head.decode("latin1"), "$lt": _past(head)}}, {"t": 1}, session=session
+        )
+        return [key async for document in cursor if start <= (key := _key_of(document)) < end]
+
+    async def count(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes | None]:
+        if start >= end:
+            return 0, None
+        if max(len(start), len(end)) <= HEAD_BYTES:
+            pipeline = [
+                {"$match": {"_id": {"$gte": row_id(start), "$lt": row_id(end)}}},
+                {"$sort": {"_id": 1}},
+                {"$limit": limit},
+                {"$group": {"_id": None, "count": {"$sum": 1}, "last": {"$max": "$_id"}}},
+            ]
+            async with self._session() as session:
+                totals = await (await self._rows.aggregate(pipeline, session=session)).to_list()
+            if not totals or totals[0]["count"] < limit:
+                return totals[0]["count"] if totals else 0, None
+            if len(totals[0]["last"]) <= HEAD_BYTES:
+                return limit, totals[0]["last"].encode("latin1")
+        count = 0  # the count starts or stops among rows that share a head, and only a scan can order those
+        while True:
+            rows, more = await self.scan(start, end, limit - count)
+            count += len(rows)
+            if not more or count == limit:
+                return count, rows[-1][0] if more else None
+            start = rows[-1][0] + b"\x00"

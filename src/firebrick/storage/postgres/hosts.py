@@ -1,0 +1,205 @@
+"""The servers that a PostgreSQL URL names: which one leads, how far each has got, and how near it is.
+
+Each host is probed twice a second. One that stops answering has its connections cut, which ends the calls that
+wait on it: a cut-off zone sends no reset, and TCP would wait for minutes.
+"""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import asyncpg
+
+from firebrick.storage.contract import Position, StorageError
+from firebrick.storage.engines import explain
+
+PROBE_INTERVAL_SECONDS = 0.5
+PROBE_TIMEOUT_SECONDS = 4.0
+LEADER_WAIT_SECONDS = 5.0  # a call waits this long for an election to end
+NEAR_SECONDS = 0.001  # hosts whose round trips differ by less are equally near
+CONNECTIONS_PER_HOST = 8
+
+DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+
+_SESSION = {
+    "application_name": "firebrick",
+    "synchronous_commit": "on",
+    "default_transaction_isolation": "read committed",
+    "statement_timeout": "0",  # it would cancel a commit's wait for standbys
+    "client_min_messages": "warning",  # which is how we hear that such a wait was cancelled
+    # Every statement has one good plan, a walk of the primary key, whatever the statistics say.
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_sort": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "max_parallel_workers_per_gather": "0",
+    "jit": "off",
+}
+_PROBE = """
+    SELECT pg_postmaster_start_time(), (SELECT id FROM timeline),
+        CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,
+        CASE WHEN pg_is_in_recovery() THEN 0 ELSE current_timeline() END
+"""
+
+
+def position_of(timeline: int, offset: int) -> Position:
+    return timeline << 64 | offset
+
+
+class Host:
+    """One server. Its connections are made on demand, and kept."""
+
+    def __init__(self, url: str, address: str, schema: str) -> None:
+        self.url = url
+        self.address = address
+        self.up = False
+        self.failure = "not yet reached"
+        self.leads = 0
+        """Its timeline if it is a primary, or 0."""
+        self.reached: Position = 0
+        self.started: object = None
+        """Changes when the server restarts, after which it may be behind where it was."""
+        self._schema = schema
+        self._round_trips: deque[float] = deque([0.0], maxlen=8)
+        self._idle: list[Any] = []
+        self._open: set[Any] = set()
+        self._slots = asyncio.Semaphore(CONNECTIONS_PER_HOST)
+        self._prober: Any = None
+
+    @property
+    def round_trip_seconds(self) -> float:
+        return min(self._round_trips)  # delays on our own side only ever add
+
+    async def connect(self) -> Any:
+        settings = {**_SESSION, "search_path": f'"{self._schema}"'}
+        return await asyncpg.connect(self.url, timeout=PROBE_TIMEOUT_SECONDS, server_settings=settings)
+
+    @contextlib.asynccontextmanager
+    async def connection(self) -> AsyncIterator[Any]:
+        """Lend a connection. Unlike the driver's pool this never waits on a dead host to take one back."""
+        async with self._slots:
+            while self._idle and self._idle[-1].is_closed():
+                self._open.discard(self._idle.pop())
+            if not self._idle and not self.up:
+                raise ConnectionError(self.failure)
+            fresh = not self._idle
+            connection = await self.connect() if fresh else self._idle.pop()
+            self._open.add(connection)
+            try:
+                if fresh:
+                    await self.refresh(connection)
+                yield connection
+            except BaseException:
+                self._open.discard(connection)
+                connection.terminate()
+                raise
+            self._idle.append(connection)
+
+    async def refresh(self, connection: Any) -> None:
+        started, timeline, offset, self.leads = await connection.fetchrow(_PROBE)
+        reached = position_of(timeline, offset)
+        self.reached = max(reached, self.reached) if started == self.started else reached
+        self.started = started
+
+    async def probe(self) -> None:
+        try:
+            async with asyncio.timeout(PROBE_TIMEOUT_SECONDS):
+                if self._prober is None:
+                    self._prober = await self.connect()
+                began = time.perf_counter()
+                await self.refresh(self._prober)
+        except DRIVER_ERRORS as error:
+            self.failure = describe_failure(error, self.url)
+            self.disconnect()
+        else:
+            if not self.up:
+                self._round_trips.clear()
+            self._round_trips.append(time.perf_counter() - began)
+            self.up = True
+
+    def disconnect(self) -> None:
+        self.up, self.leads = False, 0
+        for connection in filter(None, (*self._open, self._prober)):
+            connection.terminate()
+        self._prober = None
+
+
+class Hosts:
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D"))  # it takes a list of IPv6 hosts for a bad one
+        credentials, at, addresses = parts.netloc.rpartition("@")
+        options = dict(parse_qsl(parts.query))
+        options.pop("target_session_attrs", None)  # we find the primary ourselves, and want the standbys too
+        self.schema = options.pop("schema", "firebrick")
+        if not (self.schema.isascii() and self.schema.isidentifier()):
+            raise StorageError("a schema's name is made of letters, digits and underscores")
+        self.all = [
+            Host(f"postgresql://{credentials}{at}{address}{parts.path}?{urlencode(options)}", address, self.schema)
+            for address in addresses.replace("%5B", "[").replace("%5D", "]").split(",")
+        ]
+        self._watchers: list[asyncio.Task[None]] = []
+        self._probed = asyncio.Event()
+
+    async def watch(self) -> None:
+        await asyncio.gather(*(host.probe() for host in self.all))
+        self._watchers = [asyncio.create_task(self._watch(host)) for host in self.all]
+
+    async def _watch(self, host: Host) -> None:
+        while True:
+            await asyncio.sleep(PROBE_INTERVAL_SECONDS)
+            await host.probe()
+            if 0 < host.leads < max(other.leads for other in self.all):
+                host.failure = "a newer primary has replaced it"
+                host.disconnect()  # its commits would wait for ever for standbys that have left
+            self._probed.set()
+
+    def _primary(self, position: Position) -> Host | None:
+        host = max(self.all, key=lambda host: host.leads)
+        return host if host.up and host.leads >= max(1, position >> 64) else None
+
+    async def leader(self, position: Position = 0) -> Host:
+        """The primary, unless `position` shows that it has been replaced."""
+        if host := self._primary(position):
+            return host
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LEADER_WAIT_SECONDS):
+                while not (host := self._primary(position)):
+                    self._probed.clear()
+                    await self._probed.wait()
+                return host
+        states = (f"{host.address}: {'a standby' if host.up else host.failure}" for host in self.all)
+        raise StorageError(f"PostgreSQL has no primary ({'; '.join(states)})")
+
+    async def nearest(self, position: Position) -> Host:
+        """A near host that has reached `position`, or else the primary."""
+        live = sorted((host for host in self.all if host.up), key=lambda host: host.round_trip_seconds)
+        near = [host for host in live if host.round_trip_seconds <= live[0].round_trip_seconds + NEAR_SECONDS]
+        if ready := [host for host in near if host.reached >= position]:
+            return random.choice(ready)
+        if near and not any(host.leads for host in near):
+            with contextlib.suppress(*DRIVER_ERRORS):
+                async with near[0].connection() as connection:
+                    await near[0].refresh(connection)
+                if near[0].reached >= position:
+                    return near[0]
+        return await self.leader(position)
+
+    async def close(self) -> None:
+        for watcher in self._watchers:
+            watcher.cancel()
+        await asyncio.gather(*self._watchers, return_exceptions=True)
+        for host in self.all:
+            host.disconnect()
+
+
+def describe_failure(error: BaseException, url: str) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer"
+    return "connection refused" if isinstance(error, ConnectionRefusedError) else explain(error, url)
