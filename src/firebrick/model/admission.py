@@ -47,7 +47,7 @@ def _admit(message: Message, kind: str | None, enterprise: bool, at: FieldPath, 
         if nanos % 1000:
             moment.nanos = nanos - nanos % 1000
     elif kind == "array_value":
-        return _admit_array(message.array_value.values, enterprise, at, depth)
+        return admit_array(message.array_value.values, enterprise, at, depth)
     elif kind == "map_value":
         return _admit_map(message.map_value.fields, enterprise, at, depth)
     elif kind == "reference_value":
@@ -64,7 +64,7 @@ def _admit(message: Message, kind: str | None, enterprise: bool, at: FieldPath, 
     return codec.decode(message)
 
 
-def _admit_array(messages: Message, enterprise: bool, at: FieldPath, depth: int) -> list[Value]:
+def admit_array(messages: Message, enterprise: bool, at: FieldPath, depth: int) -> list[Value]:
     _check_depth(at, depth)
     elements = []
     for message in messages:
@@ -105,6 +105,14 @@ def check_field_name(path: FieldPath) -> None:
         raise _invalid(path, "has a reserved name: names may not both start and end with '__'")
     if len(".".join(path).encode()) > limits.FIELD_PATH_BYTES:
         raise _invalid(path, f"has a path longer than {limits.FIELD_PATH_BYTES} bytes")
+
+
+def check_field_path(path: FieldPath) -> None:
+    """Check a field path that a mask or a transform writes to."""
+    _check_depth(path, len(path) - 2)
+    for length in range(1, len(path) + 1):
+        if path[length - 1].startswith("__"):
+            check_field_name(path[:length])
 
 
 def check_document_size(name: str, path: str, fields: Fields) -> None:

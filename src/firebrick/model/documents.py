@@ -10,8 +10,9 @@ from firebrick.model.paths import FieldPath
 from firebrick.model.protos import Message
 from firebrick.model.values import ABSENT, Fields, Value, lookup
 
-ROW_HEADER = struct.Struct(">QQ")
-"""A stored document is its update time, its create time, and then a serialized `Document` message."""
+_HEADER = struct.Struct(">QQQ")
+HEADER_BYTES = _HEADER.size
+"""A stored document is the time of its commit, its create and update times, and a serialized `Document` message."""
 
 
 class Document:
@@ -26,14 +27,23 @@ class Document:
         self._message: Message = None
 
     @staticmethod
-    def build(body: bytes, create_time: int, update_time: int) -> bytes:
+    def build(body: bytes, create_time: int, update_time: int, commit_time: int = 0) -> bytes:
         """The row for `body`, a serialized `Document` message that has only a name and fields."""
         times = wire.timestamp(3, create_time) + wire.timestamp(4, update_time)
-        return ROW_HEADER.pack(update_time, create_time) + body + times
+        return _HEADER.pack(commit_time or update_time, create_time, update_time) + body + times
+
+    def with_row(self, row: bytes) -> "Document":
+        """The same document with other times."""
+        return Document(row, self._path, self._fields)
+
+    @property
+    def commit_time(self) -> int:
+        """When this version was stored. That is its update time, unless it was restored from a backup."""
+        return int.from_bytes(self.row[:8])
 
     @property
     def update_time(self) -> int:
-        return int.from_bytes(self.row[:8])
+        return int.from_bytes(self.row[16:24])
 
     @property
     def create_time(self) -> int:
@@ -42,12 +52,12 @@ class Document:
     @property
     def wire(self) -> bytes:
         """The serialized `Document` message, ready to be spliced into a response."""
-        return self.row[16:]
+        return self.row[HEADER_BYTES:]
 
     @property
     def message(self) -> Message:
         if self._message is None:
-            self._message = protos.Document.FromString(self.row[16:])
+            self._message = protos.Document.FromString(self.row[HEADER_BYTES:])
         return self._message
 
     @property

@@ -1,0 +1,157 @@
+"""Bringing index rows into line with the Config while writes go on.
+
+From the commit that changes the Config, every write maintains the new rows. What is left is to visit the documents
+that were there before. That goes through the commit path, a page at a time with its cursor, so it cannot race with a
+write and carries on after a restart. An index serves reads from the time that its last page committed.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from msgspec import Struct, msgpack, structs
+
+from firebrick.database import indexes
+from firebrick.database.changelog import Commit
+from firebrick.database.config import Config, Index, Reindex
+from firebrick.database.database import Database
+from firebrick.database.draft import Draft
+from firebrick.database.layout import locator, path_of
+from firebrick.database.pacing import Pacer
+from firebrick.model import order
+from firebrick.model.documents import Document
+from firebrick.storage.contract import PAGE_BYTES, Row
+
+_DOCUMENTS_PER_STEP = 512
+_DOCUMENTS_PER_READ = 64
+
+
+class Progress(Struct, frozen=True, array_like=True):
+    documents: int = 0  # visited so far
+    cursor: bytes = b""  # where in the collection group to go on
+
+
+async def progress(database: Database, index: Index) -> Progress:
+    return _decode(await database.reader().get(database.layout.hidden(_index_job(index))))
+
+
+async def settled(database: Database) -> None:
+    """Wait until no index is being built or removed."""
+    while _next_step(database.config):
+        await database.next_commit()
+
+
+async def build_forever(database: Database) -> None:
+    configured = asyncio.Event()
+
+    def hear(commits: list[Commit], closed: int) -> None:
+        if database.config is not config:
+            configured.set()
+
+    database.subscribe(hear)
+    try:
+        while True:
+            config = database.config
+            configured.clear()
+            step = _next_step(config)
+            await (step(database) if step else configured.wait())
+    finally:
+        database.unsubscribe(hear)
+
+
+def _next_step(config: Config) -> Callable[[Database], Awaitable[None]] | None:
+    for collection_id, reindex in config.reindexes.items():
+        if not reindex.done:
+            return partial(_reindex, collection_id=collection_id, reindex=reindex)
+    for index in config.indexes:
+        if not index.ready_at and not index.dropped:
+            return partial(_build, index=index)
+    return next((partial(_remove, index=index) for index in config.indexes if index.dropped), None)
+
+
+def _index_job(index: Index) -> bytes:
+    return b"backfill/%d" % index.id
+
+
+def _decode(row: bytes | None) -> Progress:
+    return msgpack.decode(row, type=Progress) if row else Progress()
+
+
+async def _build(database: Database, index: Index) -> None:
+    def visit(draft: Draft, document: Document, place: bytes) -> None:
+        draft.ensured.update(dict.fromkeys(draft.indexer.composite_rows(index, document, place[1:]), place))
+
+    def complete(config: Config, time: int) -> Config:
+        current = next(other for other in config.indexes if other.id == index.id)
+        return indexes.replaced(config, structs.replace(current, ready_at=time))
+
+    await _step(database, _index_job(index), index.spec.collection_id, visit, complete)
+
+
+async def _reindex(database: Database, collection_id: str, reindex: Reindex) -> None:
+    def visit(draft: Draft, document: Document, place: bytes) -> None:
+        rows = dict.fromkeys(draft.indexer.rows(document, place[1:]), place)
+        draft.ensured.update(rows)
+        draft.dropped += [key for key in draft.indexer.rows(document, place[1:], exempt=False) if key not in rows]
+
+    def complete(config: Config, time: int) -> Config:
+        if config.reindexes[collection_id] != reindex:  # the overrides have changed again
+            return config
+        finished = Reindex(reindex.started_at, (), sound_from=time, done=True)
+        return structs.replace(config, reindexes={**config.reindexes, collection_id: finished})
+
+    await _step(
+        database, b"reindex/%d/%b" % (reindex.started_at, collection_id.encode()), collection_id, visit, complete
+    )
+
+
+async def _step(
+    database: Database,
+    job: bytes,
+    collection_id: str,
+    visit: Callable[[Draft, Document, bytes], None],
+    complete: Callable[[Config, int], Config],
+) -> None:
+    """Visit the next page of a collection group."""
+    snapshot = await database.snapshot()
+    layout, group = snapshot.layout, snapshot.layout.group(collection_id)
+    done = _decode(await database.reader().get(layout.hidden(job)))
+    rows, more = await snapshot.scan(group + done.cursor, order.after(group), _DOCUMENTS_PER_STEP)
+    paths = [path_of(row[8:]) for _, row in rows]
+
+    async def prepare(draft: Draft) -> None:
+        if draft.layout.generation != layout.generation:
+            return
+        visited = 0
+        pacer = Pacer()
+        while visited < len(paths) and draft.size < PAGE_BYTES:
+            chunk = paths[visited : visited + _DOCUMENTS_PER_READ]
+            for document in filter(None, await draft.get_many(chunk)):
+                visit(draft, document, locator(document.path))
+                draft.size += len(document.row)
+                if pacer.due():
+                    await pacer.rest()
+            visited += len(chunk)
+        if more or visited < len(paths):
+            cursor = order.after(order.path_key(paths[visited - 1]))
+            draft.rows[layout.hidden(job)] = msgpack.encode(Progress(done.documents + visited, cursor))
+        else:
+            draft.rows[layout.hidden(job)] = None
+            draft.reconfigure = complete
+
+    await database.transact(prepare)
+
+
+async def _remove(database: Database, index: Index) -> None:
+    snapshot = await database.snapshot()
+    prefix = snapshot.layout.composite(index.id)
+
+    async def drop(rows: list[Row], draft: Draft) -> None:
+        if draft.layout.generation == snapshot.layout.generation:
+            draft.dropped += [key for key, _ in rows]
+
+    async for rows in snapshot.pages(prefix, order.after(prefix)):
+        await database.transact(partial(drop, rows))
+    await database.configure(
+        lambda config, _: structs.replace(config, indexes=tuple(i for i in config.indexes if i.id != index.id))
+    )

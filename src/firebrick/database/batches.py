@@ -1,0 +1,90 @@
+"""Turning sequenced commits into the rows of one atomic batch."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from firebrick.database import changelog
+from firebrick.database.changelog import Commit, Record
+from firebrick.database.config import Config
+from firebrick.database.draft import Draft
+from firebrick.database.layout import Layout, stamp
+from firebrick.database.pacing import Pacer
+from firebrick.storage.contract import Reader
+
+_KEYS_PER_READ = 2000
+
+
+@dataclass(slots=True)
+class Pending:
+    """What waits for the next batch: a commit, housekeeping, or just someone who wants a batch to pass."""
+
+    done: "asyncio.Future[None]"
+    draft: Draft | None = None
+    commit: Commit | None = None
+    config: Config | None = None
+    removals: Sequence[bytes] = ()  # rows that no reader at or after `horizon` needs
+    horizon: int = 0
+
+
+async def build(waiting: Sequence[Pending], layout: Layout, reader: Reader) -> dict[bytes, bytes | None]:
+    """The last state of each key, every version on the way there in History, and the Changelog entry."""
+    stored = await _stored_index_rows(waiting, reader)
+    rows: dict[bytes, bytes | None] = {}
+    ended: list[bytes] = []
+    records, time = [], 0
+    pacer = Pacer()
+    for pending in waiting:
+        draft, commit = pending.draft, pending.commit
+        if draft is None or commit is None:
+            rows.update(dict.fromkeys(pending.removals))
+            continue
+        now, versions = stamp(commit.time), draft.layout.versions
+        dropped = list(draft.dropped)
+        for staged in draft.changed:
+            if staged.old:
+                ended.append(version := versions(staged.key) + now)
+                rows[version] = staged.old.row
+            rows[staged.key] = staged.new.row if staged.new else None
+            rows.update(dict.fromkeys(staged.added, now + staged.locator))
+            dropped += staged.dropped
+        for key in dropped:
+            if row := rows[key] if key in rows else stored[key]:
+                ended.append(version := versions(key) + now)
+                rows[version], rows[key] = row, None
+        for key, locator in draft.ensured.items():
+            if not (rows[key] if key in rows else stored[key]):
+                rows[key] = now + locator
+        rows.update(draft.rows)
+        if pending.config:
+            ended.append(version := layout.config + now)
+            rows[version] = rows.get(layout.config) or await reader.get(layout.config)
+            rows[layout.config] = now + pending.config.encode()
+        time = commit.time
+        if commit.changes or commit.configured or commit.request_id:
+            paths = [change.path for change in commit.changes]
+            flags = commit.cleared, commit.configured, commit.imported
+            records.append(Record(time, draft.layout.generation, paths, *flags, commit.request_id))
+        if pacer.due():
+            await pacer.rest()
+    if records or ended:
+        rows.update(changelog.entry_rows(layout, time, records, ended))
+    return rows
+
+
+async def _stored_index_rows(waiting: Sequence[Pending], reader: Reader) -> dict[bytes, bytes | None]:
+    """The index rows that may end. History needs to know when each began, and an index being built may lack some."""
+    keys: list[bytes] = []
+    for pending in waiting:
+        if draft := pending.draft:
+            keys += draft.dropped
+            keys += draft.ensured
+            for staged in draft.changed:
+                keys += staged.dropped
+    stored: dict[bytes, bytes | None] = {}
+    for start in range(0, len(keys), _KEYS_PER_READ):
+        if start:
+            await asyncio.sleep(0)
+        chunk = keys[start : start + _KEYS_PER_READ]
+        stored.update(zip(chunk, await reader.get_many(chunk), strict=True))
+    return stored

@@ -1,0 +1,89 @@
+"""All the databases in one store. Each comes into being when it is first opened."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from firebrick.database import backfill, trimming
+from firebrick.database.database import Database, Hooks
+from firebrick.database.layout import FIRST_DATABASE_ID
+from firebrick.database.options import Options
+from firebrick.database.system import SystemTable
+from firebrick.model import paths
+from firebrick.model.errors import FirestoreError, NotFound, excerpt
+from firebrick.storage.contract import StorageError, Store
+
+logger = logging.getLogger(__name__)
+
+
+class Databases:
+    def __init__(self, store: Store, options: Options) -> None:
+        self.store = store
+        self.options = options
+        self.system = SystemTable(store)
+        self.hooks = Hooks(jobs=[backfill.build_forever, trimming.trim_forever])
+        self.assign: Callable[[Database], Awaitable[None]] = Database.lead
+        """Gives a newly opened database its role. A cluster replaces this with its election."""
+        self.opened: dict[str, Database] = {}
+        self._opening: dict[str, asyncio.Task[Database]] = {}
+        self._resuming: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        """Check the storage format, and resume the background work of every stored database. Set hooks first."""
+        await self.system.check_format()
+        self._resuming = asyncio.create_task(self._resume())
+
+    async def stop(self) -> None:
+        """Finish the commits in hand. The store stays open."""
+        if self._resuming:
+            self._resuming.cancel()
+        await asyncio.gather(*self._opening.values(), return_exceptions=True)
+        await asyncio.gather(*(database.resign() for database in self.opened.values()))
+
+    async def names(self) -> list[str]:
+        return list(await self.system.items("database/"))
+
+    async def open(self, name: str) -> Database:
+        if database := self.opened.get(name):
+            return database
+        paths.parse_database(name)
+        if not self.options.admits(name):
+            raise NotFound(f"The database {excerpt(name)} does not exist.")
+        if name not in self._opening:
+            self._opening[name] = asyncio.create_task(self._open(name))
+        return await asyncio.shield(self._opening[name])
+
+    async def _open(self, name: str) -> Database:
+        try:
+            database = Database(name, await self.id_of(name), self.store, self.options, self.hooks)
+            await self.assign(database)
+            try:
+                for hook in self.hooks.on_open:
+                    await hook(database)
+            except BaseException:
+                await database.resign()
+                raise
+            self.opened[name] = database
+            return database
+        finally:
+            del self._opening[name]
+
+    async def id_of(self, name: str) -> int:
+        """The id in a database's keys, allocated if it has none."""
+        key = f"database/{name}"
+
+        async def allocate() -> dict[str, bytes | None]:
+            if await self.system.get(key):
+                return {}
+            number = int(await self.system.get("next-database-id") or FIRST_DATABASE_ID)
+            return {key: b"%d" % number, "next-database-id": b"%d" % (number + 1)}
+
+        await self.system.transact(allocate)
+        return int(await self.system.get(key) or 0)
+
+    async def _resume(self) -> None:
+        for name in filter(self.options.admits, await self.names()):
+            try:
+                await self.open(name)
+            except (FirestoreError, StorageError) as error:
+                logger.warning("could not open %s: %s", name, error)

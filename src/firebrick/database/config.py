@@ -1,0 +1,122 @@
+"""A database's settings and index definitions: one stored row, replaced as a whole by a commit."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct, msgpack, structs
+
+from firebrick.model.paths import NAME, FieldPath
+
+Edition: TypeAlias = Literal["standard", "enterprise"]
+Mode: TypeAlias = Literal["asc", "desc", "contains", "vector", "search"]
+Origin: TypeAlias = Literal["file", "admin", "auto"]
+"""Who asked for an index. An `auto` one was built because a query wanted it, and does not count as declared."""
+
+SingleFieldIndexes: TypeAlias = frozenset[tuple[bool, Mode]]
+"""Pairs of (collection-group scope?, mode)."""
+
+AUTOMATIC: SingleFieldIndexes = frozenset({(False, "asc"), (False, "desc"), (False, "contains")})
+EVERY_FIELD: FieldPath = ()  # written `*`
+
+
+class IndexField(Struct, frozen=True, omit_defaults=True):
+    path: FieldPath
+    mode: Mode
+    dimension: int = 0  # of a vector
+
+
+class IndexSpec(Struct, frozen=True):
+    """What an index holds. Make one with `of`."""
+
+    collection_id: str
+    group: bool  # collection-group scope
+    fields: tuple[IndexField, ...]
+
+    @staticmethod
+    def of(collection_id: str, group: bool, fields: list[IndexField]) -> "IndexSpec":
+        """Adds the implied `__name__`, which a vector or search index does without."""
+        if any(field.mode in ("vector", "search") for field in fields):
+            fields = [field for field in fields if field.path != NAME]
+        elif not fields or fields[-1].path != NAME:
+            fields = [*fields, IndexField(NAME, "desc" if fields and fields[-1].mode == "desc" else "asc")]
+        return IndexSpec(collection_id, group, tuple(fields))
+
+    @property
+    def has_rows(self) -> bool:
+        """Vector and search indexes only permit queries, which then scan."""
+        return self.fields[-1].path == NAME
+
+    @property
+    def is_single_field(self) -> bool:
+        """Whether Firestore configures this through a field override rather than as a composite index."""
+        return (
+            self.has_rows
+            and len(self.fields) == 2
+            and self == IndexSpec.of(self.collection_id, self.group, [self.fields[0]])
+        )
+
+
+class Index(Struct, frozen=True):
+    id: int
+    spec: IndexSpec
+    origin: Origin
+    ready_at: int = 0  # it serves reads from this time on; 0 while it is being built
+    dropped: bool = False  # its rows are being removed
+
+
+class Override(Struct, frozen=True):
+    """A field's own single-field indexes, which its subfields inherit, and its TTL policy."""
+
+    collection_id: str
+    path: FieldPath
+    indexes: SingleFieldIndexes | None  # None: as inherited
+    ttl: bool = False
+    origin: Origin = "admin"
+
+
+class Reindex(Struct, frozen=True):
+    """The overrides of one collection group changed, so its single-field rows have to be brought into line."""
+
+    started_at: int
+    earlier: tuple[tuple[Override, ...], ...]  # every set of overrides that some rows may still follow
+    sound_from: int  # rows that all those sets and the current one agree on are complete from this time
+    done: bool = False
+
+
+class Config(Struct, frozen=True):
+    created_at: int = 0
+    edition: Edition = "standard"  # may change only together with a clear, since index keys depend on it
+    optimistic: bool = False  # the default concurrency mode
+    point_in_time_recovery: bool = False
+    generation: int = 0
+    cleared_at: int = 0
+    indexes: tuple[Index, ...] = ()
+    next_index_id: int = 1
+    overrides: tuple[Override, ...] = ()
+    reindexes: dict[str, Reindex] = {}  # noqa: RUF012 (msgspec copies the default)
+    wanted: tuple[IndexSpec, ...] = ()  # what the queries seen so far would need on hosted Firestore
+    sections: dict[str, bytes] = {}  # noqa: RUF012 (owned by features: rules, derived fields)
+
+    @property
+    def enterprise(self) -> bool:
+        return self.edition == "enterprise"
+
+    def with_section(self, name: str, content: bytes | None) -> "Config":
+        sections = {key: value for key, value in {**self.sections, name: content}.items() if value is not None}
+        return structs.replace(self, sections=sections)
+
+    def overrides_of(self, collection_id: str) -> tuple[Override, ...]:
+        return tuple(o for o in self.overrides if o.collection_id == collection_id and o.indexes is not None)
+
+    def encode(self) -> bytes:
+        return msgpack.encode(self)
+
+    @staticmethod
+    def decode(row: bytes) -> "Config":
+        return msgpack.decode(row, type=Config)
+
+
+def single_field_indexes(overrides: tuple[Override, ...], path: FieldPath) -> SingleFieldIndexes:
+    """What the nearest of a collection group's overrides gives a field."""
+    inherited = [override for override in overrides if path[: len(override.path)] == override.path]
+    nearest = max(inherited, key=lambda override: len(override.path), default=None)
+    return AUTOMATIC if nearest is None or nearest.indexes is None else nearest.indexes

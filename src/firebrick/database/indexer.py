@@ -1,0 +1,174 @@
+"""The index rows that a document has under a Config."""
+
+import functools
+import itertools
+from collections.abc import Collection
+
+from firebrick.database.config import Config, Index, Override, single_field_indexes
+from firebrick.database.layout import CONTAINS, ORDERED, Layout
+from firebrick.model import limits, order, paths, sizes
+from firebrick.model.documents import Document
+from firebrick.model.errors import InvalidArgument, excerpt
+from firebrick.model.paths import NAME, FieldPath
+from firebrick.model.values import ABSENT, Fields
+
+_name_key = functools.lru_cache(maxsize=8192)(order.text)
+
+
+@functools.lru_cache(maxsize=8192)
+def row_kinds(overrides: tuple[Override, ...], field: FieldPath) -> tuple[bool, bool]:
+    """Whether a field has a row for its value, which serves both directions, and rows for its elements."""
+    indexes = single_field_indexes(overrides, field)
+    return (False, "asc") in indexes or (False, "desc") in indexes, (False, "contains") in indexes
+
+
+class Indexer:
+    def __init__(self, config: Config, layout: Layout) -> None:
+        self.config = config
+        self.layout = layout
+        self._whole = config.enterprise
+        self._overrides = {o.collection_id: config.overrides_of(o.collection_id) for o in config.overrides}
+        self._composites: dict[str, list[Index]] = {}
+        for index in config.indexes:
+            if index.spec.has_rows and not index.dropped:
+                self._composites.setdefault(index.spec.collection_id, []).append(index)
+        self._prefixes = functools.lru_cache(maxsize=256)(self._collection_prefixes)
+
+    def _collection_prefixes(self, collection: str) -> tuple[str, bytes, bytes]:
+        collection_id = paths.id_of(collection)
+        return collection_id, self.layout.group(collection_id), self.layout.single_fields + order.path_key(collection)
+
+    def rows(
+        self, document: Document, name_key: bytes, only: Collection[str] | None = None, exempt: bool = True
+    ) -> list[bytes]:
+        """The keys of a document's index rows, where `name_key` is its `order.path_key`.
+
+        With `only`, just the rows that depend on those top-level fields. Without `exempt`, overrides are ignored.
+        """
+        collection = document.path.rpartition("/")[0]
+        collection_id, group, prefix = self._prefixes(collection)
+        if only is None:
+            rows, fields = [group + name_key], document.fields
+        else:
+            rows, fields = [], {name: value for name in only if (value := document.get((name,))) is not ABSENT}
+        self._add_fields(rows, fields, prefix, name_key, self._overrides.get(collection_id, ()) if exempt else (), ())
+        for index in self._composites.get(collection_id, ()):
+            if only is None or any(field.path[0] in only for field in index.spec.fields):
+                rows += self.composite_rows(index, document, name_key)
+        return rows
+
+    def _add_fields(
+        self,
+        rows: list[bytes],
+        fields: Fields,
+        prefix: bytes,
+        name_key: bytes,
+        overrides: tuple[Override, ...],
+        within: FieldPath,
+    ) -> None:
+        key, whole, join = order.key, self._whole, b"".join
+        ordered = contains = True
+        for name, value in fields.items():
+            if overrides:
+                ordered, contains = row_kinds(overrides, (*within, name))
+            if ordered:
+                rows.append(join((prefix, _name_key(name), ORDERED, key(value, whole), name_key)))
+            kind = type(value)
+            if kind is dict:
+                self._add_fields(rows, value, prefix + _name_key(name), name_key, overrides, (*within, name))
+            elif kind is list and contains:
+                start = prefix + _name_key(name) + CONTAINS
+                elements = {key(element, whole) for element in value}
+                if len(elements) > limits.INDEX_ENTRIES_PER_DOCUMENT and not whole:
+                    raise _too_many(order.parse_path_key(name_key))
+                rows += [start + element + name_key for element in elements]
+
+    def composite_rows(self, index: Index, document: Document, name_key: bytes) -> list[bytes]:
+        prefix = self.layout.composite(index.id)
+        if not index.spec.group:
+            prefix += order.path_key(paths.parent_of(document.path))
+        columns: list[Collection[bytes]] = [(prefix,)]
+        for field in index.spec.fields:
+            value = None if field.path == NAME else document.get(field.path)
+            if value is ABSENT or (field.mode == "contains" and type(value) is not list):
+                return []
+            if field.mode == "contains":
+                columns.append({order.key(element, self._whole) for element in value or ()})
+            else:
+                key = name_key if field.path == NAME else order.key(value, self._whole)
+                columns.append((order.invert(key) if field.mode == "desc" else key,))
+        return list(map(b"".join, itertools.product(*columns)))
+
+    def difference(
+        self, old: Document | None, new: Document | None, name_key: bytes, touched: Collection[str] | None
+    ) -> tuple[list[bytes], list[bytes]]:
+        """The rows to add and to drop. `touched`, if known, names the top-level fields that may differ."""
+        if old is None:
+            return (self.rows(new, name_key) if new else []), []
+        if new is None:
+            touched = None
+        before = set(self.rows(old, name_key, touched))
+        after = set(self.rows(new, name_key, touched)) if new else set()
+        added = list(after - before)
+        reindex = self.config.reindexes and self.config.reindexes.get(paths.id_of(paths.parent_of(old.path)))
+        if reindex and not reindex.done:  # the old version may have rows from before an exemption
+            before.update(self.rows(old, name_key, touched, exempt=False))
+        return added, list(before - after)
+
+    def check_limits(self, document: Document, added_bytes: int) -> None:
+        """Refuse a document whose index entries hosted Firestore would refuse, counting as it does."""
+        path = document.path
+        collection = paths.parent_of(path)
+        collection_id = paths.id_of(collection)
+        # An entry takes at least four bytes of the document, and repeats its name.
+        estimate = max(2 * len(document.row) * max(len(path), 100), 4 * added_bytes)
+        if estimate < limits.INDEX_BYTES_PER_DOCUMENT and collection_id not in self._composites:
+            return
+        if self._whole:  # the Enterprise edition has no automatic indexes to count
+            return
+        parent = paths.parent_of(collection)
+        fixed = paths.name_size(path) + (paths.name_size(parent) if parent else 0) + 32
+        entries = self._single_field_sizes(document.fields, self._overrides.get(collection_id, ()), ())
+        name_key = order.path_key(path)
+        for index in self._composites.get(collection_id, ()):
+            if index.origin != "auto" and (count := len(self.composite_rows(index, document, name_key))):
+                ordered = [f.path for f in index.spec.fields if f.path != NAME and f.mode != "contains"]
+                size = sum(_indexed_size(document.get(field)) for field in ordered)
+                if fixed + size > limits.INDEX_ENTRY_BYTES:
+                    raise InvalidArgument(
+                        f"An index entry of {excerpt(path)} would be larger than {limits.INDEX_ENTRY_BYTES} bytes."
+                    )
+                entries += [size] * count
+        if len(entries) > limits.INDEX_ENTRIES_PER_DOCUMENT:
+            raise _too_many(path)
+        if sum(entries) + fixed * len(entries) > limits.INDEX_BYTES_PER_DOCUMENT:
+            raise InvalidArgument(
+                f"The index entries of {excerpt(path)} are too large: together they may take "
+                f"{limits.INDEX_BYTES_PER_DOCUMENT:,} bytes. Exempt its largest fields from indexing."
+            )
+
+    def _single_field_sizes(self, fields: Fields, overrides: tuple[Override, ...], within: FieldPath) -> list[int]:
+        entries: list[int] = []
+        for name, value in fields.items():
+            field = (*within, name)
+            modes = [mode for _, mode in single_field_indexes(overrides, field)]
+            name_size = len(".".join(field).encode()) + 1
+            if directions := len(modes) - modes.count("contains"):
+                entries += [name_size + _indexed_size(value)] * directions
+            if type(value) is dict:
+                entries += self._single_field_sizes(value, overrides, field)
+            elif type(value) is list and "contains" in modes:
+                distinct = {order.key(element): element for element in value}.values()
+                entries += [name_size + _indexed_size(element) for element in distinct] * modes.count("contains")
+        return entries
+
+
+def _indexed_size(value: object) -> int:
+    return min(sizes.value_size(value), limits.INDEXED_VALUE_BYTES)
+
+
+def _too_many(path: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"too many index entries for entity {excerpt(path)}: a document may have "
+        f"{limits.INDEX_ENTRIES_PER_DOCUMENT:,}. Exempt its large arrays and maps from indexing."
+    )

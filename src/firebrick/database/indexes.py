@@ -1,0 +1,109 @@
+"""Changing which indexes a database has. These edit the Config; `backfill` then brings the rows into line."""
+
+import logging
+from collections.abc import Collection, Iterable
+
+from msgspec import structs
+
+from firebrick.database.config import Config, Index, IndexField, IndexSpec, Origin, Override, Reindex
+from firebrick.database.database import Database
+from firebrick.model import limits, paths
+from firebrick.model.errors import InvalidArgument, ResourceExhausted
+from firebrick.model.paths import NAME
+
+logger = logging.getLogger(__name__)
+
+_AUTOMATIC_MAX = 200  # each slows writes; further queries are answered by scanning
+
+
+def check_spec(spec: IndexSpec) -> None:
+    paths.check_id(spec.collection_id)
+    fields = spec.fields
+    if len(fields) > limits.FIELDS_PER_INDEX:
+        raise InvalidArgument(f"An index may have {limits.FIELDS_PER_INDEX} fields, not {len(fields)}.")
+    if sum(field.mode == "contains" for field in fields) > 1:
+        raise InvalidArgument("An index may have only one array-contains field.")
+    if any(field.path == NAME for field in fields[:-1]) or fields[-1] == IndexField(NAME, "contains"):
+        raise InvalidArgument("__name__ must be the last field of an index, ascending or descending.")
+    if len({(field.path, field.mode == "contains") for field in fields}) < len(fields):
+        raise InvalidArgument("An index may not name a field twice.")
+    if any(field.mode == "vector" for field in fields[:-1]):
+        raise InvalidArgument("The vector field must be the last field of its index.")
+    if fields[-1].mode == "vector" and not 0 < fields[-1].dimension <= limits.VECTOR_DIMENSIONS:
+        raise InvalidArgument(f"A vector index needs a dimension from 1 to {limits.VECTOR_DIMENSIONS}.")
+
+
+def find(config: Config, spec: IndexSpec) -> Index | None:
+    return next((index for index in config.indexes if index.spec == spec and not index.dropped), None)
+
+
+def added(config: Config, spec: IndexSpec, origin: Origin, time: int) -> Config:
+    """With this index. Declaring one that was built automatically keeps its rows."""
+    if existing := find(config, spec):
+        return replaced(config, structs.replace(existing, origin=origin)) if existing.origin == "auto" else config
+    if sum(index.origin != "auto" for index in config.indexes) >= limits.COMPOSITE_INDEXES:
+        raise ResourceExhausted(f"A database may have {limits.COMPOSITE_INDEXES} composite indexes.")
+    index = Index(config.next_index_id, spec, origin, ready_at=0 if spec.has_rows else time)
+    return structs.replace(config, indexes=(*config.indexes, index), next_index_id=index.id + 1)
+
+
+def replaced(config: Config, index: Index) -> Config:
+    return structs.replace(config, indexes=tuple(index if old.id == index.id else old for old in config.indexes))
+
+
+def dropped(config: Config, index_ids: Collection[int]) -> Config:
+    indexes = (structs.replace(index, dropped=True) if index.id in index_ids else index for index in config.indexes)
+    return structs.replace(config, indexes=tuple(indexes))
+
+
+def with_overrides(config: Config, overrides: Iterable[Override], time: int) -> Config:
+    """With exactly these field overrides. Of two for one field, the later counts."""
+    unique = tuple({(override.collection_id, override.path): override for override in overrides}.values())
+    if len(unique) > limits.FIELD_OVERRIDES:
+        raise ResourceExhausted(f"A database may have {limits.FIELD_OVERRIDES} field overrides.")
+    new = structs.replace(config, overrides=unique)
+    reindexes = dict(config.reindexes)
+    for collection_id in sorted({override.collection_id for override in config.overrides + unique}):
+        before, after = config.overrides_of(collection_id), new.overrides_of(collection_id)
+        if {(o.path, o.indexes) for o in before} != {(o.path, o.indexes) for o in after}:
+            last = reindexes.get(collection_id)
+            earlier = last.earlier if last and not last.done else ()
+            reindexes[collection_id] = Reindex(time, (*earlier, before), last.sound_from if last else 0)
+    for override in unique:  # collection-group scope is kept like a composite index with one field
+        for group, mode in sorted(override.indexes or ()):
+            if group and override.path:
+                spec = IndexSpec.of(override.collection_id, True, [IndexField(override.path, mode)])
+                new = added(new, spec, "auto", time)
+    return structs.replace(new, reindexes=reindexes)
+
+
+async def declare(database: Database, specs: Collection[IndexSpec], overrides: Collection[Override]) -> None:
+    """Make these the indexes and overrides that come from firestore.indexes.json, dropping its earlier ones."""
+
+    def change(config: Config, time: int) -> Config:
+        config = dropped(config, {i.id for i in config.indexes if i.origin == "file" and i.spec not in specs})
+        for spec in specs:
+            config = added(config, spec, "file", time)
+        return with_overrides(config, [*(o for o in config.overrides if o.origin != "file"), *overrides], time)
+
+    await database.configure(change)
+
+
+def is_known(config: Config, spec: IndexSpec, build: bool) -> bool:
+    """Whether `want` would have nothing to do."""
+    recorded = spec in config.wanted or len(config.wanted) >= limits.COMPOSITE_INDEXES
+    full = sum(index.origin == "auto" for index in config.indexes) >= _AUTOMATIC_MAX
+    return recorded and (not build or full or find(config, spec) is not None)
+
+
+async def want(database: Database, spec: IndexSpec, build: bool) -> None:
+    """Remember that a query would need this index on hosted Firestore, and perhaps start to build it."""
+    if database.sequencer is None and database.remote:
+        return await database.remote.want_index(spec, build)
+
+    def change(config: Config, time: int) -> Config:
+        if not is_known(config, spec, False):
+            config = structs.replace(config, wanted=(*config.wanted, spec))
+        return config if is_known(config, spec, build) else added(config, spec, "auto", time)
+
+    return await database.configure(change)

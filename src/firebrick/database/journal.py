@@ -1,0 +1,225 @@
+"""Apply: making sequenced commits durable, a batch at a time, and closing time behind them.
+
+Invariants:
+
+- One batch is in flight, and it swaps the Head. A server that has lost the database can therefore write nothing.
+- The *closed time* is one at or before which every commit is durable and none will be added. It stays below every
+  commit that is not yet durable, and never passes the ceiling stored in the Head. A successor starts above that
+  ceiling, so time does not go back even if the clock does.
+- Nobody is answered, and no listener hears, until the batch is durable. Cancelling a caller does not stop a batch.
+- A batch that fails takes everything sequenced behind it along, since those commits may have read from it.
+- An uncertain batch is settled by swapping the Head once more. Until that works, its callers hear nothing but UNKNOWN.
+"""
+
+import asyncio
+import collections
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from time import monotonic
+
+from msgspec import structs
+
+from firebrick.database import batches
+from firebrick.database.batches import Pending
+from firebrick.database.layout import Head, Layout
+from firebrick.model import clock
+from firebrick.model.errors import FirestoreError, Unavailable, Unknown
+from firebrick.model.limits import MIB
+from firebrick.storage.contract import Conflict, Position, StorageError, Store, Swap, Uncertain
+
+logger = logging.getLogger(__name__)
+
+CEILING_LEAD = clock.SECOND  # at most this far ahead of the clock does a successor have to start
+_BATCH_BYTES = 2 * MIB  # writing a batch holds the event loop
+_SETTLE_SECONDS = 5  # how long callers wait to learn the fate of an uncertain batch
+_RETRY_SECONDS = 0.2
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Store,
+        layout: Layout,
+        head: Head,
+        start: int,
+        applied: Callable[[Sequence[Pending], int, Position], None],
+        discarded: Callable[[], None],
+    ) -> None:
+        self.head = head  # as last written, or being written
+        self.closed = start
+        self.newest = start  # the latest time given to a commit or closed
+        self.position: Position = 0
+        self.refusal: FirestoreError | None = None  # why commits are refused just now
+        self.stopped = asyncio.Event()
+        self._store = store
+        self._layout = layout
+        self._durable = head
+        self._applied = applied
+        self._discarded = discarded
+        self._queue: collections.deque[Pending] = collections.deque()
+        self._open_times: collections.deque[int] = collections.deque()  # of commits that are not yet durable
+        self._writer: asyncio.Task[None] | None = None
+
+    def next_time(self) -> int:
+        self.newest = max(clock.now(), self.newest + 1)
+        return self.newest
+
+    def submit(self, pending: Pending) -> None:
+        if self.refusal:
+            raise type(self.refusal)(*self.refusal.args)
+        self._queue.append(pending)
+        if pending.commit:
+            self._open_times.append(pending.commit.time)
+        if self._writer is None:
+            self._writer = asyncio.create_task(self._write_all())
+
+    async def flush(self, removals: Sequence[bytes] = (), horizon: int = 0) -> None:
+        """Wait for a batch that starts after this call, which shows that we still hold the database."""
+        pending = Pending(asyncio.get_running_loop().create_future(), removals=removals, horizon=horizon)
+        self.submit(pending)
+        await pending.done
+
+    async def follow_clock(self) -> None:
+        """Keep the ceiling ahead of the clock while there are reads but no writes."""
+        ahead = self._durable.ceiling - clock.now()
+        if ahead < CEILING_LEAD // 2 and self.is_idle and not self.refusal:
+            if ahead < 0:
+                with contextlib.suppress(FirestoreError):  # when the disk is full, reads go on at an older time
+                    await self.flush()
+            elif self._writer is None:
+                unawaited = asyncio.get_running_loop().create_future()
+                unawaited.cancel()
+                self.submit(Pending(unawaited))
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._open_times
+
+    def close_time(self) -> int:
+        """Let the closed time follow the clock as far as it safely can."""
+        if not self._open_times:
+            self.closed = max(self.closed, min(max(clock.now(), self.newest), self._durable.ceiling))
+            self.newest = max(self.newest, self.closed)
+        return self.closed
+
+    async def stop(self) -> None:
+        """Finish what was submitted. The ceiling comes down, so that a successor need not start in the future."""
+        if not self.refusal:
+            self.refusal = Unavailable("The server is stopping.")
+            if self._writer:
+                await asyncio.wait([self._writer], timeout=_SETTLE_SECONDS)
+            if self._writer is None and self._durable.ceiling > max(clock.now(), self.newest):
+                final = structs.replace(self._durable, batch=self._durable.batch + 1, ceiling=self.newest)
+                expected, self._durable = self._durable, final
+                try:
+                    await self._store.apply({}, Swap(self._layout.head, expected.encode(), final.encode()))
+                except StorageError as error:
+                    logger.debug("could not lower the ceiling: %s", error)
+        if self._writer:
+            self._writer.cancel()
+        self._resign(Unavailable("The server is stopping."))
+
+    async def _write_all(self) -> None:
+        try:
+            while self._queue:
+                waiting, size = [], 0
+                while self._queue and size < _BATCH_BYTES:
+                    waiting.append(pending := self._queue.popleft())
+                    size += pending.draft.size if pending.draft else 0
+                try:
+                    await self._write(waiting)
+                finally:
+                    _fail(waiting, Unknown("The server stopped before it learned whether the write was applied."))
+        except Exception:
+            logger.exception("the commit path failed")
+            self._resign(Unavailable("The database is starting again after an internal failure."))
+        finally:
+            self._writer = None
+
+    async def _write(self, waiting: list[Pending]) -> None:
+        before = self._durable
+        commits = [pending.commit for pending in waiting if pending.commit]
+        failure = None
+        try:
+            rows = await batches.build(waiting, self._layout, self._store.reader(self.position))
+            self.head = Head(
+                before.epoch,
+                before.batch + 1,
+                last=commits[-1].time if commits else before.last,
+                ceiling=max(before.ceiling, self.newest, clock.now() + CEILING_LEAD),
+                horizon=max(before.horizon, *(pending.horizon for pending in waiting)),
+                configured=max([commit.time for commit in commits if commit.configured], default=before.configured),
+                holder=before.holder,
+            )
+            self.position = await self._store.apply(rows, Swap(self._layout.head, before.encode(), self.head.encode()))
+            self._durable = self.head
+        except Conflict:
+            _fail(waiting, lost := Unavailable("Another server has taken over this database."))
+            self._resign(lost)
+            return
+        except StorageError as error:
+            logger.error("a write failed: %s", error)
+            failure = Unavailable(f"The write was not applied: {error}")
+            self._discard(failure, keep=len(commits))
+            if not (isinstance(error, Uncertain) and await self._settle(waiting, failure)):
+                self.head = self._durable
+                _fail(waiting, failure)
+                self._discard(failure)
+                return
+        for _ in commits:
+            self._open_times.popleft()
+        if self._open_times:
+            self.closed = max(self.closed, min(self._open_times[0] - 1, self._durable.ceiling))
+        self._applied(waiting, self.close_time(), self.position)
+        if failure:
+            self._discarded()  # drafts that began while the batch was in doubt
+        for pending in waiting:
+            if not pending.done.done():
+                pending.done.set_result(None)
+
+    async def _settle(self, waiting: list[Pending], failure: FirestoreError) -> bool:
+        """Fence the uncertain batch with an empty one, and tell whether it was applied."""
+        attempted = self.head
+        unknown = Unknown(f"The write may or may not have been applied: {str(failure).partition(': ')[2]}")
+        self.refusal = failure
+        patience = monotonic() + _SETTLE_SECONDS
+        while True:
+            try:
+                row = await self._store.reader().get(self._layout.head)
+                found = Head.decode(row)
+                if found.epoch != attempted.epoch:
+                    _fail(waiting, unknown)
+                    self._resign(Unavailable("Another server has taken over this database."))
+                    return False
+                fence = structs.replace(found, batch=max(attempted.batch, found.batch) + 1)
+                self.position = await self._store.apply({}, Swap(self._layout.head, row, fence.encode()))
+            except StorageError:
+                if monotonic() > patience:
+                    _fail(waiting, unknown)
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            logger.info("writes work again")
+            self.head = self._durable = fence
+            self.refusal = None
+            return fence.last == attempted.last and any(pending.commit for pending in waiting)
+
+    def _discard(self, failure: FirestoreError, keep: int = 0) -> None:
+        """Fail what is queued. `keep` commits, those of a batch whose fate is open, still hold the closed time back."""
+        _fail(self._queue, failure)
+        self._queue.clear()
+        while len(self._open_times) > keep:
+            self._open_times.pop()
+        self._discarded()
+
+    def _resign(self, reason: FirestoreError) -> None:
+        self.refusal = reason
+        self._discard(reason, keep=len(self._open_times))
+        self._open_times.append(0)  # time stays where it is
+        self.stopped.set()
+
+
+def _fail(waiting: Iterable[Pending], error: FirestoreError) -> None:
+    for pending in waiting:
+        if not pending.done.done():
+            pending.done.set_exception(type(error)(*error.args))

@@ -1,0 +1,193 @@
+"""Read-write transactions' locks: wound-wait, with a guarantee of progress for retries.
+
+A read takes a shared lock on a document, or a range lock on whatever a query covers. A commit needs everyone else's
+locks on what it changes to be gone. An older transaction *wounds* a younger holder; a younger one waits. A wounded
+transaction loses its locks but goes on reading at its last consistent time, and hears ABORTED only at Commit, the one
+place where every SDK retries.
+
+Plain wound-wait makes half of 32 clients on one document give up, since each round has a single winner. So a retry
+keeps its age and is *firm*: it starts by locking exclusively what it had tried to write, and is wounded only to break
+a deadlock. Retries therefore queue up, oldest first.
+
+An optimistic transaction's locks hold nobody back. They only say whom to wound when a commit goes through.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from time import monotonic
+
+from firebrick.database.draft import Staged
+from firebrick.model import limits, paths
+from firebrick.model.documents import Document
+
+
+class Holder:
+    """A transaction, or a plain commit that has had to wait."""
+
+    def __init__(self, age: int, optimistic: bool = False, firm: bool = False) -> None:
+        self.rank = (age, id(self))  # lower is older
+        self.optimistic = optimistic
+        self.firm = firm
+        self.released_at: int | None = None  # the last time at which its reads were known to hold
+        self.documents: set[str] = set()
+        self.ranges: list[RangeLock] = []
+        self.locked_since: float | None = None
+        self.waiting_for: list[Holder] = []
+        self.watchers: set[asyncio.Future[None]] = set()
+
+    def signal(self) -> None:
+        for watcher in self.watchers:
+            if not watcher.done():
+                watcher.set_result(None)
+
+
+@dataclass(eq=False)
+class RangeLock:
+    collection_id: str | None  # None: any
+    covers: Callable[[Document], bool]  # may be narrowed while the lock is held
+
+
+class LockTable:
+    def __init__(self, newest_time: Callable[[], int]) -> None:
+        self._newest_time = newest_time
+        self._holders: dict[str, dict[Holder, bool]] = {}  # by path; True is exclusive
+        self._waiters: dict[str, dict[Holder, bool]] = {}
+        self._ranges: dict[str | None, dict[RangeLock, Holder]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._holders or self._ranges)
+
+    async def lock(self, holder: Holder, documents: Iterable[str], exclusive: bool) -> None:
+        """Returns when the locks are held, or the holder has been wounded."""
+        for path in sorted(documents):
+            if not holder.optimistic and self._blocker(holder, path, exclusive):
+                await self._queue(holder, path, exclusive)
+            if holder.released_at is not None:
+                return
+            holders = self._holders.setdefault(path, {})
+            holders[holder] = exclusive or holders.get(holder, False)
+            holder.documents.add(path)
+            holder.locked_since = holder.locked_since or monotonic()
+
+    def lock_range(self, holder: Holder, lock: RangeLock) -> None:
+        """This never waits: a commit into the range checks for it at the last moment."""
+        if holder.released_at is None:
+            self._ranges.setdefault(lock.collection_id, {})[lock] = holder
+            holder.ranges.append(lock)
+            holder.locked_since = holder.locked_since or monotonic()
+
+    def clear_the_way(self, writer: Holder, changed: Sequence[Staged]) -> bool:
+        """Wound everyone whose reads these changes would falsify, unless one of them must be waited for."""
+        rivals = set(self._rivals(writer, changed))
+        if any(not self._yields(rival, writer) for rival in rivals):
+            return False
+        for rival in rivals:
+            self.release(rival)
+        return True
+
+    async def wait_for_way(self, writer: Holder, changed: Sequence[Staged]) -> None:
+        writer.optimistic = False
+        await self.lock(writer, [staged.path for staged in changed], True)
+        rivals = [rival for rival in self._rivals(writer, changed) if not self._yields(rival, writer)]
+        if rivals and writer.released_at is None:
+            await self._wait(writer, rivals[0])
+
+    def release(self, holder: Holder) -> None:
+        """End or wound a holder."""
+        if holder.released_at is not None:
+            return
+        holder.released_at = self._newest_time()
+        for path in holder.documents:
+            del self._holders[path][holder]
+            if not self._holders[path]:
+                del self._holders[path]
+        for lock in holder.ranges:
+            del self._ranges[lock.collection_id][lock]
+            if not self._ranges[lock.collection_id]:
+                del self._ranges[lock.collection_id]
+        holder.signal()
+
+    def _rivals(self, writer: Holder, changed: Sequence[Staged]) -> Iterator[Holder]:
+        for staged in changed:
+            yield from (holder for holder in self._holders.get(staged.path, ()) if holder is not writer)
+            if self._ranges:
+                for scope in (paths.id_of(paths.parent_of(staged.path)), None):
+                    for lock, holder in self._ranges.get(scope, {}).items():
+                        if holder is not writer and any(d and lock.covers(d) for d in (staged.old, staged.new)):
+                            yield holder
+
+    @staticmethod
+    def _yields(holder: Holder, to: Holder) -> bool:
+        return holder.optimistic or (to.rank < holder.rank and not holder.firm)
+
+    def _blocker(self, holder: Holder, path: str, exclusive: bool) -> Holder | None:
+        """Whom to wait for before taking a lock. If nobody, those who hold it against us are wounded."""
+        holders = self._holders.get(path, {})
+        if holder not in holders:
+            waiters = self._waiters.get(path, {})
+            ahead = [w for w, sole in waiters.items() if (sole or exclusive) and w.rank < holder.rank]
+            if ahead:
+                return max(ahead, key=lambda waiter: waiter.rank)
+        rivals = [h for h, sole in holders.items() if (sole or exclusive) and h is not holder and not h.optimistic]
+        blocker = next((rival for rival in rivals if not self._yields(rival, holder)), None)
+        if blocker is None:
+            for rival in rivals:
+                self.release(rival)
+        return blocker
+
+    async def _queue(self, holder: Holder, path: str, exclusive: bool) -> None:
+        waiters = self._waiters.setdefault(path, {})
+        try:
+            while holder.released_at is None and (blocker := self._blocker(holder, path, exclusive)):
+                waiters = self._waiters.setdefault(path, {})
+                waiters[holder] = exclusive
+                await self._wait(holder, blocker)
+        finally:
+            waiters.pop(holder, None)
+            if not waiters and self._waiters.get(path) is waiters:
+                del self._waiters[path]
+            holder.signal()
+
+    async def _wait(self, holder: Holder, blocker: Holder) -> None:
+        """Until something changes for either. A deadlock, or a lock held too long, is ended by a wound."""
+        if blocker.released_at is not None:  # a wounded waiter, about to leave the queue
+            await asyncio.sleep(0)
+            return
+        if cycle := _path(blocker, holder):
+            self.release(max(cycle, key=lambda member: member.rank))
+            return
+        loop = asyncio.get_running_loop()
+        change = loop.create_future()
+        timer = None
+        if blocker.locked_since is not None:
+            timer = loop.call_later(blocker.locked_since + limits.LOCK_SECONDS - monotonic(), self.release, blocker)
+        holder.waiting_for.append(blocker)
+        holder.watchers.add(change)
+        blocker.watchers.add(change)
+        try:
+            await change
+        finally:
+            holder.waiting_for.remove(blocker)
+            holder.watchers.discard(change)
+            blocker.watchers.discard(change)
+            if timer:
+                timer.cancel()
+
+
+def _path(start: Holder, goal: Holder) -> list[Holder]:
+    """A chain of waits that leads from one holder to another, if there is one."""
+    came_from: dict[Holder, Holder | None] = {start: None}
+    frontier = [start]
+    while frontier:
+        holder = frontier.pop()
+        if holder is goal:
+            chain = [holder]
+            while previous := came_from[chain[-1]]:
+                chain.append(previous)
+            return chain
+        for following in holder.waiting_for:
+            if following not in came_from and following.released_at is None:
+                came_from[following] = holder
+                frontier.append(following)
+    return []

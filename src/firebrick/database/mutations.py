@@ -1,0 +1,118 @@
+"""A `Write` message, checked once, and its effect on a document."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from firebrick.database.transforms import Transform, apply_transform, parse_transform
+from firebrick.model import admission, clock, documents, limits, paths, protos
+from firebrick.model.documents import Document
+from firebrick.model.errors import AlreadyExists, FailedPrecondition, FirestoreError, InvalidArgument, NotFound, excerpt
+from firebrick.model.paths import FieldPath
+from firebrick.model.protos import Message
+from firebrick.model.values import Fields, Value
+
+
+class Mutation(Struct, gc=False):
+    path: str
+    kind: Literal["update", "delete", "verify"]
+    message: Message = None  # a Document with only a name and fields
+    fields: Fields | None = None  # the same fields, decoded
+    mask: Sequence[FieldPath] | None = None  # None replaces the whole document
+    transforms: Sequence[Transform] = ()
+    exists: bool | None = None  # preconditions
+    update_time: int | None = None
+    times: tuple[int, int] | None = None  # create and update times to keep, when restoring
+
+
+def parse_write(write: Message, database: str, enterprise: bool) -> Mutation:
+    """Check a `Write`, normalising its values in place."""
+    kind = write.WhichOneof("operation")
+    transforms = write.update_transforms
+    if kind == "update":
+        mutation = parse_update(write.update, database, enterprise)
+        if write.HasField("update_mask"):
+            mutation.mask = parse_mask(write.update_mask.field_paths)
+    elif kind is None:
+        raise InvalidArgument("A write needs one of update, delete, verify and transform.")
+    elif transforms or write.HasField("update_mask"):
+        raise InvalidArgument(f"Only an update may have an update mask or update transforms, and this is a {kind}.")
+    elif kind == "transform":
+        transforms = write.transform.field_transforms
+        if not transforms:
+            raise InvalidArgument("A transform needs at least one field transform.")
+        mutation = parse_update(protos.Document(name=write.transform.document), database, enterprise)
+        mutation.mask = ()
+    else:
+        mutation = Mutation(paths.parse_document(getattr(write, kind), database), kind)
+    if transforms:
+        check_transform_count(mutation.path, len(transforms))
+        mutation.transforms = [parse_transform(transform, enterprise) for transform in transforms]
+    if write.HasField("current_document"):
+        _parse_precondition(write.current_document, mutation)
+    return mutation
+
+
+def parse_update(document: Message, database: str, enterprise: bool) -> Mutation:
+    """A mutation that replaces a document with this `Document` message."""
+    path = paths.parse_document(document.name, database)
+    document.ClearField("create_time")
+    document.ClearField("update_time")
+    document.DiscardUnknownFields()
+    return Mutation(path, "update", document, admission.admit_fields(document.fields, enterprise))
+
+
+def parse_mask(field_paths: Sequence[str]) -> list[FieldPath]:
+    mask = [paths.parse_field(text) for text in field_paths]
+    for field in mask:
+        admission.check_field_path(field)
+    return mask
+
+
+def check_transform_count(path: str, count: int) -> None:
+    if count > limits.TRANSFORMS_PER_DOCUMENT:
+        raise InvalidArgument(
+            f"A commit may apply {limits.TRANSFORMS_PER_DOCUMENT} transforms to {excerpt(path)}, not {count}."
+        )
+
+
+def _parse_precondition(precondition: Message, mutation: Mutation) -> None:
+    kind = precondition.WhichOneof("condition_type")
+    if kind == "exists":
+        mutation.exists = precondition.exists
+    elif kind == "update_time":
+        if precondition.update_time.nanos % 1000:
+            raise InvalidArgument("The update_time of a precondition must be a whole number of microseconds.")
+        mutation.update_time = clock.from_proto(precondition.update_time)
+
+
+def unmet_precondition(mutation: Mutation, current: Document | None, name: str) -> FirestoreError | None:
+    if mutation.exists and current is None:
+        return NotFound(f"No document to update: {name}")
+    if mutation.exists is False and current is not None:
+        return AlreadyExists(f"Document already exists: {name}")
+    stored = current.update_time if current else 0
+    if mutation.update_time is not None and mutation.update_time != stored:
+        return FailedPrecondition(
+            f"the stored version ({stored}) does not match the required base version ({mutation.update_time})"
+        )
+    return None
+
+
+def merge(mutation: Mutation, current: Document | None, request_time: int) -> tuple[Message, list[Value]]:
+    """The `Document` message that an update with a mask or transforms leads to, and its transform results."""
+    if mutation.mask is None:
+        result = protos.Document()
+        result.CopyFrom(mutation.message)
+    else:
+        result = protos.Document.FromString(current.wire) if current else protos.Document(name=mutation.message.name)
+        result.ClearField("create_time")
+        result.ClearField("update_time")
+        for field in mutation.mask:
+            value = documents.find(mutation.message.fields, field)
+            if value is None:
+                documents.remove(result.fields, field)
+            else:
+                documents.place(result.fields, field).CopyFrom(value)
+    return result, [apply_transform(transform, result.fields, request_time) for transform in mutation.transforms]

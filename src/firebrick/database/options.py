@@ -1,0 +1,20 @@
+"""What a server decides for all its databases."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from firebrick.database.config import Edition
+from firebrick.model import limits
+
+IndexMode: TypeAlias = Literal["auto", "warn", "enforce"]
+"""What a query gets when no declared index serves it: an answer, an answer and a logged warning, or an error."""
+
+
+@dataclass(frozen=True)
+class Options:
+    edition: Edition = "standard"  # of new databases
+    index_mode: IndexMode = "auto"
+    retention_seconds: float = limits.VERSION_RETENTION_SECONDS  # without point-in-time recovery
+    hold_seconds: float = 24 * 3600  # how much longer an export or a trigger's backlog may keep old versions
+    admits: Callable[[str], bool] = lambda name: True  # whether a database of this name may be used

@@ -1,0 +1,177 @@
+"""Reading a database as it was at one closed time, without locks and without holding anything in the engine.
+
+A read takes the live rows first and then looks at the Head. If nothing was written after our time, the live rows are
+the answer. Otherwise the newer rows are left out, and those that ended since are brought back from History. Since
+readers never go back, a row that was visible at our time is found in one place or the other.
+
+History is searched in one of two ways. For a recent time, the Changelog lists the few rows that ended since. For an
+old time, the same range of History is scanned, at a cost that follows the versions kept in that range.
+"""
+
+import asyncio
+import bisect
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+
+from firebrick.database import changelog, replay
+from firebrick.database.config import Config
+from firebrick.database.layout import Head, Layout, stamp
+from firebrick.model import clock, order
+from firebrick.model.documents import Document
+from firebrick.model.errors import FailedPrecondition
+from firebrick.storage.contract import PAGE_BYTES, Reader, Row
+
+_RECENT = 10 * clock.SECOND  # older times go straight to History
+_RECENT_KEYS_MAX = 50_000
+_VERSIONS_PER_FETCH = 64  # bounds memory when they are large documents
+
+
+def too_old(time: int) -> FailedPrecondition:
+    return FailedPrecondition(f"The requested snapshot version is too old: {clock.rfc3339(time)} is no longer kept.")
+
+
+class Snapshot:
+    """Bounds on keys must be key prefixes or come from `order.after`; `key + b"\\0"` would split a key's History."""
+
+    __slots__ = ("_head", "_logged_until", "_reader", "_recent", "_stamp", "config", "database", "layout", "time")
+
+    def __init__(
+        self,
+        database: str,
+        time: int,
+        config: Config,
+        layout: Layout,
+        reader: Reader,
+        head: Callable[[Reader], Awaitable[Head]],
+    ) -> None:
+        self.database = database  # its name
+        self.time = time
+        self.config = config  # as of now, which may be later than `time`
+        self.layout = layout
+        self._reader = reader
+        self._head = head
+        self._stamp = stamp(time + 1)  # rows that sort below this began in time
+        self._recent: list[bytes] | None = []  # History keys, sorted, that ended in (time, _logged_until]
+        self._logged_until = time
+
+    async def get(self, path: str) -> Document | None:
+        key = self.layout.document(path)
+        row = await self._reader.get(key)
+        if row is None or row > self._stamp:
+            (row,) = await self._rewind([key], [row])
+        return Document(row, path) if row else None
+
+    async def get_many(self, paths: Sequence[str]) -> list[Document | None]:
+        rows = await self.rows([self.layout.document(path) for path in paths])
+        return [Document(row, path) if row else None for path, row in zip(paths, rows, strict=True)]
+
+    async def rows(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """The D or I rows at these keys."""
+        rows = await self._reader.get_many(keys)
+        if rows and (None in rows or max(filter(None, rows)) > self._stamp):
+            return await self._rewind(keys, rows)
+        return rows
+
+    async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
+        """As `Reader.scan`, within the D table or the I table."""
+        while True:
+            rows, more = await self._reader.scan(start, end, limit, reverse)
+            head = await self._head(self._reader)
+            if head.last <= self.time:
+                return rows, more
+            low, high = _covered(rows, start, end, reverse) if more else (start, end)
+            ended, more_ended = await self._ended(low, high, limit, reverse, head)
+            await self._check_horizon()
+            if more_ended:
+                low, high = _covered(ended, low, high, reverse)
+            visible = [row for row in rows if row[1] < self._stamp and low <= row[0] < high]
+            if ended:
+                visible = sorted(dict(visible + ended).items(), reverse=reverse)
+            if visible or not more:
+                return visible[:limit], more or more_ended or len(visible) > limit
+            start, end = (start, low) if reverse else (high, end)
+            await asyncio.sleep(0)
+
+    async def pages(self, start: bytes, end: bytes, limit: int = 1000) -> AsyncIterator[list[Row]]:
+        """A whole range, in order, giving other work a turn between pages."""
+        more = True
+        while more:
+            rows, more = await self.scan(start, end, limit)
+            if rows:
+                yield rows
+                start = order.after(rows[-1][0])
+            if more:
+                await asyncio.sleep(0)
+
+    async def documents(self) -> AsyncIterator[list[Document]]:
+        """Every document, shallowest first."""
+        async for rows in self.pages(self.layout.documents, order.after(self.layout.documents)):
+            yield [Document(row) for _, row in rows]
+
+    async def count(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes | None]:
+        """As `Reader.count`, except that it may stop short of `limit`."""
+        if self._logged_until == self.time and self._recent is not None:
+            counted = await self._reader.count(start, end, limit)
+            if (await self._head(self._reader)).last <= self.time:
+                return counted
+        rows, more = await self.scan(start, end, limit)
+        return len(rows), rows[-1][0] if more else None
+
+    async def _rewind(self, keys: Sequence[bytes], rows: list[bytes | None]) -> list[bytes | None]:
+        """Replace the rows that are missing or too new with their versions at our time."""
+        if (await self._head(self._reader)).last <= self.time:
+            return rows
+        for at, row in enumerate(rows):
+            if row is None or row > self._stamp:
+                rows[at] = await replay.old_version_at(self._reader, self.layout.versions(keys[at]), self.time)
+        await self._check_horizon()
+        return rows
+
+    async def _ended(self, low: bytes, high: bytes, limit: int, reverse: bool, head: Head) -> tuple[list[Row], bool]:
+        """The first rows in a range that were visible at our time and have ended since; and whether more may follow."""
+        found: list[Row] = []
+        async for versions in self._versions(self.layout.versions(low), self.layout.versions(high), reverse, head):
+            found += [(self.layout.live(key), row) for key, row in versions if row < self._stamp <= key[-8:]]
+            if len(found) >= limit or sum(len(row) for _, row in found) > PAGE_BYTES:
+                return found, True
+        return found, False
+
+    async def _versions(self, low: bytes, high: bytes, reverse: bool, head: Head) -> AsyncIterator[list[Row]]:
+        """History rows in a range: at least those that ended after our time."""
+        await self._read_changelog(head)
+        if self._recent is not None:
+            keys = self._recent[bisect.bisect_left(self._recent, low) : bisect.bisect_left(self._recent, high)]
+            # Only the first version of a key to end after our time can have been visible at it.
+            keys = list({key[:-8]: key for key in reversed(keys)}.values())[:: 1 if reverse else -1]
+            for at in range(0, len(keys), _VERSIONS_PER_FETCH):
+                chunk = keys[at : at + _VERSIONS_PER_FETCH]
+                yield [(key, row) for key, row in zip(chunk, await self._reader.get_many(chunk), strict=True) if row]
+            return
+        more = True
+        while more:
+            rows, more = await self._reader.scan(low, high, 256, reverse)
+            yield rows
+            if more:
+                low, high = (low, rows[-1][0]) if reverse else (rows[-1][0] + b"\x00", high)
+                await asyncio.sleep(0)
+
+    async def _read_changelog(self, head: Head) -> None:
+        if self._recent is None or head.last <= self._logged_until:
+            return
+        recent, until = self._recent, self._logged_until
+        rows, more = [], True
+        if head.last - until < _RECENT:
+            rows, more = await self._reader.scan(*changelog.span_after(self.layout, until), 256)
+        for key, row in rows:
+            recent = recent + [ended for ended in changelog.ended_of(row) if ended[-8:] >= self._stamp]
+            until = changelog.time_of(key)
+        self._recent = None if more or len(recent) > _RECENT_KEYS_MAX else sorted(recent)
+        self._logged_until = max(until, head.last)
+
+    async def _check_horizon(self) -> None:
+        if (await self._head(self._reader)).horizon > self.time:
+            raise too_old(self.time)
+
+
+def _covered(rows: list[Row], start: bytes, end: bytes, reverse: bool) -> tuple[bytes, bytes]:
+    """The part of a range that a page of it accounts for."""
+    return (rows[-1][0], end) if reverse else (start, order.after(rows[-1][0]))

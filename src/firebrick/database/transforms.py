@@ -1,0 +1,101 @@
+"""Field transforms: server time, arithmetic and array edits."""
+
+import decimal
+import math
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from firebrick.model import admission, codec, documents, order, paths
+from firebrick.model.errors import InvalidArgument, excerpt
+from firebrick.model.paths import FieldPath
+from firebrick.model.protos import Message
+from firebrick.model.values import ABSENT, INT64_MAX, INT64_MIN, Decimal128, Int32, Timestamp, Value
+
+_NUMBERS = (int, float, Int32, Decimal128)
+_REQUEST_TIME = 1
+_DECIMAL128 = decimal.Context(prec=34, Emin=-6143, Emax=6144, traps=[])
+
+
+class Transform(Struct, frozen=True):
+    field: FieldPath
+    kind: str  # the name of the alternative in `FieldTransform`
+    operand: Value = None
+
+
+def parse_transform(message: Message, enterprise: bool) -> Transform:
+    field = paths.parse_field(message.field_path)
+    admission.check_field_path(field)
+    kind = message.WhichOneof("transform_type")
+    where = f"The transform of {excerpt(message.field_path)}"
+    if kind == "set_to_server_value" and message.set_to_server_value == _REQUEST_TIME:
+        return Transform(field, kind)
+    if kind in ("increment", "maximum", "minimum"):
+        operand = admission.admit(getattr(message, kind), enterprise, field)
+        if type(operand) not in _NUMBERS:
+            raise InvalidArgument(f"{where} needs a number to {kind} by.")
+        return Transform(field, kind, operand)
+    if kind in ("append_missing_elements", "remove_all_from_array"):
+        elements = admission.admit_array(getattr(message, kind).values, enterprise, field, len(field) - 1)
+        return Transform(field, kind, elements)
+    raise InvalidArgument(f"{where} does not say what to do.")
+
+
+def apply_transform(transform: Transform, entries: Message, request_time: int) -> Value:
+    """Change the `fields` of a Document message, and return what the write's result reports."""
+    if transform.kind == "set_to_server_value":
+        value: Value = Timestamp(request_time)
+    else:
+        stored = documents.find(entries, transform.field)
+        value = _OPERATIONS[transform.kind](ABSENT if stored is None else codec.decode(stored), transform.operand)
+    target = documents.place(entries, transform.field)
+    target.Clear()
+    codec.encode(value, target)
+    return None if type(value) is list else value
+
+
+def _increment(stored: Value, operand: Value) -> Value:
+    if type(stored) not in _NUMBERS:
+        return operand
+    kinds = {type(stored), type(operand)}
+    a, b = getattr(stored, "number", stored), getattr(operand, "number", operand)
+    if Decimal128 in kinds:
+        return Decimal128(str(_DECIMAL128.add(decimal.Decimal(str(a)), decimal.Decimal(str(b)))))
+    if float in kinds:
+        return total if (total := a + b) == total else math.nan
+    if kinds == {Int32}:
+        return Int32(max(-(2**31), min(a + b, 2**31 - 1)))
+    return max(INT64_MIN, min(a + b, INT64_MAX))
+
+
+def _extreme(stored: Value, operand: Value, greatest: bool) -> Value:
+    if type(stored) not in _NUMBERS:
+        return operand
+    old, new = order.key(stored), order.key(operand)
+    if old in (order.NAN, new):
+        return stored
+    return operand if new == order.NAN or (new > old) == greatest else stored
+
+
+def _append_missing(stored: Value, operand: list[Value]) -> list[Value]:
+    elements = stored if type(stored) is list else []
+    present = {order.key(element, True) for element in elements}
+    for element in operand:
+        if (key := order.key(element, True)) not in present:
+            present.add(key)
+            elements.append(element)
+    return elements
+
+
+def _remove_all(stored: Value, operand: list[Value]) -> list[Value]:
+    unwanted = {order.key(element, True) for element in operand}
+    return [element for element in stored if order.key(element, True) not in unwanted] if type(stored) is list else []
+
+
+_OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {
+    "increment": _increment,
+    "maximum": lambda stored, operand: _extreme(stored, operand, True),
+    "minimum": lambda stored, operand: _extreme(stored, operand, False),
+    "append_missing_elements": _append_missing,
+    "remove_all_from_array": _remove_all,
+}

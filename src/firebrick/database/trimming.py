@@ -1,0 +1,55 @@
+"""Reclaiming space: versions that nobody may read any more, and the generations that a clear left behind.
+
+Each batch of removals also raises the horizon in the Head, so a reader that needed them fails rather than errs.
+"""
+
+import asyncio
+
+from firebrick.database import changelog
+from firebrick.database.database import Database
+from firebrick.model import clock, limits
+
+_INTERVAL_SECONDS = 30
+_KEYS_PER_BATCH = 2000
+
+
+async def trim_forever(database: Database) -> None:
+    swept = 0
+    while True:
+        config = database.config  # reads that began before its clear get one interval to finish
+        await asyncio.sleep(min(_INTERVAL_SECONDS, database.retention_seconds / 4))
+        await trim(database)
+        if config.generation > swept and config.cleared_at <= _held_from(database):
+            await sweep(database, config.generation, config.cleared_at)
+            swept = config.generation
+
+
+def _held_from(database: Database) -> int:
+    cap = clock.now() - int((database.retention_seconds + database.options.hold_seconds) * clock.SECOND)
+    return max(cap, min(database.holds.values(), default=database.closed))
+
+
+async def trim(database: Database) -> None:
+    """Remove the Changelog entries that are past retention, and the History rows that they list."""
+    journal, layout = database.leader().journal, database.layout
+    # A read that began at the edge of retention may take as long as a transaction.
+    keep_seconds = database.retention_seconds + min(database.retention_seconds, limits.TRANSACTION_SECONDS)
+    while True:
+        until = min(clock.now() - int(keep_seconds * clock.SECOND), _held_from(database))
+        start, end = layout.changelog(journal.head.horizon), layout.changelog(max(until, 0))
+        rows, _ = await database.reader().scan(start, end, 256)
+        if not rows:
+            return
+        removals: list[bytes] = []
+        for key, row in rows:
+            removals += [*changelog.ended_of(row), key]
+            while len(removals) >= _KEYS_PER_BATCH or (removals and key is rows[-1][0]):
+                await journal.flush(removals[:_KEYS_PER_BATCH], changelog.time_of(key))
+                del removals[:_KEYS_PER_BATCH]
+
+
+async def sweep(database: Database, generation: int, cleared_at: int) -> None:
+    """Remove every generation before this one."""
+    layout = database.layout
+    async for rows in database.reader().pages(layout.generations, layout.at_generation(generation).base):
+        await database.leader().journal.flush([key for key, _ in rows], cleared_at)
