@@ -1,0 +1,87 @@
+"""Replacing a file or folder so that a failure leaves the old one as it was."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from firebrick.model.errors import FailedPrecondition, InvalidArgument, excerpt
+
+
+def _draft_of(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+def previous_of(folder: Path) -> Path:
+    """Where a folder waits while it is being replaced. It is left there only by a crash at that moment."""
+    return folder.with_name(f".{folder.name}.previous")
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def replacing_file(path: Path, private: bool = False) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` if the block succeeds."""
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise FailedPrecondition(f"{path} exists and is not a regular file.")
+    draft = _draft_of(path)
+    try:
+        draft.touch(0o600 if private else 0o666)
+        with draft.open("wb") as file:
+            yield file
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """A new folder, which takes the place of `path` if the block succeeds."""
+    path = path.resolve()
+    draft, previous = _draft_of(path), previous_of(path)
+    draft.mkdir()
+    try:
+        yield draft
+        for written in (*draft.rglob("*"), draft):
+            _sync(written)
+        if path.exists():
+            shutil.rmtree(previous, ignore_errors=True)
+            path.rename(previous)
+        draft.rename(path)
+        _sync(path.parent)
+        shutil.rmtree(previous, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if previous.exists() and not path.exists():
+            previous.rename(path)
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The path that `name` gives, starting from `folder`. Neither '..' nor a link may lead it out of that folder."""
+    if "\x00" not in name and (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
+        return path
+    raise InvalidArgument(f"{excerpt(name)} is outside the folder {folder}.")
+
+
+@contextlib.contextmanager
+def reporting() -> Iterator[None]:
+    """Turn the file system's refusals, such as a full disk, into errors for the caller."""
+    try:
+        yield
+    except OSError as error:
+        raise FailedPrecondition(f"{error.filename or 'The file system'}: {error.strerror or error}") from error

@@ -1,0 +1,81 @@
+"""JSON Lines: one document a line, with its values as `plain` writes them.
+
+    {"path": "users/ann", "data": {"age": 31}, "database": "projects/p/databases/(default)", "createTime": ...}
+
+Only `path` and `data` are needed to import a line. As in Google's format, an import gives documents new times.
+"""
+
+import codecs
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from firebrick.model import clock, limits, paths, protos
+from firebrick.model.errors import InvalidArgument
+from firebrick.model.protos import Message
+from firebrick.transfer import files, plain
+from firebrick.transfer.google_export import Write
+
+SUFFIXES = (".jsonl", ".ndjson")
+LINE_BYTES_MAX = 32 * limits.DOCUMENT_BYTES  # room for the largest document, escaped and tagged throughout
+
+
+class _Line(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    path: str
+    data: dict[str, Any]
+    database: str = ""
+    create_time: str = ""
+    update_time: str = ""
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+def describe(document: Message) -> dict[str, Any]:
+    """A `Document` message as the object that stands for it."""
+    database, path = paths.split_name(document.name)
+    return {
+        "path": path,
+        "data": plain.from_fields(document.fields),
+        "database": database,
+        "createTime": clock.rfc3339(clock.from_proto(document.create_time)),
+        "updateTime": clock.rfc3339(clock.from_proto(document.update_time)),
+    }
+
+
+def to_document(text: bytes, default_database: str) -> Message:
+    """A line as a `Document` message, which is yet to be checked against Firestore's limits."""
+    try:
+        line = _decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidArgument(str(error)) from None
+    database = line.database or default_database
+    paths.parse_database(database)
+    document = protos.Document(name=paths.document_name(database, line.path.removeprefix("/")))
+    plain.to_fields(line.data, database, document.fields)
+    return document
+
+
+def records(path: Path) -> Iterator[tuple[Path, int, bytes]]:
+    """Each line that is not blank, after its file and number."""
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(LINE_BYTES_MAX), b""), 1):
+            if len(line) == LINE_BYTES_MAX:
+                raise InvalidArgument(f"{path}:{number}: the line is longer than {LINE_BYTES_MAX} bytes")
+            if text := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield path, number, text
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Write]:
+    """Write a file, which replaces an earlier one only if the block succeeds."""
+    encode = msgspec.json.Encoder().encode_lines
+    with files.replacing_file(path) as file:
+
+        def write(documents: list[bytes]) -> None:
+            file.write(encode([describe(protos.Document.FromString(document)) for document in documents]))
+
+        yield write
