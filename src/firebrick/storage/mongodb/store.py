@@ -1,4 +1,4 @@
-"""The storage contract on MongoDB. A batch is one transaction, which the engine commits in two phases if it spans shards.
+"""The storage contract on MongoDB. A batch is one transaction, committed in two phases if it spans shards.
 
 A transaction takes several round trips, and holds the swapped row from the first. If its process is paused or dies
 in between, the engine would keep the row for a minute. So each driver session is recorded, with the row that it is
@@ -81,12 +81,7 @@ class MongoStore(SharedStore):
         return MongoReader(self, self._nearest_rows if nearest else self._rows, position, nearest)
 
     async def apply(self, batch: Batch, swap: Swap) -> Position:
-        # With no expected value, the upsert fails on a duplicate key if the row exists.
-        expected = {"$exists": False} if swap.expected is None else swap.expected
-        guard = ReplaceOne(
-            {"_id": row_id(swap.key), "v": expected}, to_document(swap.key, swap.value), upsert=swap.expected is None
-        )
-        puts: list[Any] = [guard]
+        puts: list[Any] = []
         removals: list[Any] = []
         for key, value in batch.items():
             if value is None and key != swap.key:
@@ -99,7 +94,7 @@ class MongoStore(SharedStore):
         evict_at = began + HELD_SECONDS
         while True:
             try:
-                return await self._transact(row, puts, removals)
+                return await self._transact(row, swap, puts, removals)
             except PyMongoError as error:
                 code = _code_of(error)
                 if code == _DUPLICATE_KEY:
@@ -115,15 +110,21 @@ class MongoStore(SharedStore):
                 evict_at = time.monotonic() + 4 * HELD_SECONDS
             await asyncio.sleep(random.uniform(0.005, 0.05))
 
-    async def _transact(self, row: bytes, puts: list[Any], removals: list[Any]) -> Position:
+    async def _transact(self, row: bytes, swap: Swap, puts: list[Any], removals: list[Any]) -> Position:
         """One attempt. A driver's error that leaves here means that the transaction did not commit."""
         session, since = await self._take_session(row)
         try:
             advance(session, self.applied)
             await session.start_transaction(ReadConcern("local"), self._rows.write_concern, ReadPreference.PRIMARY)
-            result = await self._rows.bulk_write(puts + removals, ordered=False, session=session)
-            if result.matched_count + result.upserted_count < len(puts):
-                raise Conflict("the row has changed")
+            swapped = {"_id": row_id(swap.key), **to_document(swap.key, swap.value)}
+            if swap.expected is None:
+                await self._rows.insert_one(swapped, session=session)
+            else:  # this travels with the rest, and is the only one of them that can match nothing
+                puts = [ReplaceOne({"_id": swapped["_id"], "v": swap.expected}, swapped), *puts]
+            if puts or removals:
+                result = await self._rows.bulk_write(puts + removals, ordered=False, session=session)
+                if result.matched_count + result.upserted_count < len(puts):
+                    raise Conflict("the row has changed")
             try:
                 await session.commit_transaction()
             except PyMongoError as error:

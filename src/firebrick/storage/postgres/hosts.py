@@ -137,6 +137,7 @@ class Hosts:
         credentials, at, addresses = parts.netloc.rpartition("@")
         options = dict(parse_qsl(parts.query))
         options.pop("target_session_attrs", None)  # we find the primary ourselves, and want the standbys too
+        self.patroni = [address for address in options.pop("patroni", "").split(",") if address]
         self.schema = options.pop("schema", "firebrick")
         if not (self.schema.isascii() and self.schema.isidentifier()):
             raise StorageError("a schema's name is made of letters, digits and underscores")

@@ -72,7 +72,9 @@ class PostgresReader(Reader):
                 raise
             return await self._fetch_from(await hosts.leader(position), position, statement, arguments)
 
-    async def _fetch_from(self, host: Host, position: Position, statement: str, arguments: Sequence[object]) -> Any:
+    async def _fetch_from(
+        self, host: Host, position: Position, statement: str, arguments: Sequence[object]
+    ) -> list[Any]:
         try:
             async with host.connection() as connection:
                 if host.reached < position:
@@ -86,7 +88,7 @@ class PostgresReader(Reader):
         self._pinned = self._pinned or source
         if self._pinned != source:  # a concurrent first call chose another host
             return await self._fetch_from(self._pinned[0], position, statement, arguments)
-        return rows
+        return list(rows)
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         found: dict[bytes, bytes] = {}

@@ -1,0 +1,185 @@
+"""One suite for every engine: the promises of `firebrick.storage.contract`."""
+
+import asyncio
+import itertools
+import random
+
+import pytest
+
+from firebrick.storage.contract import KEY_BYTES_MAX, PAGE_BYTES, VALUE_BYTES_MAX, Conflict, Swap
+from firebrick.storage.engines import open_store
+from firebrick.storage.topology import describe
+from tests.support.engines import SHARED_ENGINES, storage_url
+
+HEAD = b"\xff\xffhead"
+END = b"\xff\xff"
+
+
+class Writer:
+    """Applies batches under a counter, as a sequencer does."""
+
+    def __init__(self, store):
+        self.store = store
+        self.numbers = itertools.count()
+        self.head = None
+
+    async def __call__(self, batch):
+        swap = Swap(HEAD, self.head, b"%d" % next(self.numbers))
+        position = await self.store.apply(batch, swap)
+        self.head = swap.value
+        return position
+
+
+@pytest.fixture(params=["memory", "folder", *SHARED_ENGINES])
+def location(request, tmp_path):
+    if request.param in SHARED_ENGINES:
+        return storage_url(request.param)
+    return tmp_path if request.param == "folder" else None
+
+
+@pytest.fixture
+async def store(location):
+    store = await open_store(location)
+    if (await describe(store)).can_split:
+        await store.isolate(b"b", b"m")  # so that batches and scans cross shards
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+def write(store):
+    return Writer(store)
+
+
+async def scan_all(reader, start, end, limit, reverse=False):
+    found, more = [], True
+    while more:
+        rows, more = await reader.scan(start, end, limit, reverse)
+        assert len(rows) <= limit
+        assert rows or not more
+        found += rows
+        if rows:
+            start, end = (start, rows[-1][0]) if reverse else (rows[-1][0] + b"\x00", end)
+    return found
+
+
+async def count_all(reader, start, end, limit):
+    total = 0
+    while True:
+        count, last = await reader.count(start, end, limit)
+        assert count <= limit
+        total += count
+        if last is None:
+            return total
+        start = last + b"\x00"
+
+
+async def test_batches_put_replace_and_remove(store, write):
+    await write({b"a": b"1", b"c": b"", b"z": b"\x00\xff", b"absent": None})
+    await write({b"a": b"2", b"z": None})
+    reader = store.reader()
+    assert await reader.get_many([b"z", b"a", b"c", b"a", b"absent"]) == [None, b"2", b"", b"2", None]
+    assert await reader.get_many([]) == []
+    assert await reader.get(HEAD) == b"1"
+    assert await reader.scan(b"", END, 10) == ([(b"a", b"2"), (b"c", b"")], False)
+    assert await reader.scan(b"c", b"a", 10) == await reader.scan(b"a", b"a", 10) == ([], False)
+    assert await reader.count(b"c", b"a", 10) == (0, None)
+
+
+async def test_a_failed_swap_changes_nothing(store):
+    with pytest.raises(Conflict):
+        await store.apply({b"c": b"0"}, Swap(HEAD, b"never written", b"0"))
+    await store.apply({b"a": b"1"}, Swap(HEAD, None, b"1"))
+    for expected in (None, b"", b"2"):
+        with pytest.raises(Conflict):
+            await store.apply({b"a": None, b"c": b"2"}, Swap(HEAD, expected, b"3"))
+    assert await store.reader().get_many([HEAD, b"a", b"c"]) == [b"1", b"1", None]
+    await store.apply({b"c": b"4"}, Swap(HEAD, b"1", b"1"))
+    assert await store.reader().get(b"c") == b"4"
+
+
+@pytest.mark.parametrize("expected", [None, b"start"])
+async def test_one_of_many_racing_swaps_wins(store, expected):
+    if expected:
+        await store.apply({}, Swap(HEAD, None, expected))
+    racers = [store.apply({b"c%d" % n: b"won"}, Swap(HEAD, expected, b"%d" % n)) for n in range(6)]
+    outcomes = await asyncio.gather(*racers, return_exceptions=True)
+    [winner] = [n for n, outcome in enumerate(outcomes) if not isinstance(outcome, Conflict)]
+    assert await store.reader().get(HEAD) == b"%d" % winner
+    assert await scan_all(store.reader(), b"", END, 10) == [(b"c%d" % winner, b"won")]
+
+
+async def test_scans_and_counts_agree_with_a_sorted_dict(store, write):
+    """Keys crowd around the lengths at which PostgreSQL and MongoDB cut them, and hold the awkward bytes."""
+    rng = random.Random(4)
+
+    def key():
+        stem = rng.choice([b"a", b"c", b"\x80"]) * rng.choice([1, 1, 2598, 2600, 7000, 32766, 32768])
+        return stem + bytes(rng.choices(b"\x00\x01$.\x7f\x80\xff", k=rng.randrange(4)))
+
+    model = {}
+    for _ in range(2):
+        batch = {key(): rng.randbytes(3) for _ in range(40)} | dict.fromkeys(rng.sample(sorted(model), len(model) // 4))
+        await write(batch)
+        model = {key: value for key, value in (model | batch).items() if value is not None}
+        reader = store.reader()
+        probes = [*batch, *(key() for _ in range(20))]
+        assert await reader.get_many(probes) == [model.get(key) for key in probes]
+        for start, end in [(b"", END), *(sorted((key(), key())) for _ in range(6))]:
+            wanted = sorted(row for row in model.items() if start <= row[0] < end)
+            limit = rng.choice([3, 11, 1000])
+            assert await scan_all(reader, start, end, limit) == wanted
+            assert await scan_all(reader, start, end, limit, reverse=True) == wanted[::-1]
+            assert await count_all(reader, start, end, limit) == len(wanted)
+
+
+async def test_the_longest_keys_and_values(store, write):
+    rng = random.Random(5)
+    stem = b"\xf0" + rng.randbytes(KEY_BYTES_MAX - 2)
+    rows = [(stem + b"a", rng.randbytes(VALUE_BYTES_MAX)), (stem + b"b", b"small")]
+    await write(dict(rows))
+    assert await store.reader().get_many([stem + b"a", stem + b"c"]) == [rows[0][1], None]
+    assert await scan_all(store.reader(), stem, END, 10) == rows
+    await write({stem + b"a": None})
+    assert await scan_all(store.reader(), b"", END, 10, reverse=True) == rows[1:]
+
+
+async def test_a_page_of_large_values_stops_early(store, write):
+    rows = [(b"c%03d" % n, bytes([n]) * (PAGE_BYTES // 40)) for n in range(100)]
+    await write(dict(rows))
+    page, more = await store.reader().scan(b"", END, 1000)
+    assert more
+    assert len(page) < 80
+    assert [row async for page in store.reader().pages(b"", END) for row in page] == rows
+
+
+@pytest.mark.parametrize("nearest", [False, True])
+async def test_a_reader_never_sees_half_a_batch_or_goes_back(store, write, nearest):
+    keys = [b"a", b"c", b"z"]
+    position = await write(dict.fromkeys(keys, b"\x00"))
+
+    async def count_up():
+        for n in range(1, 31):
+            await write(dict.fromkeys(keys, bytes([n])))
+            await asyncio.sleep(0)
+
+    writing = asyncio.create_task(count_up())
+    reader, seen = store.reader(position, nearest), []
+    for key in itertools.cycle(keys):
+        seen.append(await reader.get(key))
+        await asyncio.sleep(0)
+        if writing.done():
+            break
+    await writing
+    assert seen == sorted(seen)
+
+
+@pytest.mark.parametrize("location", SHARED_ENGINES, indirect=True)
+async def test_another_opening_sees_what_was_applied(location, write):
+    other = await open_store(location)
+    positions = []
+    for n in range(10):
+        positions.append(await write({b"a": b"%d" % n, b"c": b"%d" % n}))
+        assert await other.reader(positions[-1], nearest=n % 2 == 1).get_many([b"a", b"c"]) == [b"%d" % n] * 2
+    assert positions == sorted(set(positions))
+    await other.close()

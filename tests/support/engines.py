@@ -1,0 +1,45 @@
+"""Real PostgreSQL and MongoDB engines for tests, started on first use and stopped when the run ends."""
+
+import atexit
+import contextlib
+import functools
+import importlib.util
+import uuid
+
+import pytest
+
+from firebrick.cluster.local.engine import LAYOUTS
+from firebrick.model.errors import SetupError
+
+SHARED_ENGINES = ["postgres", "mongodb"]
+
+_running = contextlib.ExitStack()
+atexit.register(_running.close)
+
+
+def local_engine(name, zones):
+    """An engine to enter with `with`. Skips the test if it is not installed."""
+    driver = {"postgres": "asyncpg", "mongodb": "pymongo"}[name]
+    if not importlib.util.find_spec(driver):
+        pytest.skip(f"{driver} is not installed")
+    try:
+        if name == "postgres":
+            from firebrick.cluster.local.postgres import LocalPostgres
+
+            return LocalPostgres(zones)
+        from firebrick.cluster.local.mongodb import LocalMongo
+
+        return LocalMongo(zones)
+    except SetupError as error:
+        pytest.skip(str(error))
+
+
+@functools.cache
+def shared_engine(name):
+    """One PostgreSQL node, or a MongoDB of two shards, for all the tests that leave it unharmed."""
+    return _running.enter_context(local_engine(name, LAYOUTS["single"]))
+
+
+def storage_url(name):
+    """The URL of a new, empty store on the shared engine."""
+    return shared_engine(name).url(f"test_{uuid.uuid4().hex[:12]}")
