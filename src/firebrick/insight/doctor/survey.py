@@ -1,0 +1,140 @@
+"""A look at stored documents that takes bounded time, however many there are.
+
+Each collection group is read from its start, and a large one is then probed at random keys. Documents that traffic
+has drawn attention to are always looked at.
+"""
+
+import random
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import NamedTuple
+
+from firebrick.database.config import Override
+from firebrick.database.indexer import row_kinds
+from firebrick.database.layout import path_of
+from firebrick.database.pacing import Pacer
+from firebrick.database.snapshot import Snapshot
+from firebrick.insight.keynames import pattern_of
+from firebrick.model import limits, order, paths, sizes
+from firebrick.model.documents import Document
+from firebrick.model.paths import FieldPath
+from firebrick.model.values import Fields, Value
+
+_SECONDS = 10  # after this, each remaining group gets a glance
+_GROUPS = 2000
+_LEADING_DOCUMENTS, _GLANCE_DOCUMENTS = 4000, 16
+_PROBES, _PROBE_DOCUMENTS = 32, 32
+_DOCUMENTS_PER_READ = 32  # bounds memory when they are large
+_READ_BYTES_PER_GROUP = 128 * limits.MIB
+_DECODED_BYTES_PER_GROUP = limits.MIB  # past this, only a document that is the largest so far is decoded
+_SURELY_FINE_BYTES = 500  # too small to hold any of the faults
+
+
+class Extreme(NamedTuple):
+    amount: int
+    path: str  # the document
+
+
+_NONE = Extreme(0, "")
+
+
+@dataclass
+class Collection:
+    """The worst that was seen in the collections of one pattern."""
+
+    example: str
+    largest: Extreme = _NONE
+    largest_field: str = ""
+    arrays: dict[FieldPath, Extreme] = field(default_factory=dict)  # by length
+    idle_entries: Extreme = _NONE  # index entries of fields that no query uses
+    idle_fields: dict[str, int] = field(default_factory=dict)  # those entries, by top-level field
+
+
+@dataclass
+class Survey:
+    queried: Mapping[str, set[FieldPath]]  # by collection id
+    collections: dict[str, Collection] = field(default_factory=dict)  # by pattern
+    documents: int = 0
+
+    async def take(self, snapshot: Snapshot, suspects: Sequence[str]) -> None:
+        deadline = monotonic() + _SECONDS
+        for path in suspects:
+            await self._read(snapshot, [snapshot.layout.document(path)])
+        async for group in _groups(snapshot):
+            hurried = monotonic() > deadline
+            locators = await _sample(snapshot, group, hurried)
+            await self._read(snapshot, [snapshot.layout.documents + locator for locator in locators])
+
+    async def _read(self, snapshot: Snapshot, keys: list[bytes]) -> None:
+        read = decoded = largest = 0
+        pacer = Pacer()
+        for start in range(0, len(keys), _DOCUMENTS_PER_READ):
+            chunk = keys[start : start + _DOCUMENTS_PER_READ]
+            for key, row in zip(chunk, await snapshot.rows(chunk), strict=True):
+                if row is None:
+                    continue
+                path = path_of(key.removeprefix(snapshot.layout.documents))
+                collection = self.collections.setdefault(pattern_of(path), Collection(path))
+                self.documents += 1
+                read += len(row)
+                if len(row) > _SURELY_FINE_BYTES and (decoded < _DECODED_BYTES_PER_GROUP or len(row) > largest):
+                    decoded, largest = decoded + len(row), max(largest, len(row))
+                    collection_id = paths.id_of(paths.parent_of(path))
+                    overrides = snapshot.config.overrides_of(collection_id)
+                    _examine(Document(row, path), collection, overrides, self.queried.get(collection_id, set()))
+                if pacer.due():
+                    await pacer.rest()
+            if read > _READ_BYTES_PER_GROUP:
+                return
+
+
+def _examine(document: Document, worst: Collection, overrides: tuple[Override, ...], queried: set[FieldPath]) -> None:
+    path, fields = document.path, document.fields
+    if (size := sizes.document_size(path, fields)) > worst.largest.amount:
+        worst.largest = Extreme(size, path)
+        worst.largest_field = max(fields, key=lambda name: sizes.value_size(fields[name]), default="")
+    idle = dict.fromkeys(fields, 0)
+    for at, value in _walk(fields):
+        is_list = type(value) is list
+        if is_list and not all(type(element) is float for element in value):  # an embedding does not grow
+            worst.arrays[at] = max(worst.arrays.get(at, _NONE), Extreme(len(value), path))
+        if at not in queried:
+            ordered, contains = row_kinds(overrides, at)
+            idle[at[0]] += ordered + (len(set(map(order.key, value))) if is_list and contains else 0)
+    if (entries := sum(idle.values())) > worst.idle_entries.amount:
+        worst.idle_entries, worst.idle_fields = Extreme(entries, path), idle
+
+
+def _walk(fields: Fields, within: FieldPath = ()) -> Iterator[tuple[FieldPath, Value]]:
+    for name, value in fields.items():
+        yield (*within, name), value
+        if type(value) is dict:
+            yield from _walk(value, (*within, name))
+
+
+async def _groups(snapshot: Snapshot) -> AsyncIterator[bytes]:
+    """The key prefix of each collection group, in the table that lists every document by collection id."""
+    start, end = snapshot.layout.groups, order.after(snapshot.layout.groups)
+    for _ in range(_GROUPS):
+        rows, _ = await snapshot.scan(start, end, 1)
+        if not rows:
+            return
+        group = snapshot.layout.group(paths.id_of(paths.parent_of(path_of(rows[0][1][8:]))))
+        yield group
+        start = order.after(group)
+
+
+async def _sample(snapshot: Snapshot, group: bytes, hurried: bool) -> list[bytes]:
+    """The locators of some of a group's documents."""
+    end = order.after(group)
+    rows, more = await snapshot.scan(group, end, _GLANCE_DOCUMENTS if hurried else _LEADING_DOCUMENTS)
+    if more and not hurried:
+        last, _ = await snapshot.scan(group, end, 1, reverse=True)
+        low, high = rows[-1][0], last[0][0]
+        shared = next((at for at, (a, b) in enumerate(zip(low, high, strict=False)) if a != b), len(low))
+        bounds = [int.from_bytes(key[shared : shared + 4].ljust(4, b"\x00")) for key in (low, high)]
+        for _ in range(_PROBES):
+            probe = low[:shared] + random.randint(*bounds).to_bytes(4)
+            rows += (await snapshot.scan(probe, end, _PROBE_DOCUMENTS))[0]
+    return list(dict.fromkeys(row[8:] for _, row in rows))
