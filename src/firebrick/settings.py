@@ -4,6 +4,7 @@ A field `tls_cert` is the flag `--tls-cert`, the variable `FIREBRICK_TLS_CERT` a
 firebrick.toml. That is also their order of precedence, with the project's firebase.json last.
 """
 
+# ruff: noqa: RUF009 (`_option` makes a dataclass field)
 import dataclasses
 import difflib
 import os

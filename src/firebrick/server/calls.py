@@ -1,0 +1,212 @@
+"""What happens around every call, on any transport: credentials, quotas, deadlines, counting, and being told to end.
+
+    with calls.begin(method, timeout) as call:
+        caller = await call.admit(authorization, scope)
+        response = await method.handler(caller, request)
+
+Only FirestoreError, Disconnected and CancelledError leave that block.
+
+h2corn runs each request in a task, and cancels it when an HTTP/2 client resets the stream or goes away. Clients do that
+at their own deadline too, so ours is only a backstop. A call therefore has no timer: one sweep, a few times a second,
+ends the calls that are overdue and the streams whose credentials have lapsed.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from types import TracebackType
+from typing import Any
+
+from firebrick.model import limits
+from firebrick.model.errors import (
+    Code,
+    DeadlineExceeded,
+    FirestoreError,
+    InvalidArgument,
+    PermissionDenied,
+    ResourceExhausted,
+    Unauthenticated,
+    Unavailable,
+)
+from firebrick.model.protos import Message
+from firebrick.server.asgi import Disconnected, Scope, as_status
+from firebrick.server.metrics import Metrics
+from firebrick.server.quotas import Quotas
+from firebrick.service.api import Caller, Kind, Method
+from firebrick.settings import Settings
+
+SMALL_REQUEST_BYTES = 16 * limits.KIB
+"""Requests up to this size need no weighing: the limit on calls bounds their memory."""
+
+_SWEEP_SECONDS = 0.25
+_TIMEOUT_UNITS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+
+_now = time.perf_counter
+_current_task = asyncio.current_task
+
+
+class Calls:
+    def __init__(self, settings: Settings, authenticate: Callable[[bytes | None, Scope], Awaitable[Caller]]) -> None:
+        self.authenticate = authenticate
+        """Who sent an Authorization header. Raises Unauthenticated."""
+        self.quotas = Quotas(settings)
+        self.metrics = Metrics()
+        self.running: set[Call] = set()
+        self.streams: set[Call] = set()  # the calls that last as long as their client likes
+        self.draining = False
+        self.small_request_bytes = min(SMALL_REQUEST_BYTES, settings.max_request_bytes)
+        self.settings = settings
+
+    def begin(self, method: Method, timeout: bytes | None = None) -> "Call":
+        """A call, to be entered by the task that serves it. `timeout` is in gRPC's form, such as `500m`."""
+        return Call(self, method, timeout)
+
+    async def sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            now, wall_clock = _now(), time.time()
+            for call in self.running:
+                if call.timeout and now - call.started > _seconds(call.timeout):
+                    call.end(DeadlineExceeded("The deadline passed before the call finished."))
+            for call in self.streams:
+                if call.expires < wall_clock:
+                    call.end(call.expiry())
+
+    def revoke(self, is_revoked: Callable[[str], bool]) -> None:
+        """End the calls that were made with revoked keys."""
+        for call in (*self.running, *self.streams):
+            if call.caller and call.caller.key and is_revoked(call.caller.key):
+                call.end(Unauthenticated("The key has been revoked."))
+
+    def drain(self) -> None:
+        """End the streams, which would never finish by themselves. Their clients reconnect and resume."""
+        self.draining = True
+        for call in self.streams:
+            call.end(Unavailable("The server is stopping."))
+
+
+class Call:
+    __slots__ = (
+        "_calls", "_charged", "_reader", "_reason", "_weight", "caller", "expires", "method", "started", "task",
+        "timeout",
+    )  # fmt: skip
+
+    def __init__(self, calls: Calls, method: Method, timeout: bytes | None) -> None:
+        self._calls = calls
+        self.method = method
+        self.timeout = timeout
+        self.caller: Caller | None = None
+        self._reason: FirestoreError | None = None
+        self._charged = False
+        self._weight = 0
+
+    def __enter__(self) -> "Call":
+        calls = self._calls
+        self.started = _now()
+        self.task: asyncio.Task[Any] = _current_task()  # type: ignore[assignment]
+        if self.method.kind is Kind.DUPLEX:
+            self._open_stream()
+        elif len(calls.running) < calls.settings.max_calls:
+            calls.running.add(self)
+        else:
+            raise self._refusal(ResourceExhausted("The server is overloaded. Try again with back-off."))
+        return self
+
+    def _open_stream(self) -> None:
+        calls = self._calls
+        if calls.draining:
+            raise self._refusal(Unavailable("The server is stopping."))
+        if len(calls.streams) >= calls.settings.max_streams:
+            raise self._refusal(ResourceExhausted("The server has too many open streams (--max-streams)."))
+        self._reader: asyncio.Task[Any] | None = None
+        self.expires = time.time() + _seconds(self.timeout) if self.timeout else math.inf
+        calls.streams.add(self)
+
+    def _refusal(self, error: FirestoreError) -> FirestoreError:
+        self._calls.metrics.record(self.method.path, error.code, 0)
+        return error
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        calls = self._calls
+        (calls.streams if self.method.kind is Kind.DUPLEX else calls.running).remove(self)
+        if self._weight:
+            calls.quotas.buffered(-self._weight)
+        if self._charged and self.caller:
+            calls.quotas.calls.release(self.caller)
+        if error is None:
+            calls.metrics.record(self.method.path, 0, _now() - self.started)
+            return
+        if isinstance(error, asyncio.CancelledError) and self._reason and not self.task.uncancel():
+            status: FirestoreError | None = self._reason
+        else:
+            status = as_status(error) if isinstance(error, Exception) and type(error) is not Disconnected else None
+        calls.metrics.record(self.method.path, status.code if status else Code.CANCELLED, _now() - self.started)
+        if status and status is not error:
+            raise status from None
+
+    async def admit(self, authorization: bytes | None, scope: Scope) -> Caller:
+        """Who is calling, provided that they may call this method now."""
+        calls = self._calls
+        caller = self.caller = await calls.authenticate(authorization, scope)
+        if caller.read_only and self.method.writes:
+            raise PermissionDenied("This key is read-only.")
+        if calls.settings.production and not caller.admin:
+            calls.quotas.spend(caller)
+            calls.quotas.calls.acquire(caller)
+            self._charged = True
+        if caller.expires and self.method.kind is Kind.DUPLEX:
+            self.expires = min(self.expires, caller.expires)
+        return caller
+
+    def weigh(self, size: int, inflation: int = 1) -> None:
+        """Account for the request in hand, whose encoding may be `inflation` times as long as protobuf's."""
+        calls = self._calls
+        if size > limits.REQUEST_BYTES * inflation:
+            raise InvalidArgument(f"Request payload size exceeds the limit: {limits.REQUEST_BYTES * inflation} bytes.")
+        if size > calls.settings.max_request_bytes * inflation:
+            raise ResourceExhausted(f"The request is over this server's {calls.settings.max_request_bytes} bytes.")
+        weight = size if size > SMALL_REQUEST_BYTES else 0
+        calls.quotas.buffered(weight - self._weight)
+        self._weight = weight
+
+    async def requests(self, source: AsyncIterator[Message]) -> AsyncIterator[Message]:
+        """The requests of a stream, for its handler: each is charged to the caller, and `end` can interrupt them."""
+        while not (self._reason and self.method.writes):
+            self._reader = reader = _current_task()
+            try:
+                request = await anext(source)
+            except StopAsyncIteration:
+                return
+            except asyncio.CancelledError:
+                if self._reason and self.method.writes and reader and not reader.uncancel():
+                    break
+                raise
+            finally:
+                self._reader = None
+            if self._charged and self.caller:
+                self._calls.quotas.spend(self.caller)
+            yield request
+        raise self._reason
+
+    def end(self, reason: FirestoreError) -> None:
+        """Make the call fail with `reason`.
+
+        A Write stream fails only between requests. Its client sends a batch again unless it hears the outcome, so a
+        commit that has begun must be answered first.
+        """
+        if self._reason is None:
+            self._reason = reason
+            task = self._reader if self.method.kind is Kind.DUPLEX and self.method.writes else self.task
+            if task:
+                task.cancel()
+
+    def expiry(self) -> FirestoreError:
+        if self.caller and self.caller.expires == self.expires:
+            return Unauthenticated("The token has expired.")
+        return DeadlineExceeded("The stream's deadline has passed.")
+
+
+def _seconds(timeout: bytes) -> float:
+    number, unit = timeout[:-1], timeout[-1:]
+    return int(number) * _TIMEOUT_UNITS.get(unit, math.inf) if number.isdigit() and len(number) <= 8 else math.inf

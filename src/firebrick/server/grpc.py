@@ -1,0 +1,158 @@
+"""gRPC over ASGI. Each message is a flag byte, a four-byte length and the payload; the status goes in the trailers.
+
+This is the hot path of every server SDK, so the usual call (one small request, already here in full) meets no helper
+that it can do without.
+"""
+
+import asyncio
+import struct
+from collections.abc import AsyncIterator, MutableMapping
+from typing import Any
+from urllib.parse import quote
+
+from google.protobuf.message import DecodeError
+
+from firebrick.model import limits
+from firebrick.model.errors import FirestoreError, InvalidArgument
+from firebrick.model.protos import Message
+from firebrick.server.asgi import Disconnected, Headers, Receive, Scope, Send, inflate, respond
+from firebrick.server.calls import Call, Calls
+from firebrick.service.api import Kind, Method
+
+_PREFIX = struct.Struct(">BI")
+_prefix = struct.Struct(">xI").pack
+_STATUS_MESSAGE_BYTES = 6000  # clients drop trailers of more than 8 KiB
+_UNESCAPED = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
+
+_HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"gzip,deflate")]
+_START = {"type": "http.response.start", "status": 200, "headers": _HEADERS[:1], "trailers": True}
+_FLUSH = {"type": "http.response.body", "more_body": True}
+_END = {"type": "http.response.body"}
+_OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
+
+
+async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+    started = False
+    try:
+        with Call(calls, method, headers.get(b"grpc-timeout")) as call:
+            caller = await call.admit(headers.get(b"authorization"), scope)
+            if method.kind is Kind.DUPLEX:
+                request = call.requests(_messages(call, headers, receive, await _open(send)))
+                started = True
+            else:
+                event = await receive()
+                body = event.get("body", b"")
+                size = len(body) - 5
+                if 0 <= size <= calls.small_request_bytes and body[:5] == _prefix(size):
+                    request = _parse(method, body[5:])
+                else:
+                    request = await _first_message(call, headers, receive, event)
+
+            if method.kind is Kind.UNARY:
+                response = await method.handler(caller, request)
+                last = {"type": "http.response.body", "body": _prefix(len(response)) + response}
+            else:
+                last = _END
+                batches = method.handler(caller, request)
+                try:
+                    async for batch in batches:
+                        try:
+                            if not started:
+                                started = True
+                                await send(_START)
+                            await send({"type": "http.response.body", "body": _frames(batch), "more_body": True})
+                        except OSError:
+                            raise Disconnected from None
+                        del batch  # an idle stream should not hold its last one
+                finally:
+                    await batches.aclose()
+        trailers = _OK
+    except FirestoreError as error:
+        if not started:
+            return await refuse(send, error)
+        last, trailers = _END, {"type": "http.response.trailers", "headers": _status(error)}
+    try:
+        if not started:
+            await send(_START)
+        await send(last)
+        await send(trailers)
+    except OSError:
+        raise Disconnected from None
+    return None
+
+
+async def refuse(send: Send, error: FirestoreError) -> None:
+    """Answer with a status alone."""
+    await respond(send, 200, b"", _HEADERS + _status(error))
+
+
+async def _open(send: Send) -> MutableMapping[str, Any]:
+    """Send a stream's headers at once, since some clients wait for them. Returns an empty first event."""
+    try:
+        await send(_START)
+        await send(_FLUSH)
+    except OSError:
+        raise Disconnected from None
+    return {"type": "http.request", "more_body": True}
+
+
+def _frames(batch: list[bytes]) -> bytes:
+    if len(batch) == 1:
+        return _prefix(len(batch[0])) + batch[0]
+    parts = batch * 2
+    parts[::2] = map(_prefix, map(len, batch))
+    parts[1::2] = batch
+    return b"".join(parts)
+
+
+def _status(error: FirestoreError) -> list[tuple[bytes, bytes]]:
+    text = str(error).strip()[:_STATUS_MESSAGE_BYTES]
+    while len(escaped := quote(text, _UNESCAPED, errors="replace")) > _STATUS_MESSAGE_BYTES:
+        text = text[: len(text) * 3 // 4]
+    return [(b"grpc-status", b"%d" % error.code), (b"grpc-message", escaped.strip().encode())]
+
+
+def _parse(method: Method, payload: bytes) -> Message:
+    try:
+        return method.request.FromString(payload)
+    except DecodeError as error:
+        raise InvalidArgument(f"The request is malformed, or nested too deeply. {error}") from None
+
+
+async def _first_message(call: Call, headers: Headers, receive: Receive, event: MutableMapping[str, Any]) -> Message:
+    async for message in _messages(call, headers, receive, event):
+        return message
+    raise InvalidArgument("The call has no request message.")
+
+
+async def _messages(
+    call: Call, headers: Headers, receive: Receive, event: MutableMapping[str, Any]
+) -> AsyncIterator[Message]:
+    """The messages in a request's body, from `event` on."""
+    pending = bytearray()
+    while event["type"] == "http.request":
+        pending += event.pop("body", b"")
+        while len(pending) >= _PREFIX.size:
+            compressed, size = _PREFIX.unpack_from(pending)
+            call.weigh(size)
+            if len(pending) < _PREFIX.size + size:
+                break
+            yield _take(call, pending, size, headers.get(b"grpc-encoding", b"identity") if compressed else None)
+            call.weigh(0)
+        if not event.get("more_body"):
+            if pending:
+                raise InvalidArgument("The request ends in the middle of a message.")
+            return
+        event = await receive()
+    if asyncio.current_task() is not call.task:  # the handler reads in a task of its own
+        call.task.cancel()
+    raise asyncio.CancelledError
+
+
+def _take(call: Call, pending: bytearray, size: int, encoding: bytes | None) -> Message:
+    payload = bytes(memoryview(pending)[_PREFIX.size : _PREFIX.size + size])
+    del pending[: _PREFIX.size + size]
+    if encoding:
+        payload = inflate(payload, encoding, limits.REQUEST_BYTES)
+        call.weigh(len(payload))
+    return _parse(call.method, payload)

@@ -1,0 +1,65 @@
+"""Counts of calls, and Prometheus's view of them.
+
+A call pays for two list increments here. prometheus_client's own counters take a lock each, so the library is used
+only to write the page.
+"""
+
+import collections
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Any
+
+from firebrick.model.errors import Code
+
+_BUCKET_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+
+class _Tally:
+    __slots__ = ("buckets", "codes", "seconds")
+
+    def __init__(self) -> None:
+        self.codes = [0] * len(Code)
+        self.buckets = [0] * (len(_BUCKET_SECONDS) + 1)
+        self.seconds = 0.0
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._methods: dict[str, _Tally] = collections.defaultdict(_Tally)
+        self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+
+    def record(self, path: str, code: int, seconds: float) -> None:
+        tally = self._methods[path]
+        tally.codes[code] += 1
+        tally.buckets[bisect_left(_BUCKET_SECONDS, seconds)] += 1
+        tally.seconds += seconds
+
+    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """Publish `firebrick_<name>`, which is read at each scrape."""
+        self._gauges.append((name, meaning, read))
+
+    def page(self) -> bytes:
+        import prometheus_client
+
+        registry = prometheus_client.CollectorRegistry()
+        registry.register(self)
+        prometheus_client.ProcessCollector(registry=registry)
+        return prometheus_client.generate_latest(registry)
+
+    def collect(self) -> Iterator[Any]:
+        from prometheus_client import core
+
+        calls = core.CounterMetricFamily("firebrick_calls", "Finished calls.", labels=["method", "code"])
+        times = core.HistogramMetricFamily("firebrick_call_seconds", "How long calls took.", labels=["method"])
+        bounds = [*map(str, _BUCKET_SECONDS), "+Inf"]
+        for path, tally in self._methods.items():
+            method = path.rpartition("/")[2]
+            for code in Code:
+                if tally.codes[code]:
+                    calls.add_metric([method, code.name], tally.codes[code])
+            times.add_metric([method], list(zip(bounds, accumulate(tally.buckets), strict=True)), tally.seconds)
+        yield calls
+        yield times
+        for name, meaning, read in self._gauges:
+            yield core.GaugeMetricFamily(f"firebrick_{name}", meaning, read())

@@ -1,0 +1,143 @@
+"""The listening sockets, and h2corn serving an application on them."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import socket
+from typing import Any
+
+import h2corn
+import h2corn._lib
+
+from firebrick.model import limits
+from firebrick.model.errors import SetupError
+from firebrick.settings import Settings
+
+_BACKLOG = 4096
+_STALL_SECONDS = 300  # a client that takes no bytes of a response for this long is dropped; the SDKs' own deadline
+_BODY_IDLE_SECONDS = 60
+_FIRESTORE = "/google.firestore.v1.Firestore"
+
+h2corn._lib.emit_banner = lambda config, tls: None  # we print our own, and it has no setting for that
+
+
+class Port:
+    """Bound as soon as it is made, so that a busy port is reported before any data is opened."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._sockets = _bind(settings.host, settings.port)
+        self._servers: list[tuple[h2corn.Server, asyncio.Task[None]]] = []
+        self.number: int = self._sockets[0].getsockname()[1]
+
+    async def serve(self, application: Any) -> None:
+        """Start taking connections.
+
+        h2corn reads its certificate once. So calling this again starts a second server on the same sockets, and
+        lets the first finish its calls.
+        """
+        try:
+            server = h2corn.Server(application, self._config())
+        except ValueError as error:
+            raise SetupError(str(error).replace("forwarded_allow_ips entry", "--trusted-proxy")) from None
+        task = asyncio.create_task(server.serve())
+        try:
+            await server.wait_started()
+        except (ValueError, OSError, RuntimeError) as error:
+            await asyncio.gather(task, return_exceptions=True)
+            doing = f"use the certificate {self._settings.tls_cert}" if self._settings.tls_cert else "serve"
+            raise SetupError(f"cannot {doing}: {error}") from None
+        for earlier, _ in self._servers:
+            earlier.shutdown()
+        self._servers = [(server, task), *(pair for pair in self._servers if not pair[1].done())]
+
+    async def close(self) -> None:
+        """Stop taking connections, and wait for the calls in progress, up to `drain_seconds`."""
+        for listener in self._sockets:
+            listener.close()  # h2corn holds copies, which it closes at once
+        for server, _ in self._servers:
+            server.shutdown()
+        await asyncio.gather(*(task for _, task in self._servers), return_exceptions=True)
+        self._servers = []
+
+    def _config(self) -> h2corn.Config:
+        settings = self._settings
+        # Unless a policy says otherwise, a gRPC request may stay silent for ever. Only the two streams should.
+        idle_seconds = {f"{_FIRESTORE}/Listen": 0, f"{_FIRESTORE}/Write": 0, f"{_FIRESTORE}/*": _BODY_IDLE_SECONDS}
+        return h2corn.Config(
+            bind=tuple(f"fd://{listener.fileno()}" for listener in self._sockets),
+            certfile=settings.tls_cert,
+            keyfile=settings.tls_key,
+            grpc=True,
+            lifespan="off",
+            access_log=False,
+            date_header=False,
+            log_format=settings.log_format or ("json" if settings.production else "text"),
+            runtime_threads=1 if (os.cpu_count() or 1) <= 4 else 2,
+            max_concurrent_streams=settings.max_streams,  # a server SDK opens one per listener, on one connection
+            limit_connections=settings.max_connections,
+            limit_request_line=64 * limits.KIB,  # the longest document name, escaped, and a mask
+            limit_request_head_size=128 * limits.KIB,
+            h2_max_header_list_size=128 * limits.KIB,
+            h2_max_header_block_size=128 * limits.KIB,
+            h2_initial_stream_window_size=limits.MIB,  # what a client may send before we read it
+            h2_initial_connection_window_size=4 * limits.MIB,
+            max_request_body_size=0,  # each endpoint has its own limit, and says so in the API's terms
+            request_policies=tuple(
+                h2corn.RequestPolicy(
+                    path=path,
+                    max_request_body_size=0,
+                    timeout_request_body_idle=seconds,
+                    h2_timeout_response_stall=_STALL_SECONDS,
+                )
+                for path, seconds in idle_seconds.items()
+            ),
+            timeout_request_body_idle=_BODY_IDLE_SECONDS,
+            h2_timeout_response_stall=_STALL_SECONDS,
+            h2_timeout_write=_STALL_SECONDS,
+            timeout_keep_alive=620,  # longer than load balancers keep idle connections, so that they close first
+            timeout_graceful_shutdown=settings.drain_seconds,
+            proxy_headers=bool(settings.trusted_proxy),
+            forwarded_allow_ips=settings.trusted_proxy,
+        )
+
+
+def _bind(host: str, port: int) -> list[socket.socket]:
+    """Listen on every address of `host`, on one port. `localhost` is both loopbacks, whatever the resolver says."""
+    addresses = [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")]
+    try:
+        if host != "localhost":
+            found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+            addresses = list(dict.fromkeys((family, str(address[0])) for family, _, _, _, address in found))
+        while True:
+            try:
+                return _bind_all(addresses, port)
+            except OSError as error:
+                if port or error.errno != errno.EADDRINUSE or len(addresses) == 1:
+                    raise  # otherwise the port that was picked for one address is taken on another: pick again
+    except UnicodeError:
+        raise SetupError(f"cannot listen on {host}: that is not a host name") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(f"port {port} is in use; stop what is using it, or choose another with --port") from None
+        reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+        raise SetupError(f"cannot listen on {host}:{port}: {reason}") from None
+
+
+def _bind_all(addresses: list[tuple[socket.AddressFamily, str]], port: int) -> list[socket.socket]:
+    sockets: list[socket.socket] = []
+    with contextlib.ExitStack() as undo:
+        for family, address in addresses:
+            try:
+                listener = socket.create_server(
+                    (address, port), family=family, backlog=_BACKLOG, dualstack_ipv6=address == "::"
+                )
+            except OSError as error:
+                if sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    continue  # a machine without IPv6
+                raise
+            sockets.append(undo.enter_context(listener))
+            port = listener.getsockname()[1]
+        undo.pop_all()
+    return sockets

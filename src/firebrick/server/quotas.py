@@ -1,0 +1,68 @@
+"""Bounds on what callers may hold and how fast they may ask. Past one, the answer is a quick RESOURCE_EXHAUSTED.
+
+Bounds per caller apply in `serve`, to end users. A backend with a key speaks for many people, and is bound only by
+the server's totals.
+"""
+
+import math
+import time
+
+from firebrick.model.errors import ResourceExhausted
+from firebrick.model.limits import MIB
+from firebrick.service.api import Caller
+from firebrick.settings import Settings
+
+_BURST_SECONDS = 2  # a caller who has been quiet may spend this much of its rate at once
+_CALLERS_REMEMBERED = 100_000
+
+
+class Allowance:
+    """Things that callers hold for a while."""
+
+    def __init__(self, things: str, total: float, per_caller: float) -> None:
+        self._things = things
+        self._total = total
+        self._per_caller = per_caller
+        self._by_caller: dict[str, int] = {}
+        self.held = 0
+
+    def acquire(self, caller: Caller) -> None:
+        own = self._by_caller.get(caller.identity, 0)
+        if self.held >= self._total:
+            raise ResourceExhausted(f"The server has too many {self._things}; its limit is {self._total}.")
+        if own >= self._per_caller and not caller.admin:
+            raise ResourceExhausted(f"You have too many {self._things}; the limit is {self._per_caller}.")
+        self._by_caller[caller.identity] = own + 1
+        self.held += 1
+
+    def release(self, caller: Caller) -> None:
+        self.held -= 1
+        if own := self._by_caller.pop(caller.identity) - 1:
+            self._by_caller[caller.identity] = own
+
+
+class Quotas:
+    def __init__(self, settings: Settings) -> None:
+        per_caller = settings.max_listeners_per_caller if settings.production else math.inf
+        self.listeners = Allowance("listeners", settings.max_listeners, per_caller)
+        self.calls = Allowance("open calls and streams", math.inf, settings.max_streams_per_caller)
+        self.buffered_bytes = 0
+        self._buffer_limit = settings.max_buffered_mib * MIB
+        self._rate = settings.max_rate_per_caller
+        self._paid_until: dict[str, float] = {}
+
+    def buffered(self, change: int) -> None:
+        """Note more or fewer bytes of requests in memory."""
+        if change > 0 and self.buffered_bytes + change > self._buffer_limit:
+            raise ResourceExhausted("The server is busy with other large requests. Try again with back-off.")
+        self.buffered_bytes += change
+
+    def spend(self, caller: Caller) -> None:
+        """Count a request against the caller's rate. Each moves a mark ahead, which may not get too far from now."""
+        now = time.monotonic()
+        mark = max(self._paid_until.get(caller.identity, now), now) + 1 / self._rate
+        if mark > now + _BURST_SECONDS:
+            raise ResourceExhausted(f"You are making more than {self._rate} requests a second. Slow down.")
+        if len(self._paid_until) >= _CALLERS_REMEMBERED:
+            self._paid_until.clear()  # at worst, callers get one more burst
+        self._paid_until[caller.identity] = mark

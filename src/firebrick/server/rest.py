@@ -1,0 +1,208 @@
+"""The REST form of the API: a table of URL patterns, each naming the RPC that it stands for."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, unquote
+
+from firebrick.model import limits
+from firebrick.model.errors import FirestoreError, InvalidArgument, excerpt
+from firebrick.model.protos import Message
+from firebrick.server import protojson
+from firebrick.server.asgi import (
+    JSON_TYPE,
+    Disconnected,
+    Headers,
+    Receive,
+    Scope,
+    Send,
+    error_json,
+    inflate,
+    read_body,
+    respond,
+)
+from firebrick.server.calls import Call, Calls
+from firebrick.service.api import Kind, Method
+
+JSON_INFLATION = 3  # how many times longer than protobuf a request's JSON may be
+_ON_LOOP_BYTES = 128 * limits.KIB  # converting more than this at once would stall other clients, so a thread does it
+_SYSTEM_PARAMETERS = {"alt", "key", "prettyPrint", "quotaUser", "fields", "callback"}  # common to Google's APIs
+
+Result = TypeVar("Result")
+
+
+class Binding(NamedTuple):
+    """One `google.api.http` rule.
+
+    In the template, `{field=pattern}` fills a field of the request, `*` is one segment, and `/**` is any number of
+    collection and document ids, in pairs. `body` is the field that the body fills, or `*` for the whole request.
+    """
+
+    verb: str
+    template: str
+    method: str  # its gRPC path
+    body: str = ""
+
+
+_DATABASE = "projects/*/databases/*"
+_ROOT = f"/v1/{{database={_DATABASE}}}/documents"
+_PARENT = f"/v1/{{parent={_DATABASE}/documents/**}}"
+_DOCUMENT = f"{_DATABASE}/documents/*/*/**"
+
+FIRESTORE = [
+    Binding(verb, template, f"/google.firestore.v1.Firestore/{name}", body)
+    for verb, template, name, body in [
+        ("POST", f"{_ROOT}:batchGet", "BatchGetDocuments", "*"),
+        ("POST", f"{_ROOT}:commit", "Commit", "*"),
+        ("POST", f"{_PARENT}:runQuery", "RunQuery", "*"),
+        ("POST", f"{_PARENT}:runAggregationQuery", "RunAggregationQuery", "*"),
+        ("POST", f"{_ROOT}:executePipeline", "ExecutePipeline", "*"),
+        ("POST", f"{_ROOT}:batchWrite", "BatchWrite", "*"),
+        ("POST", f"{_ROOT}:beginTransaction", "BeginTransaction", "*"),
+        ("POST", f"{_ROOT}:rollback", "Rollback", "*"),
+        ("POST", f"{_PARENT}:partitionQuery", "PartitionQuery", "*"),
+        ("POST", f"{_PARENT}:listCollectionIds", "ListCollectionIds", "*"),
+        ("POST", f"{_PARENT}/{{collection_id=*}}", "CreateDocument", "document"),
+        ("GET", f"/v1/{{name={_DOCUMENT}}}", "GetDocument", ""),
+        ("GET", f"{_PARENT}/{{collection_id=*}}", "ListDocuments", ""),
+        ("GET", _PARENT, "ListDocuments", ""),
+        ("PATCH", f"/v1/{{document.name={_DOCUMENT}}}", "UpdateDocument", "document"),
+        ("DELETE", f"/v1/{{name={_DOCUMENT}}}", "DeleteDocument", ""),
+        # A collection's path is taken too, so that the service can say what is wrong with it.
+        ("PATCH", f"/v1/{{document.name={_DATABASE}/documents/**/*}}", "UpdateDocument", "document"),
+        ("DELETE", f"/v1/{{name={_DATABASE}/documents/**/*}}", "DeleteDocument", ""),
+    ]
+]
+
+
+class Match(NamedTuple):
+    binding: Binding
+    fields: Iterable[tuple[str, str]]
+
+
+class Bindings:
+    def __init__(self) -> None:
+        self._by_verb: dict[str, list[tuple[re.Pattern[str], list[str], Binding]]] = {}
+
+    def add(self, bindings: Iterable[Binding]) -> None:
+        """Earlier bindings are tried first."""
+        for binding in bindings:
+            fields = re.findall(r"\{([\w.]+)", binding.template)
+            pattern = re.sub(r"\{[\w.]+(?:=([^}]*))?\}", lambda part: f"({part[1] or '*'})", binding.template)
+            pattern = re.sub(r"/\*\*|\*", lambda part: "[^/]+" if part[0] == "*" else "(?:/[^/]+/[^/]+)*", pattern)
+            self._by_verb.setdefault(binding.verb, []).append((re.compile(pattern + "/?"), fields, binding))
+
+    def match(self, scope: Scope) -> Match | None:
+        path = scope["raw_path"].decode("utf-8", "replace")  # still escaped, so that an id may end in %3Acommit
+        for pattern, fields, binding in self._by_verb.get(scope["method"], ()):
+            if found := pattern.fullmatch(path):
+                return Match(binding, zip(fields, found.groups(), strict=True))
+        return None
+
+
+async def serve(
+    calls: Calls, method: Method, match: Match, scope: Scope, headers: Headers, receive: Receive, send: Send
+) -> None:
+    with calls.begin(method, _timeout(headers)) as call:
+        caller = await call.admit(headers.get(b"authorization"), scope)
+        body = await _body(call, headers, receive) if match.binding.body else b""
+        request = await _convert(len(body), _request, method, match, scope["query_string"], body)
+        if len(body) > calls.small_request_bytes:
+            call.weigh(request.ByteSize())
+        del body
+        if method.kind is Kind.UNARY:
+            response = await method.handler(caller, request)
+            await respond(send, 200, await _convert(len(response), protojson.dumps, method.response, response))
+        else:
+            async with aclosing(method.handler(caller, request)) as batches:
+                await _send_array(send, method, batches)
+
+
+def _timeout(headers: Headers) -> bytes | None:
+    """Google's clients send their deadline in seconds."""
+    seconds = headers.get(b"x-server-timeout")
+    if seconds and re.fullmatch(rb"\d{1,5}(\.\d*)?", seconds):
+        return b"%dm" % (float(seconds) * 1000)
+    return None
+
+
+async def _body(call: Call, headers: Headers, receive: Receive) -> bytes:
+    body = await read_body(receive, lambda size: call.weigh(size, JSON_INFLATION))
+    if (encoding := headers.get(b"content-encoding", b"identity")) != b"identity":
+        body = inflate(body, encoding, limits.REQUEST_BYTES * JSON_INFLATION)
+        call.weigh(len(body), JSON_INFLATION)
+    return body.removeprefix(b"\xef\xbb\xbf")
+
+
+async def _convert(size: int, convert: Callable[..., Result], *arguments: Any) -> Result:
+    return convert(*arguments) if size <= _ON_LOOP_BYTES else await asyncio.to_thread(convert, *arguments)
+
+
+def _request(method: Method, match: Match, query: bytes, body: bytes) -> Message:
+    request = method.request()
+    if body and not body.isspace():
+        data = protojson.parse(body)
+        protojson.merge(request, data if match.binding.body == "*" else {match.binding.body: data})
+    try:
+        parameters = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else ()
+        fields = [(name, unquote(text, errors="strict")) for name, text in match.fields]
+    except UnicodeDecodeError:
+        raise InvalidArgument("The URL is not UTF-8 text.") from None
+    for name, text in parameters:
+        if name not in _SYSTEM_PARAMETERS and not name.startswith("$"):
+            protojson.merge(request, _nest(request.DESCRIPTOR, name, text))
+    for name, text in fields:
+        *parents, last = name.split(".")
+        target = request
+        for parent in parents:
+            target = getattr(target, parent)
+        setattr(target, last, text)
+    return request
+
+
+def _nest(descriptor: Any, parameter: str, text: str) -> Any:
+    """The JSON for one parameter of the query: `mask.fieldPaths=a` is `{"mask": {"fieldPaths": ["a"]}}`."""
+    names = parameter.split(".")
+    for name in names:
+        field = descriptor and (descriptor.fields_by_camelcase_name.get(name) or descriptor.fields_by_name.get(name))
+        if not field:
+            raise InvalidArgument(f"The query parameter {excerpt(parameter)} is unknown.")
+        descriptor = field.message_type
+    data: Any = [text] if field.is_repeated else text
+    for name in reversed(names):
+        data = {name: data}
+    return data
+
+
+async def _send_array(send: Send, method: Method, batches: AsyncGenerator[list[bytes], None]) -> None:
+    """A stream's messages as one JSON array.
+
+    Each batch is held until the next is known, so a short answer goes out whole, and an early error gets its status.
+    """
+    started, held = False, b""
+    try:
+        async for batch in batches:
+            if not batch:
+                continue
+            if held:
+                await _send_part(send, held, started, more=True)
+                started = True
+            held = await _convert(sum(map(len, batch)), protojson.dumps_all, method.response, batch)
+    except FirestoreError as error:
+        if not started:
+            raise
+        # The array stays open: the web SDK skips an element that it does not know, and would accept half a result.
+        await _send_part(send, error_json(error), started, more=False)
+    else:
+        await _send_part(send, held + b"]", started, more=False)
+
+
+async def _send_part(send: Send, elements: bytes, started: bool, more: bool) -> None:
+    try:
+        if not started:
+            await send({"type": "http.response.start", "status": 200, "headers": [JSON_TYPE]})
+        await send({"type": "http.response.body", "body": (b"," if started else b"[") + elements, "more_body": more})
+    except OSError:
+        raise Disconnected from None
