@@ -147,6 +147,10 @@ class Settings:
                 raise SetupError("--export-on-exit needs a folder, unless --import names one")
             object.__setattr__(self, "export_on_exit", self.import_from)
 
+    @property
+    def logs_json(self) -> bool:
+        return self.log_format == "json" if self.log_format else self.production
+
     def database(self, database_id: str) -> DatabaseSettings:
         """What applies to a database, in any project: its own table, with the gaps filled from the general settings."""
         own = next((table for table in self.databases if table.id == database_id), DatabaseSettings(database_id))
@@ -195,14 +199,18 @@ def load(
     config: Path | None = None,
     environment: Mapping[str, str] = os.environ,
     fallback: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, Any] | None = None,
 ) -> Settings:
-    """Gather settings from all sources. `flags` holds those given, and `fallback` ready values, both by field name."""
+    """Gather settings from all sources. The mappings are by field name.
+
+    `fallback` ranks below the file. `defaults` are a command's own, and rank just below its flags.
+    """
     if config is None and CONFIG_FILE.is_file():
         config = CONFIG_FILE
     given = {o.field: _convert(o, flags[o.field], f"--{o.name}") for o in OPTIONS if o.field in flags}
     values: dict[str, Any] = {}
-    for source in (fallback or {}, _read_file(config) if config else {}, _read_environment(environment), given):
-        _overrule(values, source)
+    for source in (fallback, config and _read_file(config), _read_environment(environment), defaults, given):
+        _overrule(values, source or {})
     return Settings(production=production, config=config, **values)
 
 

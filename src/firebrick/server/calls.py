@@ -47,8 +47,8 @@ _current_task = asyncio.current_task
 
 
 class Calls:
-    def __init__(self, settings: Settings, authenticate: Callable[[bytes | None, Scope], Awaitable[Caller]]) -> None:
-        self.authenticate = authenticate
+    def __init__(self, settings: Settings) -> None:
+        self.authenticate: Callable[[bytes | None, Scope], Awaitable[Caller]] = _nobody
         """Who sent an Authorization header. Raises Unauthenticated."""
         self.quotas = Quotas(settings)
         self.metrics = Metrics()
@@ -205,6 +205,10 @@ class Call:
         if self.caller and self.caller.expires == self.expires:
             return Unauthenticated("The token has expired.")
         return DeadlineExceeded("The stream's deadline has passed.")
+
+
+async def _nobody(authorization: bytes | None, scope: Scope) -> Caller:
+    raise Unauthenticated("This server has no way to check credentials.")
 
 
 def _seconds(timeout: bytes) -> float:

@@ -73,7 +73,7 @@ class Port:
             lifespan="off",
             access_log=False,
             date_header=False,
-            log_format=settings.log_format or ("json" if settings.production else "text"),
+            log_format="json" if settings.logs_json else "text",
             runtime_threads=1 if (os.cpu_count() or 1) <= 4 else 2,
             max_concurrent_streams=settings.max_streams,  # a server SDK opens one per listener, on one connection
             limit_connections=settings.max_connections,

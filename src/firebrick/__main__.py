@@ -1,0 +1,3 @@
+from firebrick.cli import main
+
+main(prog_name="firebrick")

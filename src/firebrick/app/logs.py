@@ -1,0 +1,35 @@
+"""The log, on standard error: lines for a person, or one JSON object a line for a collector."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+from firebrick.settings import Settings
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        return f"{self.formatTime(record, '%H:%M:%S')} {level}{record.message}"
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),  # given as extra={"fields": {...}}
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry, default=str)
+
+
+def configure(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if settings.logs_json else _Text())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)  # libraries log URLs and headers below it
+    logging.getLogger("firebrick").setLevel(settings.log_level.upper())
+    logging.captureWarnings(True)

@@ -1,0 +1,142 @@
+"""One running server, and the order in which it starts and stops."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import pkgutil
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Self, TypeAlias, TypeVar
+
+from firebrick.app import features
+from firebrick.database import Databases, Options
+from firebrick.model.errors import SetupError
+from firebrick.server.application import Application
+from firebrick.server.calls import Calls
+from firebrick.server.port import Port
+from firebrick.service.api import Service
+from firebrick.settings import Settings
+from firebrick.storage.contract import StorageError
+from firebrick.storage.engines import open_store
+
+Hook: TypeAlias = Callable[[], Awaitable[None]]
+Installed = TypeVar("Installed")
+
+logger = logging.getLogger(__name__)
+
+
+class Node:
+    """`async with Node(settings) as node:` serves at `node.address` until the block ends. Raises SetupError.
+
+    Starting: bind the port, open the store, install the features, start the databases, run `on_start`, take requests.
+    Stopping: run `on_drain`, finish the calls in progress, run `on_stop`, cancel what was spawned, close the databases,
+    run `on_close`, close the store.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.on_start: list[Hook] = []
+        """Awaited in order. The databases work, and no request has been taken yet."""
+        self.on_drain: list[Hook] = []
+        """Awaited as stopping begins, to end requests that would not finish by themselves."""
+        self.on_stop: list[Hook] = []
+        """Awaited in reverse, if the start succeeded. Requests have ended, and the databases still work."""
+        self.on_close: list[Hook] = []
+        """Awaited in reverse, always. The databases have stopped, and the store still works."""
+        self.notes: dict[str, str] = {}
+        """Lines for the start-up banner, by label."""
+        self._installed: dict[Callable[[Node], Any], Any] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def address(self) -> str:
+        """HOST:PORT, for a client on this machine."""
+        host = {"localhost": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "127.0.0.1"}.get(self.settings.host)
+        host = host or self.settings.host.strip("[]")
+        return f"[{host}]:{self.port.number}" if ":" in host else f"{host}:{self.port.number}"
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.settings.tls_cert else 'http'}://{self.address}"
+
+    def use(self, install: Callable[["Node"], Installed]) -> Installed:
+        """Install a feature unless that has been done, and return what it returned. So one feature reaches another."""
+        if install not in self._installed:
+            self._installed[install] = install(self)
+        installed: Installed = self._installed[install]
+        return installed
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run in the background until the node stops. A failure is logged."""
+        task = asyncio.create_task(work, name=work.__qualname__)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._tasks.remove(task)
+        if not task.cancelled() and task.exception():
+            logger.error("%s failed", task.get_name(), exc_info=task.exception())
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                await self._start(stack)
+            except StorageError as error:
+                raise SetupError(str(error)) from None
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._stack.aclose()
+
+    async def _start(self, stack: contextlib.AsyncExitStack) -> None:
+        settings = self.settings
+        self.port = Port(settings)
+        stack.push_async_callback(self.port.close)
+        self.store = await open_store(None if settings.ephemeral else settings.storage or settings.data)
+        stack.push_async_callback(self.store.close)
+        stack.push_async_callback(_run_in_reverse, self.on_close)
+
+        self.databases = Databases(self.store, _options(settings))
+        stack.push_async_callback(self.databases.stop)
+        stack.push_async_callback(self._cancel_tasks)
+        self.service = Service(self.databases)
+        self.calls = Calls(settings)
+        self.app = Application(settings, self.service, self.calls)
+        for module in pkgutil.iter_modules(features.__path__):
+            self.use(importlib.import_module(f"{features.__name__}.{module.name}").install)
+
+        await self.databases.start()
+        for hook in self.on_start:
+            await hook()
+        self.spawn(self.calls.sweep())
+        await self.port.serve(self.app)
+        stack.push_async_callback(_run_in_reverse, self.on_stop)
+        stack.push_async_callback(self.port.close)
+        stack.push_async_callback(_run_in_reverse, self.on_drain)
+        stack.callback(self.calls.drain)
+
+    async def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+async def _run_in_reverse(hooks: list[Hook]) -> None:
+    """A hook that fails does not keep the others from running."""
+    async with contextlib.AsyncExitStack() as stack:
+        for hook in hooks:
+            stack.push_async_callback(hook)
+
+
+def _options(settings: Settings) -> Options:
+    def is_configured(name: str) -> bool:
+        _, project, _, database = name.split("/")
+        return project in settings.projects and database in ("(default)", *(table.id for table in settings.databases))
+
+    return Options(
+        edition=settings.edition,
+        index_mode=settings.index_mode or ("enforce" if settings.production else "auto"),
+        hold_seconds=settings.trigger_backlog_hours * 3600,
+        admits=is_configured if settings.production else lambda name: True,
+    )

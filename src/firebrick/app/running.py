@@ -1,0 +1,82 @@
+"""Running a node from code that has no event loop: a command's main thread, or a test."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from firebrick.app.node import Node
+from firebrick.settings import Settings
+
+Result = TypeVar("Result")
+
+
+def run(main: Coroutine[Any, Any, Result]) -> Result:
+    """`asyncio.run`, on the fastest loop that the platform has."""
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)
+
+
+def until_signalled(settings: Settings, announce: Callable[[Node], None]) -> None:
+    """Serve as the main job of this process, until Ctrl-C or SIGTERM."""
+
+    async def main() -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        assert task
+
+        def stop(number: int, frame: object) -> None:
+            if not signalled.is_set():  # wrappers such as `uv run` may repeat one, which must not cut an export short
+                signalled.set()
+                loop.call_soon_threadsafe(task.cancel)
+
+        signalled = threading.Event()
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGTERM, stop)
+        with contextlib.suppress(asyncio.CancelledError):
+            async with Node(settings) as node:
+                _calm_the_collector()
+                announce(node)
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.Future()
+                task.uncancel()
+
+    run(main())
+
+
+def _calm_the_collector() -> None:
+    """Requests make many short-lived containers and almost no cycles, and what start-up made lives for ever."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+@contextlib.contextmanager
+def in_thread(settings: Settings) -> Iterator[Node]:
+    """Serve from a thread while the block runs. Failures to start or stop are raised here."""
+    started: Future[Node] = Future()
+    stop: Future[None] = Future()
+
+    async def main() -> None:
+        try:
+            async with Node(settings) as node:
+                started.set_result(node)
+                await asyncio.wrap_future(stop)
+        except BaseException as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    with ThreadPoolExecutor(1, "firebrick") as thread:
+        serving = thread.submit(run, main())
+        try:
+            yield started.result()
+        finally:
+            stop.set_result(None)
+            serving.result()

@@ -1,0 +1,150 @@
+"""For the commands that talk to a running server: their flags, and an HTTP client that carries the credentials."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlsplit
+
+import click
+
+from firebrick import firebase_json
+from firebrick.model import paths
+from firebrick.model.errors import Code, FirestoreError, SetupError
+
+if TYPE_CHECKING:
+    import httpx
+
+    from firebrick.server.auth.keyfile import KeyFile
+
+Command = Callable[..., Any]
+
+
+class Target:
+    """A database on a running server."""
+
+    def __init__(self, server: str | None, project: str | None, database: str, key: Path | None) -> None:
+        self._key: KeyFile | None = None
+        if key:
+            from firebrick.server.auth.keyfile import KeyFile
+
+            self._key = KeyFile.read(key)
+        self.url = _url(server, self._key)
+        self.chosen_project = project or (self._key and self._key.project_id) or None
+        """The project of `--project` or `--key`, if either was given."""
+        self.database = database
+
+    @functools.cached_property
+    def project(self) -> str:
+        """The chosen project; or else the one that the environment or .firebaserc names; or the server's only one."""
+        named = self.chosen_project or os.environ.get("GOOGLE_CLOUD_PROJECT") or os.environ.get("GCLOUD_PROJECT")
+        if not named and (path := firebase_json.find(Path.cwd())):
+            named = firebase_json.read(path).project
+        if named:
+            return named
+        projects = sorted({name.split("/")[1] for name in self.call("GET", "/firebrick/v1/databases")["databases"]})
+        if len(projects) != 1:
+            raise SetupError(f"name a project with --project; the server has {', '.join(projects[:10]) or 'none yet'}")
+        return str(projects[0])
+
+    @property
+    def name(self) -> str:
+        """projects/PROJECT/databases/DATABASE"""
+        return paths.database_name(self.project, self.database)
+
+    def documents(self, path: str = "") -> str:
+        """The REST path of a document, a collection or the root."""
+        return quote(f"/v1/{self.name}/documents/{path}".rstrip("/"), safe="/()")
+
+    def authorization(self) -> str:
+        return f"Bearer {self._key.token() if self._key else 'owner'}"
+
+    @functools.cached_property
+    def http(self) -> "httpx.Client":
+        """Takes paths. A failed request raises FirestoreError."""
+        import httpx
+
+        def sign(request: httpx.Request) -> httpx.Request:
+            request.headers["authorization"] = self.authorization()
+            return request
+
+        return httpx.Client(
+            base_url=self.url,
+            auth=sign,
+            timeout=httpx.Timeout(None, connect=10),
+            trust_env=self.url.startswith("https:"),  # a proxy is no way to a development server
+            verify=self.url.startswith("https:"),  # loading certificates takes a while
+            event_hooks={"response": [_raise_for_error]},
+        )
+
+    def call(self, verb: str, path: str, body: Any = None, **parameters: Any) -> Any:
+        """Send JSON and return JSON."""
+        return self.http.request(verb, path, json=body, params=parameters or None).json()
+
+
+def target_options(command: Command) -> Command:
+    """Give a command `--server`, `--project`, `--database` and `--key`. It gets one argument, `target`."""
+
+    @click.option(
+        "--server",
+        metavar="HOST:PORT",
+        envvar="FIREBRICK_SERVER",
+        help="The server, or its URL. [default: the key's, FIRESTORE_EMULATOR_HOST, or localhost:8080]",
+    )
+    @click.option("--project", metavar="ID", help="[default: the key's, .firebaserc's, or the server's only one]")
+    @click.option("--database", metavar="ID", default=paths.DEFAULT_DATABASE, show_default=True)
+    @click.option(
+        "--key",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        envvar="FIREBRICK_KEY",
+        help="A key from `firebrick keys create`, for a server run with `serve`.",
+    )
+    @functools.wraps(command)
+    def with_target(server: str | None, project: str | None, database: str, key: Path | None, **arguments: Any) -> Any:
+        target = Target(server, project, database, key)
+        with _reaching(target.url):
+            return command(target=target, **arguments)
+
+    return with_target
+
+
+@contextlib.contextmanager
+def _reaching(url: str) -> Iterator[None]:
+    import httpx
+
+    try:
+        yield
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL) as error:
+        raise SetupError(f"cannot reach {url} ({error}); start `firebrick dev`, or give --server") from None
+    except httpx.TransportError as error:
+        raise SetupError(f"lost the connection to {url}: {error}") from None
+
+
+def _url(server: str | None, key: "KeyFile | None") -> str:
+    """A key travels over TLS, unless a URL says otherwise or it stays on this machine."""
+    issuer = urlsplit(key.token_uri if key else "")
+    server = server or issuer.netloc or os.environ.get("FIRESTORE_EMULATOR_HOST") or _local_server()
+    if "://" in server:
+        return server.rstrip("/")
+    if server == issuer.netloc:
+        return f"{issuer.scheme}://{server}"
+    is_local = server.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]")
+    return f"{'https' if key and (issuer.scheme == 'https' or not is_local) else 'http'}://{server}"
+
+
+def _local_server() -> str:
+    path = firebase_json.find(Path.cwd())
+    return f"localhost:{(path and firebase_json.read(path).port) or 8080}"
+
+
+def _raise_for_error(response: "httpx.Response") -> None:
+    if response.is_error:
+        response.read()
+        try:
+            error = response.json()["error"]
+            raise FirestoreError.of(Code[error["status"]], error["message"])
+        except (ValueError, KeyError, TypeError):
+            raise SetupError(f"{response.url} answered {response.status_code} {response.reason_phrase}") from None

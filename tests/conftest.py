@@ -1,0 +1,90 @@
+import contextlib
+import os
+
+import pytest
+
+# Before Google's libraries load: they must never look for a cloud, nor a test for the developer's own server.
+os.environ.update(METADATA_SERVER_DETECTION="none", NO_GCE_CHECK="true", GRPC_ENABLE_FORK_SUPPORT="0")
+os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+for name in list(os.environ):
+    if name.startswith(("FIREBRICK_", "FIRESTORE_EMULATOR_HOST", "GOOGLE_APPLICATION_", "GOOGLE_CLOUD_", "GCLOUD_")):
+        del os.environ[name]
+
+from tests.support import clients, programs  # noqa: E402
+from tests.support.servers import Server  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
+    parser.addoption("--storage", metavar="URL", help="keep the shared server's data in this engine")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        for item in items:
+            if item.get_closest_marker("long"):
+                item.add_marker(pytest.mark.skip(reason="a long run: give --long"))
+
+
+@pytest.fixture(scope="session")
+def server(request):
+    """A `firebrick dev` that all tests share. Each keeps to a project of its own."""
+    storage = request.config.getoption("--storage")
+    with Server(*(["--storage", storage] if storage else [])) as server:
+        yield server
+        assert "Traceback" not in server.output, server.output
+
+
+@pytest.fixture
+def start_server():
+    """Takes what `Server` takes, and stops the servers after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))
+
+
+@pytest.fixture
+def project():
+    return clients.new_project()
+
+
+@pytest.fixture
+def database(project):
+    """The name of the database that `db` uses."""
+    return f"projects/{project}/databases/(default)"
+
+
+@pytest.fixture
+def db(server, project):
+    """Google's Python client on an empty database."""
+    return server.client(project)
+
+
+@pytest.fixture(scope="session")
+def stub(server):
+    with server.grpc() as stub:
+        yield stub
+
+
+@pytest.fixture(scope="session")
+def rest(server):
+    with server.rest() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    return programs.npm_install()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Async tests cannot share a module with it."""
+    with programs.chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def emulator():
+    """Google's emulator, with the same ways to make clients as `server`."""
+    with programs.google_emulator() as emulator:
+        yield emulator
