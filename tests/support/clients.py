@@ -57,8 +57,12 @@ class Grpc:
         if name not in _SERVICE.methods_by_name:
             raise AttributeError(name)
         method = _SERVICE.methods_by_name[name]
-        request_kind, response_kind = (getattr(protos, kind.name, None) for kind in (method.input_type, method.output_type))
-        shape = "_".join("stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming))
+        request_kind, response_kind = (
+            getattr(protos, kind.name, None) for kind in (method.input_type, method.output_type)
+        )
+        shape = "_".join(
+            "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
+        )
         invoke = getattr(self.channel, shape)(
             f"/{_SERVICE.full_name}/{name}",
             lambda request: request if isinstance(request, bytes) else request.SerializeToString(),

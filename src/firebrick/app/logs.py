@@ -30,6 +30,8 @@ class _Json(logging.Formatter):
 def configure(settings: Settings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if settings.logs_json else _Text())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)  # libraries log URLs and headers below it
+    logging.basicConfig(
+        level=logging.WARNING, handlers=[handler], force=True
+    )  # libraries log URLs and headers below it
     logging.getLogger("firebrick").setLevel(settings.log_level.upper())
     logging.captureWarnings(True)

@@ -32,11 +32,7 @@ class Port:
         self.number: int = self._sockets[0].getsockname()[1]
 
     async def serve(self, application: Any) -> None:
-        """Start taking connections.
-
-        h2corn reads its certificate once. So calling this again starts a second server on the same sockets, and
-        lets the first finish its calls.
-        """
+        """Start taking connections."""
         try:
             server = h2corn.Server(application, self._config())
         except ValueError as error:
@@ -52,10 +48,15 @@ class Port:
             earlier.shutdown()
         self._servers = [(server, task), *(pair for pair in self._servers if not pair[1].done())]
 
+    async def reload(self) -> None:
+        """Read the certificate again. h2corn cannot, so a new server takes over the sockets while the old one drains."""
+        if self._servers and self._sockets:
+            await self.serve(self._servers[0][0].app)
+
     async def close(self) -> None:
         """Stop taking connections, and wait for the calls in progress, up to `drain_seconds`."""
-        for listener in self._sockets:
-            listener.close()  # h2corn holds copies, which it closes at once
+        while self._sockets:
+            self._sockets.pop().close()  # h2corn holds copies, which it closes at once
         for server, _ in self._servers:
             server.shutdown()
         await asyncio.gather(*(task for _, task in self._servers), return_exceptions=True)

@@ -1,0 +1,42 @@
+"""Applies each firestore.indexes.json to its databases, at start-up and whenever it changes."""
+
+from pathlib import Path
+
+from firebrick.app import Node
+from firebrick.app.watching import Watch
+from firebrick.database import Database, index_file, indexes
+from firebrick.model import paths
+
+
+def install(node: Node) -> None:
+    settings = node.settings
+    files = {settings.indexes, *(table.indexes for table in settings.databases)}
+    watches = {file: Watch(file) for file in files if file}
+    declared = {file: index_file.read(file) for file in watches}
+
+    def file_of(database: Database) -> Path | None:
+        return settings.database(paths.parse_database(database.name)[1]).indexes
+
+    async def enforce(database: Database) -> None:
+        if file_of(database):
+            database.index_mode = settings.index_mode or "enforce"
+
+    async def declare(database: Database) -> None:
+        if file := file_of(database):
+            await indexes.declare(database, *declared[file])
+
+    async def follow(file: Path) -> None:
+        async def reload() -> None:
+            declared[file] = index_file.read(file)
+            for database in list(node.databases.opened.values()):
+                if database.sequencer and file_of(database) == file:
+                    await declare(database)
+
+        await watches[file].reload_forever(reload)
+
+    node.databases.hooks.on_open.append(enforce)
+    node.databases.hooks.on_lead.append(declare)
+    for file in watches:
+        node.spawn(follow(file))
+    if watches:
+        node.notes["Indexes"] = f"{', '.join(sorted(map(str, watches)))} ({settings.index_mode or 'enforce'})"
