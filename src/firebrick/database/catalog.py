@@ -11,7 +11,7 @@ from firebrick.database.options import Options
 from firebrick.database.system import SystemTable
 from firebrick.model import paths
 from firebrick.model.errors import FirestoreError, NotFound, excerpt
-from firebrick.storage.contract import StorageError, Store
+from firebrick.storage.contract import Store
 
 logger = logging.getLogger(__name__)
 
@@ -85,5 +85,5 @@ class Databases:
         for name in filter(self.options.admits, await self.names()):
             try:
                 await self.open(name)
-            except (FirestoreError, StorageError) as error:
+            except FirestoreError as error:
                 logger.warning("could not open %s: %s", name, error)

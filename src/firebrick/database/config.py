@@ -92,9 +92,9 @@ class Config(Struct, frozen=True):
     indexes: tuple[Index, ...] = ()
     next_index_id: int = 1
     overrides: tuple[Override, ...] = ()
-    reindexes: dict[str, Reindex] = {}  # noqa: RUF012 (msgspec copies the default)
+    reindexes: dict[str, Reindex] = {}
     wanted: tuple[IndexSpec, ...] = ()  # what the queries seen so far would need on hosted Firestore
-    sections: dict[str, bytes] = {}  # noqa: RUF012 (owned by features: rules, derived fields)
+    sections: dict[str, bytes] = {}  # owned by features: rules, derived fields
 
     @property
     def enterprise(self) -> bool:

@@ -8,7 +8,7 @@ subscriber has heard of every commit up to it, and of none after it.
 import asyncio
 import collections
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -21,12 +21,13 @@ from firebrick.database.config import Config, IndexSpec
 from firebrick.database.draft import Draft
 from firebrick.database.journal import CEILING_LEAD
 from firebrick.database.layout import Head, Layout, stamp
+from firebrick.database.locks import RangeLock
 from firebrick.database.options import Options
 from firebrick.database.sequencer import Prepare, Sequencer
 from firebrick.database.snapshot import Snapshot, too_old
 from firebrick.database.transactions import Transaction
 from firebrick.model import clock, limits
-from firebrick.model.errors import FailedPrecondition, FirestoreError, InvalidArgument, Unavailable
+from firebrick.model.errors import Aborted, FailedPrecondition, FirestoreError, InvalidArgument, Unavailable
 from firebrick.storage.contract import Position, Reader, Store, Swap
 
 logger = logging.getLogger(__name__)
@@ -75,11 +76,12 @@ class Database:
         self.remote: Remote | None = None
         self.holds: dict[object, int] = {}
         """Times after which History and the Changelog are to be kept, for up to `Options.hold_seconds` more."""
-        self.index_uses: collections.Counter[int] = collections.Counter()  # by index id, on this server
+        self.index_uses: collections.Counter[int] = collections.Counter()  # by index id; 0 for automatic ones
+        self.warned: set[IndexSpec] = set()  # missing indexes that have been logged
+        self.wishes: dict[tuple[IndexSpec, bool], asyncio.Task[None]] = {}  # calls of `indexes.want` in flight
         self._subscribers: dict[Subscriber, None] = {}
         self._configured = -1
         self._catching_up = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._jobs: list[asyncio.Task[None]] = []
 
     # Reading
@@ -96,6 +98,16 @@ class Database:
                 raise InvalidArgument("The requested read time is in the future.")
             await self.strong_time(read_time)
         return self.at(read_time)
+
+    async def locked_snapshot(
+        self, transaction: Transaction, paths: Collection[str], lock: RangeLock | None
+    ) -> Snapshot:
+        """Take a read-write transaction's locks on documents or on a range, and then a snapshot to read them from."""
+        time = await self.leader().read_time(transaction, paths, lock)
+        self.closed = max(self.closed, time)
+        if time < self.config.cleared_at:
+            raise Aborted("The database was cleared during the transaction.")
+        return self.at(time)
 
     def at(self, time: int) -> Snapshot:
         """A snapshot at a closed time. Reading it fails if History no longer reaches back that far."""
@@ -278,19 +290,6 @@ class Database:
     async def _config_at(self, reader: Reader, time: int) -> Config:
         row = await replay.version_at(reader, self.layout.config, self.layout.config, time)
         return Config.decode(row[8:]) if row else self.config
-
-    def spawn(self, work: Awaitable[None]) -> None:
-        """Run something in the background that nobody waits for."""
-
-        async def run() -> None:
-            try:
-                await work
-            except FirestoreError as error:
-                logger.debug("background work on %s failed: %s", self.name, error)
-
-        task = asyncio.create_task(run())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     def _applied(self, batch: Sequence[Pending], closed: int, position: Position) -> None:
         self.position = position

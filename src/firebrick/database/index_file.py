@@ -36,7 +36,10 @@ class _Field(msgspec.Struct, rename="camel"):
 
     def index_mode(self) -> Mode:
         modes = [_MODES[word] for word in (self.order, self.array_config, self.mode) if word]
-        modes += ["vector"] * (self.vector_config is not None) + ["search"] * (self.search_config is not None)
+        if self.vector_config is not None:
+            modes.append("vector")
+        if self.search_config is not None:
+            modes.append("search")
         if len(modes) != 1:
             raise InvalidArgument("each field needs exactly one of order, arrayConfig, vectorConfig and searchConfig")
         return modes[0]
@@ -107,10 +110,9 @@ def _spec(index: _Index) -> IndexSpec:
 
 def _override(entry: _Override) -> Override:
     path = EVERY_FIELD if entry.field_path == "*" else _field_path(entry.field_path)
-    modes = entry.indexes and [(f.query_scope == "COLLECTION_GROUP", f.index_mode()) for f in entry.indexes]
-    return Override(
-        paths.check_id(entry.collection_group), path, None if modes is None else frozenset(modes), entry.ttl, "file"
-    )
+    modes = frozenset((f.query_scope == "COLLECTION_GROUP", f.index_mode()) for f in entry.indexes or ())
+    collection_id = paths.check_id(entry.collection_group)
+    return Override(collection_id, path, None if entry.indexes is None else modes, entry.ttl, "file")
 
 
 def render(specs: Iterable[IndexSpec], overrides: Iterable[Override] = ()) -> dict[str, list[Any]]:

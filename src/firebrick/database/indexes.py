@@ -1,6 +1,7 @@
 """Changing which indexes a database has. These edit the Config; `backfill` then brings the rows into line."""
 
-import logging
+import asyncio
+import contextlib
 from collections.abc import Collection, Iterable
 
 from msgspec import structs
@@ -8,10 +9,8 @@ from msgspec import structs
 from firebrick.database.config import Config, Index, IndexField, IndexSpec, Origin, Override, Reindex
 from firebrick.database.database import Database
 from firebrick.model import limits, paths
-from firebrick.model.errors import InvalidArgument, ResourceExhausted
+from firebrick.model.errors import FirestoreError, InvalidArgument, ResourceExhausted
 from firebrick.model.paths import NAME
-
-logger = logging.getLogger(__name__)
 
 _AUTOMATIC_MAX = 200  # each slows writes; further queries are answered by scanning
 
@@ -89,11 +88,26 @@ async def declare(database: Database, specs: Collection[IndexSpec], overrides: C
     await database.configure(change)
 
 
-def is_known(config: Config, spec: IndexSpec, build: bool) -> bool:
+def _is_known(config: Config, spec: IndexSpec, build: bool) -> bool:
     """Whether `want` would have nothing to do."""
     recorded = spec in config.wanted or len(config.wanted) >= limits.COMPOSITE_INDEXES
     full = sum(index.origin == "auto" for index in config.indexes) >= _AUTOMATIC_MAX
     return recorded and (not build or full or find(config, spec) is not None)
+
+
+def want_later(database: Database, spec: IndexSpec, build: bool) -> None:
+    """`want`, without making a query wait for it. If it fails, the next such query tries again."""
+
+    async def wish() -> None:
+        try:
+            with contextlib.suppress(FirestoreError):
+                check_spec(spec)
+                await want(database, spec, build)
+        finally:
+            del database.wishes[spec, build]
+
+    if (spec, build) not in database.wishes and not _is_known(database.config, spec, build):
+        database.wishes[spec, build] = asyncio.create_task(wish())
 
 
 async def want(database: Database, spec: IndexSpec, build: bool) -> None:
@@ -102,8 +116,8 @@ async def want(database: Database, spec: IndexSpec, build: bool) -> None:
         return await database.remote.want_index(spec, build)
 
     def change(config: Config, time: int) -> Config:
-        if not is_known(config, spec, False):
+        if not _is_known(config, spec, False):
             config = structs.replace(config, wanted=(*config.wanted, spec))
-        return config if is_known(config, spec, build) else added(config, spec, "auto", time)
+        return config if _is_known(config, spec, build) else added(config, spec, "auto", time)
 
     return await database.configure(change)

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from firebrick.database.config import Edition
+from firebrick.database.config import Edition, IndexSpec
 from firebrick.model import limits
 
 IndexMode: TypeAlias = Literal["auto", "warn", "enforce"]
 """What a query gets when no declared index serves it: an answer, an answer and a logged warning, or an error."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
     edition: Edition = "standard"  # of new databases
     index_mode: IndexMode = "auto"
     retention_seconds: float = limits.VERSION_RETENTION_SECONDS  # without point-in-time recovery
     hold_seconds: float = 24 * 3600  # how much longer an export or a trigger's backlog may keep old versions
+    max_transactions: int = 100_000  # read-write transactions open at once in one database
+    index_link: Callable[[str, IndexSpec], str] = lambda database, spec: ""  # where to create a missing index
     admits: Callable[[str], bool] = lambda name: True  # whether a database of this name may be used

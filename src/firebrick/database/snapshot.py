@@ -158,7 +158,8 @@ class Snapshot:
         if self._recent is None or head.last <= self._logged_until:
             return
         recent, until = self._recent, self._logged_until
-        rows, more = [], True
+        rows: list[Row] = []
+        more = True
         if head.last - until < _RECENT:
             rows, more = await self._reader.scan(*changelog.span_after(self.layout, until), 256)
         for key, row in rows:

@@ -53,7 +53,6 @@ class Transaction(Holder):
         self.id = transaction_id
         self.wants = wants or ()  # what the attempt before this one tried to write
         self.began = self.used = monotonic()
-        self.owner: object = None  # who may be charged for it
 
 
 class Transactions:

@@ -10,11 +10,20 @@ from firebrick.model import admission, codec, documents, order, paths
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.paths import FieldPath
 from firebrick.model.protos import Message
-from firebrick.model.values import ABSENT, INT64_MAX, INT64_MIN, Decimal128, Int32, Timestamp, Value
+from firebrick.model.values import (
+    ABSENT,
+    DECIMAL128,
+    INT64_MAX,
+    INT64_MIN,
+    NUMBER_TYPES,
+    Decimal128,
+    Int32,
+    Timestamp,
+    Value,
+    number_of,
+)
 
-_NUMBERS = (int, float, Int32, Decimal128)
 _REQUEST_TIME = 1
-_DECIMAL128 = decimal.Context(prec=34, Emin=-6143, Emax=6144, traps=[])
 
 
 class Transform(Struct, frozen=True):
@@ -32,7 +41,7 @@ def parse_transform(message: Message, enterprise: bool) -> Transform:
         return Transform(field, kind)
     if kind in ("increment", "maximum", "minimum"):
         operand = admission.admit(getattr(message, kind), enterprise, field)
-        if type(operand) not in _NUMBERS:
+        if type(operand) not in NUMBER_TYPES:
             raise InvalidArgument(f"{where} needs a number to {kind} by.")
         return Transform(field, kind, operand)
     if kind in ("append_missing_elements", "remove_all_from_array"):
@@ -55,12 +64,12 @@ def apply_transform(transform: Transform, entries: Message, request_time: int) -
 
 
 def _increment(stored: Value, operand: Value) -> Value:
-    if type(stored) not in _NUMBERS:
+    if type(stored) not in NUMBER_TYPES:
         return operand
     kinds = {type(stored), type(operand)}
-    a, b = getattr(stored, "number", stored), getattr(operand, "number", operand)
+    a, b = number_of(stored), number_of(operand)
     if Decimal128 in kinds:
-        return Decimal128(str(_DECIMAL128.add(decimal.Decimal(str(a)), decimal.Decimal(str(b)))))
+        return Decimal128(str(DECIMAL128.add(decimal.Decimal(str(a)), decimal.Decimal(str(b)))))
     if float in kinds:
         return total if (total := a + b) == total else math.nan
     if kinds == {Int32}:
@@ -69,7 +78,7 @@ def _increment(stored: Value, operand: Value) -> Value:
 
 
 def _extreme(stored: Value, operand: Value, greatest: bool) -> Value:
-    if type(stored) not in _NUMBERS:
+    if type(stored) not in NUMBER_TYPES:
         return operand
     old, new = order.key(stored), order.key(operand)
     if old in (order.NAN, new):

@@ -6,7 +6,7 @@ dict. The rest are the small classes below. Compare values with `order.key`, nev
 
 import array
 from collections.abc import Iterable
-from decimal import Decimal
+from decimal import Context, Decimal
 from enum import Enum
 from typing import Any, Final, TypeAlias
 
@@ -94,6 +94,15 @@ class ObjectId(Struct, frozen=True, gc=False):
 class Regex(Struct, frozen=True, gc=False):
     pattern: str
     options: str
+
+
+NUMBER_TYPES = frozenset({int, float, Int32, Decimal128})
+DECIMAL128 = Context(prec=34, Emin=-6143, Emax=6144, traps=[])
+
+
+def number_of(value: Value) -> Any:
+    """The int, float or Decimal that a value of one of the NUMBER_TYPES stands for."""
+    return value if type(value) in (int, float) else value.number
 
 
 def lookup(fields: Fields, path: tuple[str, ...]) -> Value:

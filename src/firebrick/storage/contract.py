@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from firebrick.model.errors import Unavailable
 from firebrick.model.limits import MIB
 
 KEY_BYTES_MAX = 3 * MIB  # the Enterprise edition indexes whole values; Standard keys stay under 32 KiB
@@ -32,7 +33,7 @@ class Swap(NamedTuple):
     value: bytes
 
 
-class StorageError(Exception):
+class StorageError(Unavailable):
     """The engine could not do what was asked, and nothing was changed. The text holds no password."""
 
 

@@ -1,0 +1,177 @@
+"""Running a plan: entries, then documents, then offset and limit."""
+
+import dataclasses
+from collections.abc import AsyncIterator, Callable
+
+from firebrick.database import Snapshot
+from firebrick.database.layout import locator
+from firebrick.database.pacing import SLICE_SECONDS, Pacer
+from firebrick.model import limits, order
+from firebrick.model.documents import Document
+from firebrick.model.errors import DeadlineExceeded
+from firebrick.query import merging, planner
+from firebrick.query.merging import PAGE_ROWS, Stats, Stream
+from firebrick.query.planner import Branch, Plan
+from firebrick.query.query import Query
+from firebrick.storage.contract import PAGE_BYTES, Row
+
+_NO_LIMIT = 2**63
+_LOOKUPS_MIN, _LOOKUPS_FIRST, _LOOKUPS_MAX = 4, 32, 256  # documents fetched at once, following their size
+_COUNT_STEP = 20_000
+_SORT_ROWS = 100_000  # a larger sort is done in several passes, so that it neither fills memory nor holds the loop
+_SORT_BYTES = limits.QUERY_MEMORY_BYTES // 4
+_NO_TIME = bytes(8)
+
+
+class Execution:
+    """One run of a query on a snapshot: `async for page in (await Execution.start(snapshot, query)).pages()`."""
+
+    def __init__(self, snapshot: Snapshot, query: Query, plan: Plan) -> None:
+        self.snapshot = snapshot
+        self.query = query
+        self.plan = plan
+        self.stats = Stats()
+        self.on_limit: Callable[[Document], None] | None = None  # is given the last result, if the limit is reached
+        self.seconds_allowed: float = limits.QUERY_SECONDS  # of work: waiting for the consumer does not count
+        self._pacer = Pacer()
+        self._lookups = _LOOKUPS_FIRST
+        self._direct = all(branch.ordered and branch.scans[0].documents for branch in plan.branches)
+
+    @staticmethod
+    async def start(snapshot: Snapshot, query: Query) -> "Execution":
+        return Execution(snapshot, query, await planner.plan(snapshot, query))
+
+    async def pages(self) -> AsyncIterator[list[Document]]:
+        """The results in order, whole: `select` and `nearest` are the caller's to apply. No page is empty."""
+        query, stats, exact = self.query, self.stats, self.plan.exact
+        skip, room = query.offset, _NO_LIMIT if query.limit is None else query.limit
+        if not room:
+            return
+        async for entries in self._entries(skip + room):
+            if exact:
+                passed = min(skip, len(entries))
+                entries, skip = entries[passed : passed + room], skip - passed
+                stats.skipped += passed
+            at = 0
+            while at < len(entries):
+                page, at = await self._load(entries, at, self._direct)
+                if not exact:
+                    page = list(filter(query.matches, page))
+                    passed = min(skip, len(page))
+                    page, skip = page[passed : passed + room], skip - passed
+                    stats.skipped += passed
+                if page:
+                    room -= len(page)
+                    stats.returned += len(page)
+                    if not room and self.on_limit:
+                        self.on_limit(page[-1])
+                    yield page
+                    if not room:
+                        return
+                await self._pace()
+            await self._pace()
+
+    async def all(self) -> list[Document]:
+        return [document async for page in self.pages() for document in page]
+
+    async def count(self) -> int:
+        """How many results there are. Where the indexes are exact, no document is read."""
+        query, branches = self.query, self.plan.branches
+        if not self.plan.exact:
+            return sum([len(page) async for page in self.pages()])
+        most = _NO_LIMIT if query.limit is None else query.offset + query.limit
+        if len(branches) == 1 and len(branches[0].scans) == 1 and branches[0].ordered:
+            total = await self._count_keys(branches[0], most)
+        else:
+            total = 0
+            async for entries in self._entries(most):
+                if (total := total + len(entries)) >= most:
+                    break
+                await self._pace()
+        return max(0, min(total, most) - query.offset)
+
+    async def _count_keys(self, branch: Branch, most: int) -> int:
+        total = 0
+        for span in branch.spans:
+            start, end = merging.key_range(branch.scans[0], span)
+            while total < most:
+                counted, last = await self.snapshot.count(start, end, min(_COUNT_STEP, most - total))
+                total += counted
+                await self._pace()
+                if last is None:
+                    break
+                start = order.after(last)
+        self.stats.index_entries += total
+        return total
+
+    def _entries(self, needed: int) -> Stream:
+        branches = self.plan.branches
+        if len(branches) == 1 and branches[0].ordered:
+            return merging.read_branch(self.snapshot, branches[0], needed, self.stats, positions=False)
+        share = min(needed, PAGE_ROWS) * 2 // max(len(branches), 2) + 1
+        streams = [self._located(branch, share) for branch in branches if branch.ordered]
+        if unordered := [branch for branch in branches if not branch.ordered]:
+            streams.append(self._sorted(unordered, needed))
+        return merging.unite(streams)
+
+    async def _located(self, branch: Branch, expected: int) -> Stream:
+        """A branch's entries, in the form that all branches of the plan share."""
+        async for entries in merging.read_branch(self.snapshot, branch, expected, self.stats, positions=True):
+            if branch.scans[0].documents and not self._direct:
+                yield [(position, _NO_TIME + locator(Document(row).path)) for position, row in entries]
+            else:
+                yield entries
+
+    async def _sorted(self, branches: list[Branch], needed: int) -> Stream:
+        """The matches among some candidates. Each pass over the candidates keeps the lowest positions not yet given."""
+        query = self.query
+        keep = min(needed, _SORT_ROWS)
+        while True:
+            best: dict[bytes, bytes] = {}
+            size, end = 0, query.end
+            async for page in self._candidates(branches):
+                for document in page:
+                    if (position := query.locate(document)) is not None and position < end:
+                        best[position] = _NO_TIME + locator(document.path)
+                        size += len(position)
+                if len(best) > keep + keep // 2 + PAGE_ROWS or size > _SORT_BYTES:
+                    lowest = sorted(best)
+                    keep = min(keep, len(lowest) * 2 // 3 + 1)
+                    end = order.after(lowest[keep - 1])
+                    best = {position: best[position] for position in lowest[:keep]}
+                    size = sum(map(len, best))
+                yield []
+            lowest = sorted(best)
+            for at in range(0, len(lowest), PAGE_ROWS):
+                yield [(position, best[position]) for position in lowest[at : at + PAGE_ROWS]]
+            if end == query.end:
+                return
+            query, keep = dataclasses.replace(query, start=end), _SORT_ROWS
+
+    async def _candidates(self, branches: list[Branch]) -> AsyncIterator[list[Document]]:
+        for branch in branches:
+            async for entries in merging.read_branch(self.snapshot, branch, PAGE_ROWS, self.stats, positions=False):
+                at = 0
+                while at < len(entries):
+                    page, at = await self._load(entries, at, branch.scans[0].documents)
+                    yield page
+
+    async def _load(self, entries: list[Row], at: int, direct: bool) -> tuple[list[Document], int]:
+        """The documents of some entries from `at` on, and where to go on."""
+        if direct:
+            self.stats.documents += len(entries)
+            return [Document(row) for _, row in entries], len(entries)
+        table = self.snapshot.layout.documents
+        rows = await self.snapshot.rows([table + row[8:] for _, row in entries[at : at + self._lookups]])
+        found = list(filter(None, rows))
+        assert len(found) == len(rows), "an index row has no document: run `firebrick verify`"
+        self.stats.documents += len(rows)
+        self._lookups = min(max(PAGE_BYTES // max(map(len, found)), _LOOKUPS_MIN), _LOOKUPS_MAX)
+        return list(map(Document, found)), at + len(rows)
+
+    async def _pace(self) -> None:
+        if self._pacer.due():
+            self.seconds_allowed -= SLICE_SECONDS
+            if self.seconds_allowed < 0:
+                raise DeadlineExceeded(f"The query took more than {limits.QUERY_SECONDS} seconds of work.")
+            await self._pacer.rest()

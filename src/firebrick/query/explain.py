@@ -1,0 +1,64 @@
+"""A query's plan and cost, as Firestore reports and bills them."""
+
+from typing import NamedTuple
+
+from firebrick.database.config import IndexSpec
+from firebrick.model import paths, protos
+from firebrick.model.paths import NAME
+from firebrick.query.execution import Execution
+
+_MODES = {"asc": "ASC", "desc": "DESC", "contains": "ARRAY_CONTAINS"}
+
+
+class Bill(NamedTuple):
+    documents: int
+    index_entries: int
+    vector_entries: int
+
+    @property
+    def reads(self) -> int:
+        return max(1, self.documents + -(-self.index_entries // 1000) + -(-self.vector_entries // 100))
+
+
+def bill(execution: Execution, aggregated: bool = False) -> Bill:
+    """What hosted Firestore would charge for, had it scanned what we did."""
+    query, stats = execution.query, execution.stats
+    if query.nearest:
+        return Bill(0 if aggregated else stats.returned, 0, stats.documents)
+    if aggregated:
+        return Bill(0, stats.index_entries, 0)
+    ranged = {field for clause in query.clauses for field in clause.ranges}
+    several = len(ranged | {field for field, _ in query.orders if field != NAME}) > 1 and ranged
+    return Bill(stats.returned + stats.skipped, stats.index_entries if several else 0, 0)
+
+
+def describe(index: IndexSpec) -> str:
+    """For example `(city ASC, __name__ ASC)`."""
+    return "(" + ", ".join(f"{paths.format_field(field.path)} {_MODES[field.mode]}" for field in index.fields) + ")"
+
+
+def metrics(execution: Execution, seconds: float | None = None, aggregated: bool = False) -> bytes:
+    """A serialized `ExplainMetrics`. Without `seconds` the query did not run, and there is only a plan."""
+    message = protos.ExplainMetrics()
+    message.plan_summary.SetInParent()
+    for index in dict.fromkeys(scan.index for branch in execution.plan.branches for scan in branch.scans):
+        scope = "Collection Group" if index.group else "Collection"
+        message.plan_summary.indexes_used.add().update({"query_scope": scope, "properties": describe(index)})
+    if seconds is not None:
+        stats, charged = message.execution_stats, bill(execution, aggregated)
+        stats.results_returned = 1 if aggregated else execution.stats.returned
+        stats.execution_duration.FromMicroseconds(max(1, round(seconds * 1e6)))
+        stats.read_operations = charged.reads
+        stats.debug_stats.update(
+            {
+                "index_entries_scanned": str(execution.stats.index_entries),
+                "documents_scanned": str(execution.stats.documents),
+                "billing_details": {
+                    "documents_billable": str(charged.documents),
+                    "index_entries_billable": str(charged.index_entries),
+                    "knn_vector_index_entries_billable": str(charged.vector_entries),
+                    "min_query_cost": str(int(not any(charged))),
+                },
+            }
+        )
+    return bytes(message.SerializeToString())

@@ -1,0 +1,193 @@
+"""Filters, and what they match.
+
+A query's filter is expanded to an OR of `Clause`s. A clause is a set of conditions on `order` keys: this field has that
+key, lies in these spans, or is an array with an element of that key. Index scans, listeners and locks all work from
+those conditions, so they cannot disagree.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from firebrick.model import limits, order, paths
+from firebrick.model.documents import Document
+from firebrick.model.errors import InvalidArgument
+from firebrick.model.paths import NAME, FieldPath
+from firebrick.model.values import ABSENT, Reference, Value
+from firebrick.query import spans
+from firebrick.query.spans import Spans
+
+Operator: TypeAlias = Literal[
+    "==", "!=", "<", "<=", ">", ">=", "in", "not-in", "array-contains", "array-contains-any", "is", "is-not"
+]
+"""`is` and `is-not` take null or NaN. In the Standard edition no other operator matches those two."""
+
+INEQUALITIES = frozenset({"<", "<=", ">", ">=", "!=", "not-in", "is-not"})
+_NEGATIONS = ("!=", "not-in", "is-not")
+_EXPANDS_TO: dict[Operator, Operator] = {"in": "==", "array-contains-any": "array-contains"}
+
+
+class Filter(Struct, frozen=True):
+    field: FieldPath
+    op: Operator
+    value: Value  # a list for `in`, `not-in` and `array-contains-any`; a Reference for `__name__`
+
+
+class And(Struct, frozen=True):
+    parts: Sequence["Where"]
+
+
+class Or(Struct, frozen=True):
+    parts: Sequence["Where"]
+
+
+Where: TypeAlias = Filter | And | Or
+
+
+def field_key(field: FieldPath, value: Value, whole: bool) -> bytes:
+    """The key that an operand or a cursor value is compared by. A document's name is compared as its path."""
+    if field != NAME:
+        return order.key(value, whole)
+    if type(value) is not Reference:
+        raise InvalidArgument("__key__ filter value must be a Key: compare __name__ with a document reference.")
+    return order.path_key(paths.split_name(value.name)[1])
+
+
+def document_key(document: Document, field: FieldPath, whole: bool) -> bytes | None:
+    """The key of a document's field, or None if it has no such field."""
+    if field == NAME:
+        return order.path_key(document.path)
+    value = document.get(field)
+    return None if value is ABSENT else order.key(value, whole)
+
+
+class Clause:
+    """Filters that must all hold. None of them is `in` or `array-contains-any`."""
+
+    __slots__ = ("contains", "equal", "filters", "is_empty", "ranges", "whole")
+
+    def __init__(self, filters: Sequence[Filter], whole: bool) -> None:
+        self.filters = filters
+        self.whole = whole
+        self.equal: dict[FieldPath, bytes] = {}
+        self.ranges: dict[FieldPath, Spans] = {}  # of fields that are not in `equal`
+        self.contains: list[tuple[FieldPath, bytes]] = []
+        self.is_empty = False  # nothing can match
+        for condition in filters:
+            self._add(condition)
+        for field in self.ranges.keys() & self.equal.keys():
+            self.is_empty |= not spans.hold(self.ranges.pop(field), self.equal[field])
+
+    def _add(self, condition: Filter) -> None:
+        field, op = condition.field, condition.op
+        if op in _NEGATIONS:
+            keys = [field_key(field, v, self.whole) for v in (condition.value if op == "not-in" else [condition.value])]
+            self.is_empty |= op != "is-not" and order.NULL in keys and not self.whole
+            return self._narrow(field, spans.without([order.NULL, *keys]))
+        key = field_key(field, condition.value, self.whole)
+        odd = key in (order.NULL, order.NAN)
+        self.is_empty |= odd and op != "is" and not self.whole
+        if op == "array-contains":
+            if (field, key) not in self.contains:
+                self.contains.append((field, key))
+        elif op in ("==", "is"):
+            self.is_empty |= self.equal.setdefault(field, key) != key
+        else:
+            first, last = spans.EVERYTHING[0] if field == NAME else order.type_range(key)
+            edge = key if op in ("<", ">=") else order.after(key)
+            self._narrow(field, ((first, edge),) if op[0] == "<" else ((edge, last),))
+        return None
+
+    def _narrow(self, field: FieldPath, allowed: Spans) -> None:
+        self.ranges[field] = spans.intersect(self.ranges.get(field, spans.EVERYTHING), allowed)
+        self.is_empty |= not self.ranges[field]
+
+    def matches(self, document: Document) -> bool:
+        if self.is_empty:
+            return False
+        whole = self.whole
+        for field, key in self.equal.items():
+            if document_key(document, field, whole) != key:
+                return False
+        for field, allowed in self.ranges.items():
+            found = document_key(document, field, whole)
+            if found is None or not spans.hold(allowed, found):
+                return False
+        for field, key in self.contains:
+            elements = document.get(field)
+            if type(elements) is not list or not any(order.key(element, whole) == key for element in elements):
+                return False
+        return True
+
+    def identity(self) -> object:
+        """Equal for clauses that match the same documents for the same reasons."""
+        return self.is_empty, frozenset(self.equal.items()), frozenset(self.ranges.items()), frozenset(self.contains)
+
+
+def expand(where: Where | None, whole: bool, strict: bool) -> list[Clause]:
+    """The clauses of a filter. With `strict`, refuse what the Standard edition refuses."""
+    if where is None:
+        return [Clause((), whole)]
+    most = limits.DISJUNCTIONS if strict else limits.ENTERPRISE_DISJUNCTIONS
+    if (count := _count(where)) > most:
+        raise InvalidArgument(
+            f"Too many disjunctions after normalization. Result had {count} disjunctions which is more than the "
+            f"maximum of {most}: each value of 'in' or 'array-contains-any' counts as one."
+        )
+    if strict:
+        _check_operators(where)
+    clauses = [Clause(filters, whole) for filters in _expand(where)]
+    if strict and any(sum(f.op == "array-contains" for f in clause.filters) > 1 for clause in clauses):
+        raise InvalidArgument(
+            "A maximum of 1 'array-contains' or 'array-contains-any' filter is allowed per disjunction."
+        )
+    return clauses
+
+
+def _count(where: Where) -> int:
+    """How many clauses there will be. This also refuses what no edition accepts."""
+    if not isinstance(where, Filter):
+        if not where.parts:
+            raise InvalidArgument("A composite filter must have at least one filter.")
+        counts = [_count(part) for part in where.parts]
+        return sum(counts) if isinstance(where, Or) else math.prod(counts)
+    if where.field == NAME and where.op.startswith("array-"):
+        raise InvalidArgument(f"'{where.op}' cannot be used on __name__.")
+    if where.op in ("in", "not-in", "array-contains-any") and not (type(where.value) is list and where.value):
+        raise InvalidArgument(f"'{where.op}' requires a non-empty array of values.")
+    return len(where.value) if where.op in _EXPANDS_TO else 1
+
+
+def _expand(where: Where) -> list[tuple[Filter, ...]]:
+    if isinstance(where, Or):
+        return [clause for part in where.parts for clause in _expand(part)]
+    if isinstance(where, And):
+        choices = itertools.product(*map(_expand, where.parts))
+        return [tuple(itertools.chain.from_iterable(choice)) for choice in choices]
+    if single := _EXPANDS_TO.get(where.op):
+        return [(Filter(where.field, single, value),) for value in where.value]
+    return [(where,)]
+
+
+def walk(where: Where) -> Iterator[Where]:
+    yield where
+    if not isinstance(where, Filter):
+        for part in where.parts:
+            yield from walk(part)
+
+
+def _check_operators(where: Where) -> None:
+    nodes = list(walk(where))
+    negations = [node for node in nodes if isinstance(node, Filter) and node.op in _NEGATIONS]
+    if len(negations) > 1:
+        raise InvalidArgument(
+            "Only a single 'NOT_EQUAL', 'NOT_IN', 'IS_NOT_NAN', or 'IS_NOT_NULL' filter allowed per query."
+        )
+    if negations and negations[0].op == "not-in":
+        if len(negations[0].value) > limits.NOT_IN_VALUES:
+            raise InvalidArgument(f"'NOT_IN' supports up to {limits.NOT_IN_VALUES} comparison values.")
+        if any(isinstance(node, Or) or (isinstance(node, Filter) and node.op in _EXPANDS_TO) for node in nodes):
+            raise InvalidArgument("'NOT_IN' cannot be used in the same query with 'IN', 'ARRAY_CONTAINS_ANY' or 'OR'.")

@@ -1,0 +1,128 @@
+"""Scanning, intersecting and uniting sorted streams of entries, a page at a time.
+
+An entry is a position and a row, from Documents or from Indexes. A stream may yield an empty page: that means only
+that it did some work, and gives its consumer the chance to pause.
+"""
+
+import bisect
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from firebrick.database import Snapshot
+from firebrick.model import order
+from firebrick.query import spans
+from firebrick.query.planner import Branch, Scan
+from firebrick.query.spans import Span
+from firebrick.storage.contract import Row
+
+Stream: TypeAlias = AsyncIterator[list[Row]]
+
+PAGE_ROWS = 1024
+_SMALLEST_PAGE = 4
+
+
+@dataclass
+class Stats:
+    index_entries: int = 0
+    documents: int = 0
+    skipped: int = 0
+    returned: int = 0
+
+
+def key_range(scan: Scan, span: Span) -> Span:
+    start, end = spans.flip(span) if scan.reverse else span
+    return scan.prefix + start, scan.prefix + end
+
+
+def _positions(scan: Scan, rows: list[Row], lead: bytes) -> list[Row]:
+    cut = len(scan.prefix)
+    if scan.reverse:
+        return [(lead + order.invert(key[cut:]), row) for key, row in rows]
+    return [(lead + key[cut:], row) for key, row in rows]
+
+
+async def read_branch(snapshot: Snapshot, branch: Branch, expected: int, stats: Stats, positions: bool) -> Stream:
+    """A branch's entries. Pages start at `expected` rows and grow. Without `positions`, keys may stand for them."""
+    size = min(max(expected, 1), PAGE_ROWS)
+    for span in branch.spans:
+        if len(branch.scans) > 1:
+            async for entries in _intersect(snapshot, branch, span, size, stats):
+                yield entries
+            continue
+        (scan,) = branch.scans
+        start, end = key_range(scan, span)
+        more = True
+        while more:
+            rows, more = await snapshot.scan(start, end, size, scan.reverse)
+            stats.index_entries += len(rows)
+            yield _positions(scan, rows, branch.lead) if positions else rows
+            if more:
+                start, end = (start, rows[-1][0]) if scan.reverse else (order.after(rows[-1][0]), end)
+                size = min(size * 4, PAGE_ROWS)
+
+
+class _Leg:
+    """One scan of a zig-zag merge, with the page in hand."""
+
+    def __init__(self, scan: Scan, size: int) -> None:
+        self.scan = scan
+        self.entries: list[Row] = []
+        self.at = 0
+        self.more = True
+        self.useful = size // 8  # how many of the page's rows the other legs gave us reason to look at
+
+
+async def _intersect(snapshot: Snapshot, branch: Branch, span: Span, size: int, stats: Stats) -> Stream:
+    """Each leg skips to the furthest position that any has reached. One that skips a lot reads small pages."""
+    legs = [_Leg(scan, size) for scan in branch.scans]
+    start, end = span
+    while True:
+        for leg in legs:
+            leg.at = bisect.bisect_left(leg.entries, (start,), leg.at)
+            if leg.at == len(leg.entries):
+                if not leg.more:
+                    return
+                size = min(max(leg.useful * 8, _SMALLEST_PAGE), PAGE_ROWS)
+                rows, leg.more = await snapshot.scan(*key_range(leg.scan, (start, end)), size, leg.scan.reverse)
+                stats.index_entries += len(rows)
+                if not rows:
+                    return
+                leg.entries, leg.at, leg.useful = _positions(leg.scan, rows, b""), 0, 0
+            start = leg.entries[leg.at][0]
+        stop = order.after(min(leg.entries[-1][0] for leg in legs))
+        parts = [leg.entries[leg.at : bisect.bisect_left(leg.entries, (stop,), leg.at)] for leg in legs]
+        parts.sort(key=len)
+        common = parts[0]
+        for part in parts[1:]:
+            if common:
+                present = dict(part)
+                common = [entry for entry in common if entry[0] in present]
+        for leg in legs:
+            leg.useful += len(parts[0])
+        yield [(branch.lead + position, row) for position, row in common] if branch.lead else common
+        start = max(start, stop)
+
+
+async def unite(streams: Sequence[Stream]) -> Stream:
+    """Each position once, in order."""
+    pages: dict[Stream, list[Row]] = {stream: [] for stream in streams}
+    while True:
+        for stream in [stream for stream, page in pages.items() if not page]:
+            while (page := await anext(stream, None)) == []:
+                yield []
+            if page is None:
+                del pages[stream]
+            else:
+                pages[stream] = page
+        if not pages:
+            return
+        # Past the end of the shortest page, a stream may still have something that comes first.
+        stop = (order.after(min(page[-1][0] for page in pages.values())),)
+        merged: dict[bytes, bytes] = {}
+        for stream, page in pages.items():
+            if page[0] < stop:
+                split = bisect.bisect_left(page, stop)
+                merged.update(page[:split])
+                pages[stream] = page[split:]
+        yield sorted(merged.items())

@@ -1,0 +1,50 @@
+"""Exact nearest-neighbour search over a query's results."""
+
+from collections.abc import AsyncIterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firebrick.model import documents, protos
+from firebrick.model.documents import Document
+from firebrick.model.paths import FieldPath
+from firebrick.model.values import Vector
+from firebrick.query.query import Measure, Nearest
+
+
+def distances(vectors: Sequence[Vector], target: Vector, measure: Measure) -> NDArray[np.float64]:
+    """From each vector to the target, whose dimension they must have. The cosine of a zero vector is NaN."""
+    point = np.frombuffer(target.packed)
+    matrix = np.frombuffer(b"".join([vector.packed for vector in vectors])).reshape(len(vectors), len(point))
+    with np.errstate(all="ignore"):
+        if measure == "euclidean":
+            return np.asarray(np.linalg.norm(matrix - point, axis=1))
+        products: NDArray[np.float64] = np.einsum("ij,j->i", matrix, point)
+        if measure == "dot_product":
+            return products
+        return np.asarray(np.clip(1 - products / (np.linalg.norm(matrix, axis=1) * np.linalg.norm(point)), 0, 2))
+
+
+async def search(pages: AsyncIterator[list[Document]], nearest: Nearest) -> list[Document]:
+    """The nearest documents, nearest first, each with its distance if that was asked for."""
+    sign = -1 if nearest.measure == "dot_product" else 1
+    worst = np.inf if nearest.threshold is None else sign * nearest.threshold
+    best: list[tuple[float, bytes]] = []
+    size = len(nearest.vector.packed)
+    async for page in pages:
+        values = [(document.get(nearest.field), document) for document in page]
+        found = [(value, document) for value, document in values if type(value) is Vector and len(value.packed) == size]
+        scores = sign * distances([vector for vector, _ in found], nearest.vector, nearest.measure)
+        best += [(float(scores[at]), found[at][1].row) for at in np.flatnonzero(scores <= worst)]
+        best = sorted(best, key=lambda scored: scored[0])[: nearest.limit]
+        if len(best) == nearest.limit:
+            worst = best[-1][0]
+    return [_with_distance(Document(row), nearest.result_field, sign * score) for score, row in best]
+
+
+def _with_distance(document: Document, field: FieldPath | None, distance: float) -> Document:
+    if field is None:
+        return document
+    message = protos.Document.FromString(document.wire)
+    documents.place(message.fields, field).double_value = distance
+    return Document(document.row[: documents.HEADER_BYTES] + message.SerializeToString())

@@ -1,0 +1,122 @@
+"""From the API's `StructuredQuery` to a `Query`."""
+
+import math
+
+from firebrick.model import admission, limits, paths
+from firebrick.model.errors import InvalidArgument, excerpt
+from firebrick.model.paths import NAME, FieldPath
+from firebrick.model.protos import Message
+from firebrick.model.values import Reference, Value, Vector
+from firebrick.query.filters import And, Filter, Operator, Or, Where
+from firebrick.query.query import Cursor, Measure, Nearest, Order, Query
+
+_FIELD_OPERATORS: dict[int, Operator] = {
+    1: "<",
+    2: "<=",
+    3: ">",
+    4: ">=",
+    5: "==",
+    6: "!=",
+    7: "array-contains",
+    8: "in",
+    9: "array-contains-any",
+    10: "not-in",
+}
+_UNARY_OPERATORS: dict[int, tuple[Operator, Value]] = {
+    2: ("is", math.nan),
+    3: ("is", None),
+    4: ("is-not", math.nan),
+    5: ("is-not", None),
+}
+_COMPOSITES: dict[int, type[And | Or]] = {1: And, 2: Or}
+_MEASURES: dict[int, Measure] = {1: "euclidean", 2: "cosine", 3: "dot_product"}
+_DESCENDING = 2
+_PARTS_MAX = 1000  # filters or orders in one list, in any edition
+
+
+def parse_query(message: Message, parent_name: str, enterprise: bool) -> Query:
+    database, parent = paths.parse_parent(parent_name)
+    parser = _Parser(database, enterprise)
+    if len(message.from_) > 1:
+        raise InvalidArgument("A query may select from only one collection.")
+    source = message.from_[0] if message.from_ else None
+    if len(message.order_by) > _PARTS_MAX:
+        raise InvalidArgument(f"A query may not order by more than {_PARTS_MAX} fields.")
+    return Query.build(
+        parent,
+        paths.check_id(source.collection_id) if source and source.collection_id else None,
+        enterprise=enterprise,
+        all_descendants=bool(source and source.all_descendants),
+        where=parser.where(message.where) if message.HasField("where") else None,
+        orders=[Order(_field(part.field), part.direction == _DESCENDING) for part in message.order_by],
+        start=parser.cursor(message.start_at) if message.HasField("start_at") else None,
+        end=parser.cursor(message.end_at) if message.HasField("end_at") else None,
+        offset=message.offset,
+        limit=message.limit.value if message.HasField("limit") else None,
+        select=[_field(field) for field in message.select.fields] or None if message.HasField("select") else None,
+        nearest=parser.nearest(message.find_nearest) if message.HasField("find_nearest") else None,
+        strict=not enterprise,
+    )
+
+
+def _field(reference: Message) -> FieldPath:
+    return paths.parse_field(reference.field_path)
+
+
+class _Parser:
+    def __init__(self, database: str, enterprise: bool) -> None:
+        self._database = database
+        self._enterprise = enterprise
+
+    def where(self, message: Message) -> Where | None:
+        kind = message.WhichOneof("filter_type")
+        if kind == "field_filter":
+            return self._field_filter(message.field_filter)
+        if kind == "unary_filter" and (unary := _UNARY_OPERATORS.get(message.unary_filter.op)):
+            return Filter(_field(message.unary_filter.field), *unary)
+        if kind == "composite_filter" and (composite := _COMPOSITES.get(message.composite_filter.op)):
+            if len(message.composite_filter.filters) > _PARTS_MAX:
+                raise InvalidArgument(f"A composite filter may not have more than {_PARTS_MAX} filters.")
+            return composite([part for part in map(self.where, message.composite_filter.filters) if part])
+        if kind is None:
+            return None
+        raise InvalidArgument(f"The {kind} of a query has no operator.")
+
+    def _field_filter(self, message: Message) -> Filter:
+        field = _field(message.field)
+        op = _FIELD_OPERATORS.get(message.op)
+        if op is None:
+            raise InvalidArgument(f"The filter on {excerpt(message.field.field_path)} has no operator.")
+        if op in ("in", "not-in", "array-contains-any"):
+            operands = message.value.array_value.values
+            if len(operands) > limits.ENTERPRISE_DISJUNCTIONS:
+                raise InvalidArgument(f"'{op}' was given {len(operands)} values, which is too many.")
+            return Filter(field, op, [self._value(operand, field) for operand in operands])
+        return Filter(field, op, self._value(message.value, field))
+
+    def _value(self, message: Message, field: FieldPath) -> Value:
+        if not message.HasField("reference_value"):
+            return admission.admit(message, self._enterprise, field)
+        # A bound need not be a legal name: recursive deletes use one that holds a NUL.
+        if paths.split_name(message.reference_value)[0] != self._database and field == NAME:
+            raise InvalidArgument(f"Document {excerpt(message.reference_value)} is not in the database being queried.")
+        return Reference(message.reference_value)
+
+    def cursor(self, message: Message) -> Cursor:
+        return Cursor([self._value(value, ("cursor",)) for value in message.values[: _PARTS_MAX + 2]], message.before)
+
+    def nearest(self, message: Message) -> Nearest:
+        field = _field(message.vector_field)
+        vector = admission.admit(message.query_vector, self._enterprise, field)
+        if type(vector) is not Vector:
+            raise InvalidArgument("The query_vector of find_nearest must be a vector.")
+        if message.distance_measure not in _MEASURES:
+            raise InvalidArgument("find_nearest needs a distance_measure: EUCLIDEAN, COSINE or DOT_PRODUCT.")
+        limit = message.limit.value
+        if limit < 1 or (limit > limits.NEAREST_RESULTS and not self._enterprise):
+            raise InvalidArgument(f"The limit of find_nearest must be from 1 to {limits.NEAREST_RESULTS}.")
+        result_field = paths.parse_field(message.distance_result_field) if message.distance_result_field else None
+        if result_field:
+            admission.check_field_path(result_field)
+        threshold = message.distance_threshold.value if message.HasField("distance_threshold") else None
+        return Nearest(field, vector, _MEASURES[message.distance_measure], limit, threshold, result_field)

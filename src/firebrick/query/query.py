@@ -1,0 +1,208 @@
+"""A query in normal form.
+
+Each matching document has a *position*: the keys of its ordered fields, inverted where descending, ending with its
+name. Results are in order of position, and cursors are just bounds on it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from firebrick.model import limits, order, paths
+from firebrick.model.documents import Document
+from firebrick.model.errors import InvalidArgument, excerpt
+from firebrick.model.paths import NAME, FieldPath
+from firebrick.model.values import ABSENT, Value, Vector
+from firebrick.query import filters
+from firebrick.query.filters import INEQUALITIES, Clause, Where
+
+Measure: TypeAlias = Literal["euclidean", "cosine", "dot_product"]
+
+
+class Order(NamedTuple):
+    field: FieldPath
+    descending: bool = False
+
+
+class Cursor(NamedTuple):
+    values: Sequence[Value]
+    before: bool  # just before those values, or else just after
+
+
+class Nearest(NamedTuple):
+    field: FieldPath
+    vector: Vector
+    measure: Measure
+    limit: int
+    threshold: float | None = None
+    result_field: FieldPath | None = None
+
+
+@dataclass(eq=False)
+class Query:
+    """Make one with `build`, and never change it. Equal queries have the same results."""
+
+    parent: str  # a document, or the root
+    collection_id: str | None  # None: every collection
+    all_descendants: bool
+    clauses: Sequence[Clause]  # a document must match one of them
+    orders: tuple[Order, ...]  # with the implicit ones; `__name__` is last
+    explicit_orders: tuple[Order, ...]
+    whole: bool  # values are compared uncut, as in the Enterprise edition
+    start: bytes = order.LOWEST
+    end: bytes = order.HIGHEST
+    offset: int = 0
+    limit: int | None = None
+    select: tuple[FieldPath, ...] | None = None
+    nearest: Nearest | None = None
+    required: tuple[FieldPath, ...] = ()  # documents without these fields are left out
+
+    @staticmethod
+    def build(
+        parent: str,
+        collection_id: str | None,
+        *,
+        enterprise: bool,
+        all_descendants: bool = False,
+        where: Where | None = None,
+        orders: Sequence[Order] = (),
+        start: Cursor | None = None,
+        end: Cursor | None = None,
+        offset: int = 0,
+        limit: int | None = None,
+        select: Sequence[FieldPath] | None = None,
+        nearest: Nearest | None = None,
+        strict: bool = False,
+    ) -> "Query":
+        """`enterprise` is the database's edition. With `strict`, refuse what hosted Firestore's Standard would."""
+        if offset < 0 or (limit is not None and limit < 0):
+            raise InvalidArgument("The offset and the limit of a query may not be negative.")
+        clauses = filters.expand(where, enterprise, strict)
+        query = Query(
+            parent,
+            collection_id,
+            all_descendants,
+            clauses,
+            _all_orders(orders, clauses, enterprise),
+            tuple(orders),
+            enterprise,
+        )
+        if strict:
+            _check_standard(query)
+        if start and start.values:
+            query.start = query._bound(start)
+        if end and end.values:
+            query.end = query._bound(end)
+        query.offset, query.limit, query.nearest = offset, limit, nearest
+        query.select = None if select is None else tuple(select)
+        return query
+
+    def _bound(self, cursor: Cursor) -> bytes:
+        if len(cursor.values) > len(self.orders):
+            raise InvalidArgument(
+                "Cursor has too many values: it may have one for each field that the query orders by."
+            )
+        bound = b""
+        for value, (field, descending) in zip(cursor.values, self.orders, strict=False):
+            key = filters.field_key(field, value, self.whole)
+            bound += order.invert(key) if descending else key
+        return bound if cursor.before else order.after(bound)
+
+    def after(self, position: bytes, limit: int | None) -> "Query":
+        """The results that follow a position."""
+        return dataclasses.replace(self, start=max(self.start, order.after(position)), offset=0, limit=limit)
+
+    @property
+    def collection(self) -> str | None:
+        """The path of the one collection that is queried, if it is just one."""
+        return (
+            None if self.all_descendants or self.collection_id is None else paths.join(self.parent, self.collection_id)
+        )
+
+    def in_scope(self, path: str) -> bool:
+        container, _, collection_id = path.rpartition("/")[0].rpartition("/")
+        if self.collection_id is not None and collection_id != self.collection_id:
+            return False
+        return container == self.parent or (
+            self.all_descendants and (not self.parent or container.startswith(self.parent + "/"))
+        )
+
+    def position(self, document: Document) -> bytes | None:
+        """Where a document sorts, or None if it lacks an ordered field."""
+        position = b""
+        for field, descending in self.orders:
+            key = filters.document_key(document, field, self.whole)
+            if key is None:
+                return None
+            position += order.invert(key) if descending else key
+        return position
+
+    def locate(self, document: Document) -> bytes | None:
+        """The position of a document that matches, offset and limit aside; or else None."""
+        for clause in self.clauses:
+            if clause.matches(document):
+                break
+        else:
+            return None
+        if not self.in_scope(document.path) or any(document.get(field) is ABSENT for field in self.required):
+            return None
+        position = self.position(document)
+        return position if position is not None and self.start <= position < self.end else None
+
+    def matches(self, document: Document) -> bool:
+        return self.locate(document) is not None
+
+    @functools.cached_property
+    def _identity(self) -> object:
+        scope = self.parent, self.collection_id, self.all_descendants
+        window = self.orders, self.start, self.end, self.offset, self.limit
+        return scope, frozenset(c.identity() for c in self.clauses), window, self.select, self.nearest, self.required
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Query) and self._identity == other._identity
+
+
+def _inequality_fields(clause: Clause) -> set[FieldPath]:
+    return {condition.field for condition in clause.filters if condition.op in INEQUALITIES}
+
+
+def _all_orders(explicit: Sequence[Order], clauses: Sequence[Clause], enterprise: bool) -> tuple[Order, ...]:
+    named = [field for field, _ in explicit]
+    if len(set(named)) < len(named):
+        repeated = next(field for field in named if named.count(field) > 1)
+        raise InvalidArgument(
+            f"order by clause cannot contain duplicate fields {excerpt(paths.format_field(repeated))}"
+        )
+    if enterprise and NAME in named:
+        return tuple(explicit[: named.index(NAME) + 1])
+    # Enterprise promises no implicit order, and must not lose a document that lacks another clause's field.
+    combine = set.intersection if enterprise else set.union
+    implicit = sorted(combine(*map(_inequality_fields, clauses)) - {NAME, *named})
+    if NAME in named[:-1] or (NAME in named and implicit):
+        raise InvalidArgument("order by clause cannot contain more fields after the key")
+    descending = bool(explicit) and explicit[-1].descending
+    return (*explicit, *(Order(field, descending) for field in (implicit if NAME in named else [*implicit, NAME])))
+
+
+def _check_standard(query: Query) -> None:
+    conditions = [condition for clause in query.clauses for condition in clause.filters]
+    if query.collection_id is None and (len(query.orders) > 1 or any(c.field != NAME for c in conditions)):
+        raise InvalidArgument("A query without a collection id may filter and order only by __name__.")
+    inequalities = {condition.field for condition in conditions if condition.op in INEQUALITIES}
+    if len(inequalities) > limits.INEQUALITY_FIELDS:
+        raise InvalidArgument(f"A query may have inequality filters on at most {limits.INEQUALITY_FIELDS} fields.")
+    if inequalities and NAME not in inequalities and any(c.field == NAME for c in conditions):
+        raise InvalidArgument(
+            "Equality on key is not allowed if there are other inequality fields and key does not appear in "
+            "inequalities."
+        )
+    components = max(len(clause.filters) for clause in query.clauses) + len(query.explicit_orders) + bool(query.parent)
+    if components > limits.QUERY_COMPONENTS:
+        raise InvalidArgument(
+            f"A query may have at most {limits.QUERY_COMPONENTS} filters, orders and parents, and this has {components}."
+        )

@@ -1,0 +1,111 @@
+"""Which indexes hosted Firestore would demand for a query, and what follows when they are not declared."""
+
+import json
+import logging
+from collections.abc import Sequence
+
+from firebrick.database import Database, index_file, indexes
+from firebrick.database.config import Config, IndexField, IndexSpec, Mode, single_field_indexes
+from firebrick.model import paths
+from firebrick.model.errors import FailedPrecondition
+from firebrick.model.paths import NAME, FieldPath
+from firebrick.query.needs import Need, term_of
+from firebrick.query.planner import Plan
+from firebrick.query.query import Order, Query
+
+logger = logging.getLogger(__name__)
+
+_WARNINGS_MAX = 1000
+
+
+def undeclared(config: Config, query: Query) -> list[IndexSpec]:
+    """The indexes that would have to be declared before hosted Firestore answered this query."""
+    if query.collection_id is None or config.enterprise:
+        return []
+    declared = [index.spec for index in config.indexes if index.origin != "auto" and not index.dropped]
+    overrides = config.overrides_of(query.collection_id)
+
+    def has_single(field: FieldPath, mode: Mode) -> bool:
+        return (query.all_descendants, mode) in single_field_indexes(overrides, field)
+
+    missing: list[IndexSpec] = []
+    for clause in query.clauses:
+        need = Need(query, clause, _with_aggregated(query, clause.equal))
+        if query.nearest:
+            vector = IndexField(query.nearest.field, "vector", query.nearest.vector.dimension)
+            ideal = IndexSpec.of(need.collection_id, need.group, [*need.whole_index().fields, vector])
+            missing += [] if any(_same_but_for_order(spec, ideal) for spec in declared) else [ideal]
+        elif need.terms or need.orders != (IndexField(NAME, "asc"),):
+            chosen, served = need.cover(declared, has_single)
+            missing += [] if served else need.ideal(chosen)
+    return list(dict.fromkeys(missing))
+
+
+def _with_aggregated(query: Query, fixed: dict[FieldPath, bytes]) -> Sequence[Order]:
+    """Sums and averages are read from the index, so their fields must be in it."""
+    if not query.required:
+        return query.orders
+    ordered = {field for field, _ in query.orders}
+    extra = [
+        Order(f, query.orders[-1].descending) for f in sorted(query.required) if f not in ordered and f not in fixed
+    ]
+    return (*query.orders[:-1], *extra, query.orders[-1])
+
+
+def _same_but_for_order(spec: IndexSpec, ideal: IndexSpec) -> bool:
+    same_scope = (spec.collection_id, spec.group, spec.fields[-1]) == (
+        ideal.collection_id,
+        ideal.group,
+        ideal.fields[-1],
+    )
+    return same_scope and set(map(term_of, spec.fields)) == set(map(term_of, ideal.fields))
+
+
+def require(database: Database, query: Query) -> list[IndexSpec]:
+    """Note the indexes that a client's query lacks, and refuse it if indexes are enforced. Returns those lacking."""
+    missing = undeclared(database.config, query)
+    for spec in missing:
+        indexes.want_later(database, spec, build=False)
+        if database.index_mode == "warn" and spec not in database.warned and len(database.warned) < _WARNINGS_MAX:
+            database.warned.add(spec)
+            logger.warning(
+                "a query on %s needs an index that is not declared: %s", database.name, _json(database, [spec])
+            )
+    if missing and database.index_mode == "enforce":
+        raise FailedPrecondition(_explain(database, missing))
+    return missing
+
+
+def improve(database: Database, plan: Plan) -> None:
+    """Count a plan's use of indexes, and start to build those that it wanted."""
+    for branch in plan.branches:
+        for scan in branch.scans:
+            database.index_uses[scan.index_id] += 1
+    for spec in plan.wants:
+        exempted = len(spec.fields) == 2 and not spec.group and spec.fields[0].mode in ("contains", spec.fields[1].mode)
+        if not exempted:
+            indexes.want_later(database, spec, build=True)
+
+
+def _json(database: Database, specs: Sequence[IndexSpec]) -> str:
+    changed = {(spec.collection_id, spec.fields[0].path) for spec in specs if spec.is_single_field}
+    content = index_file.render(specs, database.config.overrides)
+    content["fieldOverrides"] = [
+        entry
+        for entry in content["fieldOverrides"]
+        if any((entry["collectionGroup"], entry["fieldPath"]) == (c, paths.format_field(f)) for c, f in changed)
+    ]
+    return json.dumps({key: entries for key, entries in content.items() if entries})
+
+
+def _explain(database: Database, missing: Sequence[IndexSpec]) -> str:
+    """Begins as hosted Firestore's message does, since programs and people look for that."""
+    spec = missing[0]
+    what = "an index"
+    if spec.is_single_field:
+        kind = f"COLLECTION_{'GROUP_' if spec.group else ''}{spec.fields[0].mode.upper()}"
+        what = f"a {kind} index for collection {spec.collection_id} and field {paths.format_field(spec.fields[0].path)}"
+    opening = f"The query requires {what}." if spec.has_rows else "Missing vector index configuration."
+    link = database.options.index_link(database.name, spec)
+    offer = f" You can create it here: {link}" if link else ""
+    return f"{opening}{offer} To declare it, add this to firestore.indexes.json: {_json(database, missing[:5])}"

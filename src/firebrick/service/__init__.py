@@ -1,0 +1,1 @@
+"""The Firestore and Admin APIs, with no transport: check who is asking, then call down."""

@@ -1,0 +1,129 @@
+"""What transports call, and the hooks through which features take part in every request.
+
+A handler takes a parsed request and returns serialized responses, so stored documents are never parsed on the way out:
+
+    UNARY    await handler(caller, request) -> bytes
+    STREAM   handler(caller, request) -> async generator of list[bytes], each list to be sent together
+    DUPLEX   handler(caller, async iterator of requests) -> the same
+
+A failure is a `FirestoreError`. A caller that goes away, or whose deadline passes, cancels its handler.
+"""
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from google.protobuf import empty_pb2
+from msgspec import Struct
+
+from firebrick.database import Database, Databases, Snapshot
+from firebrick.database.draft import Draft
+from firebrick.database.mutations import Mutation
+from firebrick.database.transactions import Transaction
+from firebrick.model.documents import Document
+from firebrick.model.errors import FirestoreError
+from firebrick.query import Execution, Query
+
+FIRESTORE = "/google.firestore.v1.Firestore/"
+Empty = empty_pb2.Empty
+
+
+class Caller(Struct, frozen=True):
+    admin: bool = False  # rules do not apply
+    claims: dict[str, Any] | None = None  # of an end user's token; None when signed out
+    project: str | None = None  # the only project that it may reach
+    read_only: bool = False
+    identity: str = ""  # whom quotas count against
+    expires: float | None = None  # when its token does, in seconds since 1970
+    key: str | None = None  # the id of its service-account key
+    request_id: bytes = b""  # of a forwarded write, to be recorded with its commit
+
+
+OWNER = Caller(admin=True)
+
+
+class Kind(enum.Enum):
+    UNARY = enum.auto()
+    STREAM = enum.auto()
+    DUPLEX = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    path: str  # as in gRPC
+    kind: Kind
+    request: Any  # message classes
+    response: Any
+    handler: Callable[..., Any]
+    writes: bool = False
+
+
+class Guard(Protocol):
+    """Security rules. Each check raises PermissionDenied, and is made only for callers who are not admins."""
+
+    async def check_get(
+        self, caller: Caller, database: Database, snapshot: Snapshot, found: Sequence[tuple[str, Document | None]]
+    ) -> None:
+        """Before these documents, or their absence, are revealed."""
+
+    async def check_list(self, caller: Caller, database: Database, snapshot: Snapshot, query: Query) -> None:
+        """Before a query or an aggregation runs."""
+
+    async def check_commit(self, caller: Caller, database: Database, draft: Draft, writes: Sequence[Mutation]) -> None:
+        """When the writes are staged, and before a failed precondition is revealed. Reads must go through the draft."""
+
+    def check_admin(self, caller: Caller, database: Database, what: str) -> None:
+        """Before something that no rule can allow, such as listing collections."""
+
+
+class Observer(Protocol):
+    """Is told of finished requests. It must be quick and must not raise."""
+
+    def lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None: ...
+
+    def query(self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float) -> None:
+        """`first` is the first page of results, or None for an aggregation."""
+
+    def commit(
+        self,
+        database: Database,
+        writes: Sequence[Mutation],
+        transaction: Transaction | None,
+        seconds: float,
+        error: FirestoreError | None,
+    ) -> None: ...
+
+
+class Service:
+    """A table of methods. `firestore.register(service)` fills in the core; features add theirs."""
+
+    def __init__(self, databases: Databases) -> None:
+        self.databases = databases
+        self.methods: dict[str, Method] = {}
+        self.guard: Guard | None = None
+        self.observer: Observer | None = None
+        self.admit: Callable[[Caller, str], None] = lambda caller, database: None
+        """Raises if a caller may not reach the database of this name. It runs before that is opened or created."""
+
+    def add(
+        self, path: str, kind: Kind, request: Any, response: Any, handler: Callable[..., Any], writes: bool = False
+    ) -> None:
+        """Register a handler whose first parameter is this service."""
+        self.methods[path] = Method(path, kind, request, response, functools.partial(handler, self), writes)
+
+    async def open(self, caller: Caller, database: str) -> Database:
+        self.admit(caller, database)
+        return self.databases.opened.get(database) or await self.databases.open(database)
+
+    def guard_for(self, caller: Caller) -> Guard | None:
+        return None if caller.admin else self.guard
+
+    def require_admin(self, caller: Caller, database: Database, what: str) -> None:
+        if guard := self.guard_for(caller):
+            guard.check_admin(caller, database, what)
+
+    async def clear(self, caller: Caller, database: str) -> None:
+        """The emulator's clear-data call."""
+        await (await self.open(caller, database)).clear()

@@ -1,0 +1,137 @@
+"""ListDocuments, ListCollectionIds and PartitionQuery: the methods that return pages."""
+
+import base64
+import binascii
+import re
+
+from firebrick.database import Snapshot
+from firebrick.model import order, paths, protos, wire
+from firebrick.model.errors import InvalidArgument, excerpt
+from firebrick.model.protos import Message
+from firebrick.query import Order, Query, listing, planner
+from firebrick.query.parse import parse_query
+from firebrick.service.api import Caller, Service
+from firebrick.service.lookups import parse_mask, render
+from firebrick.service.queries import start_query
+from firebrick.service.transactions import Reading
+from firebrick.storage.contract import PAGE_BYTES
+
+_PAGE_SIZE, _PAGE_SIZE_MAX = 300, 1000
+_PARTITIONS_MAX = 10_000
+_ORDER = re.compile(r"\s*((?:`(?:[^`\\]|\\.)*`|[^\s,`])+)(?:\s+(asc|desc))?\s*(?:,|$)", re.IGNORECASE)
+
+
+def _page_size(request: Message) -> int:
+    if request.page_size < 0:
+        raise InvalidArgument("page_size may not be negative.")
+    return int(min(request.page_size or _PAGE_SIZE, _PAGE_SIZE_MAX))
+
+
+def _token(content: bytes) -> bytes:
+    return base64.urlsafe_b64encode(content + binascii.crc32(content).to_bytes(4)).rstrip(b"=")
+
+
+def _read_token(token: str) -> bytes:
+    try:
+        content = base64.urlsafe_b64decode(token + "==")[:-4]
+    except ValueError:
+        content = b""
+    if token and _token(content) != token.encode():
+        raise InvalidArgument("The page_token is not one that this server issued.")
+    return content
+
+
+def _parse_orders(text: str) -> list[Order]:
+    orders, at = [], 0
+    while at < len(text.rstrip()):
+        match = _ORDER.match(text, at)
+        if not match:
+            raise InvalidArgument(f"Invalid order_by {excerpt(text)}: write it like 'priority desc, name'.")
+        orders.append(Order(paths.parse_field(match[1]), (match[2] or "").lower() == "desc"))
+        at = match.end()
+    return orders
+
+
+async def list_documents(service: Service, caller: Caller, request: Message) -> bytes:
+    name, parent = paths.parse_parent(request.parent)
+    database = await service.open(caller, name)
+    size, mask, enterprise = _page_size(request), parse_mask(request), database.config.enterprise
+    if request.show_missing:
+        service.require_admin(caller, database, "Listing missing documents")
+        if request.order_by or not request.collection_id:
+            raise InvalidArgument("show_missing needs a collection_id and cannot be combined with order_by.")
+    collection_id = paths.check_id(request.collection_id) if request.collection_id else None
+    orders = _parse_orders(request.order_by)
+    query = Query.build(parent, collection_id, enterprise=enterprise, orders=orders, limit=size, strict=not enterprise)
+    if position := _read_token(request.page_token):
+        query = query.after(position, size)
+    execution = await start_query(
+        service, caller, database, await Reading.of(service, caller, database, request), query
+    )
+    entries: dict[bytes, bytes] = {}  # by position
+    used = 0
+    async for page in execution.pages():
+        for document in page:
+            if used < PAGE_BYTES // 2:
+                used += len(entries.setdefault(query.position(document) or b"", render(document, mask)))
+        if used >= PAGE_BYTES // 2:
+            break
+    full = len(entries) == size or used >= PAGE_BYTES // 2
+    if request.show_missing:
+        end = max(entries) if full else order.HIGHEST
+        missing = await _with_descendants(execution.snapshot, query.collection or "", position, size)
+        entries = {key: entry for key, entry in missing.items() if key <= end} | entries
+    positions = sorted(entries)[:size]
+    token = wire.field(2, _token(positions[-1])) if full or len(entries) >= size else b""
+    return b"".join(wire.fields(1, [entries[key] for key in positions])) + token
+
+
+async def _with_descendants(snapshot: Snapshot, collection: str, position: bytes, size: int) -> dict[bytes, bytes]:
+    """Documents with nothing but a name, by position, for the next ids that have something below them."""
+    try:
+        after = paths.id_of(order.parse_path_key(position)) if position else ""
+    except (ValueError, IndexError):
+        raise InvalidArgument("The page_token belongs to another listing.") from None
+    ids = await listing.children(snapshot, collection, after, size, planner.level_below(collection) + 1)
+    found = [f"{collection}/{child}" for child in ids]
+    return {
+        order.path_key(path): wire.field(1, paths.document_name(snapshot.database, path).encode()) for path in found
+    }
+
+
+async def list_collection_ids(service: Service, caller: Caller, request: Message) -> bytes:
+    name, parent = paths.parse_parent(request.parent)
+    database = await service.open(caller, name)
+    service.require_admin(caller, database, "Listing collections")
+    size, after = _page_size(request), _read_token(request.page_token).decode(errors="replace")
+    snapshot = await (await Reading.of(service, caller, database, request)).snapshot()
+    ids = [child.encode() for child in await listing.children(snapshot, parent, after, size + 1)]
+    return b"".join(wire.fields(1, ids[:size])) + (wire.field(2, _token(ids[size - 1])) if len(ids) > size else b"")
+
+
+async def partition_query(service: Service, caller: Caller, request: Message) -> bytes:
+    name, parent = paths.parse_parent(request.parent)
+    database = await service.open(caller, name)
+    service.require_admin(caller, database, "Partitioning a query")
+    query = parse_query(request.structured_query, request.parent, database.config.enterprise)
+    plain = Query.build("", query.collection_id, enterprise=query.whole, all_descendants=True, select=query.select)
+    if query.collection_id is None or query != plain:
+        raise InvalidArgument(
+            "Only a collection group query from the root, ordered by __name__ ascending and with no filter, cursor, "
+            "offset or limit, can be partitioned."
+        )
+    if request.partition_count < 1 or request.page_size < 0:
+        raise InvalidArgument("partition_count must be positive, and page_size may not be negative.")
+    # Later pages read at the time of the first, so that together they are one set of split points.
+    token = _read_token(request.page_token)
+    start = int.from_bytes(token[8:])
+    reading = await Reading.of(service, caller, database, request)
+    snapshot = await (database.snapshot(int.from_bytes(token[:8])) if token else reading.snapshot())
+    points = await listing.split_points(snapshot, query.collection_id, min(request.partition_count, _PARTITIONS_MAX))
+    end = start + (request.page_size or len(points))
+    response = protos.PartitionQueryResponse()
+    for path in points[start:end]:
+        response.partitions.add(before=True).values.add(reference_value=paths.document_name(name, path))
+    if end < len(points):
+        response.next_page_token = _token(snapshot.time.to_bytes(8) + end.to_bytes(4))
+    return bytes(response.SerializeToString())

@@ -1,0 +1,68 @@
+"""Reading documents by name."""
+
+from collections.abc import AsyncIterator
+from time import perf_counter
+
+from firebrick.database.pacing import Pacer
+from firebrick.model import paths, wire
+from firebrick.model.documents import Document
+from firebrick.model.errors import NotFound
+from firebrick.model.paths import FieldPath
+from firebrick.model.protos import Message
+from firebrick.service.api import Caller, Service
+from firebrick.service.transactions import Reading
+
+_DOCUMENTS_PER_READ = 64  # bounds memory when they are large
+
+
+def parse_mask(request: Message) -> list[FieldPath] | None:
+    """The fields that a request wants returned, or None for all."""
+    return [paths.parse_field(text) for text in request.mask.field_paths] if request.HasField("mask") else None
+
+
+def render(document: Document, mask: list[FieldPath] | None) -> bytes:
+    return document.wire if mask is None else document.project(mask)
+
+
+async def get_document(service: Service, caller: Caller, request: Message) -> bytes:
+    began = perf_counter()
+    name, path = paths.split_name(request.name)
+    paths.check_document_path(path)
+    database = await service.open(caller, name)
+    mask = parse_mask(request)
+    snapshot = await (await Reading.of(service, caller, database, request)).snapshot((path,))
+    document = await snapshot.get(path)
+    if guard := service.guard_for(caller):
+        await guard.check_get(caller, database, snapshot, [(path, document)])
+    if service.observer:
+        service.observer.lookup(database, (path,), perf_counter() - began)
+    if document is None:
+        raise NotFound(f'Document "{request.name}" not found.')
+    return render(document, mask)
+
+
+async def batch_get_documents(service: Service, caller: Caller, request: Message) -> AsyncIterator[list[bytes]]:
+    began = perf_counter()
+    database = await service.open(caller, request.database)
+    name, mask, guard = database.name, parse_mask(request), service.guard_for(caller)
+    wanted = [paths.parse_document(document, name) for document in dict.fromkeys(request.documents)]
+    with await Reading.of(service, caller, database, request) as reading:
+        snapshot = await reading.snapshot(wanted)
+        read_time = wire.timestamp(4, snapshot.time)
+        pacer = Pacer()
+        for start in range(0, len(wanted) or 1, _DOCUMENTS_PER_READ):
+            chunk = wanted[start : start + _DOCUMENTS_PER_READ]
+            found = list(zip(chunk, await snapshot.get_many(chunk), strict=True))
+            if guard:
+                await guard.check_get(caller, database, snapshot, found)
+            responses = reading.announce(3)
+            for path, document in found:
+                if document:
+                    responses.append(wire.field(1, render(document, mask)) + read_time)
+                else:
+                    responses.append(wire.field(2, paths.document_name(name, path).encode()) + read_time)
+            if service.observer and not start:
+                service.observer.lookup(database, wanted, perf_counter() - began)
+            yield responses
+            if pacer.due():
+                await pacer.rest()

@@ -1,0 +1,113 @@
+"""RunQuery and RunAggregationQuery."""
+
+import dataclasses
+from collections.abc import AsyncIterator
+from time import perf_counter
+
+from firebrick.database import Database
+from firebrick.database.locks import RangeLock
+from firebrick.model import codec, order, paths, protos, wire
+from firebrick.model.documents import Document
+from firebrick.model.errors import InvalidArgument
+from firebrick.model.protos import Message
+from firebrick.query import Execution, Query, aggregation, explain, requirements
+from firebrick.query.parse import parse_query
+from firebrick.service.api import Caller, Service
+from firebrick.service.transactions import Reading
+
+
+async def start_query(
+    service: Service, caller: Caller, database: Database, reading: Reading, query: Query
+) -> Execution:
+    """Everything that comes before a client's query runs: locks, rules, indexes and the plan."""
+    lock = RangeLock(query.collection_id, query.matches) if reading.transaction else None
+    snapshot = await reading.snapshot(lock=lock)
+    if guard := service.guard_for(caller):
+        await guard.check_list(caller, database, snapshot, query)
+    requirements.require(database, query)
+    execution = await Execution.start(snapshot, query)
+    requirements.improve(database, execution.plan)
+    if lock:
+        execution.on_limit = lambda last: _narrow(lock, query, last)
+    return execution
+
+
+def _narrow(lock: RangeLock, query: Query, last: Document) -> None:
+    """Writes beyond the last result of a full window cannot change it."""
+    lock.covers = dataclasses.replace(query, end=order.after(query.position(last) or b"")).matches
+
+
+def _results(execution: Execution) -> AsyncIterator[list[Document]]:
+    return _nearest(execution) if execution.query.nearest else execution.pages()
+
+
+async def _nearest(execution: Execution) -> AsyncIterator[list[Document]]:
+    from firebrick.query import nearest  # NumPy is slow to import
+
+    assert execution.query.nearest
+    found = await nearest.search(execution.pages(), execution.query.nearest)
+    execution.stats.returned = len(found)
+    if found:
+        yield found
+
+
+async def run_query(service: Service, caller: Caller, request: Message) -> AsyncIterator[list[bytes]]:
+    began = perf_counter()
+    database = await service.open(caller, paths.split_name(request.parent)[0])
+    if not request.HasField("structured_query"):
+        raise InvalidArgument("RunQuery needs a structured_query.")
+    query = parse_query(request.structured_query, request.parent, database.config.enterprise)
+    explaining = request.HasField("explain_options")
+    with await Reading.of(service, caller, database, request) as reading:
+        execution = await start_query(service, caller, database, reading, query)
+        if explaining and not request.explain_options.analyze:
+            yield [*reading.announce(2), wire.field(11, explain.metrics(execution))]
+            return
+        read_time = wire.timestamp(3, execution.snapshot.time)
+        first: list[Document] = []
+        async for page in _results(execution):
+            documents = [d.wire for d in page] if query.select is None else [d.project(query.select) for d in page]
+            responses = wire.fields(1, documents, read_time)
+            if not first:
+                first = page
+                if execution.stats.skipped:
+                    responses[0] += wire.integer(4, execution.stats.skipped)
+                responses[:0] = reading.announce(2)
+            yield responses
+        seconds = perf_counter() - began
+        if service.observer:
+            service.observer.query(database, execution, first, seconds)
+        if explaining or not first:
+            skipped = wire.integer(4, execution.stats.skipped) if not first else b""
+            metrics = wire.field(11, explain.metrics(execution, seconds)) if explaining else b""
+            yield [*reading.announce(2), read_time + skipped + metrics]
+
+
+async def run_aggregation_query(service: Service, caller: Caller, request: Message) -> AsyncIterator[list[bytes]]:
+    began = perf_counter()
+    database = await service.open(caller, paths.split_name(request.parent)[0])
+    message, enterprise = request.structured_aggregation_query, database.config.enterprise
+    if not message.HasField("structured_query"):
+        raise InvalidArgument("RunAggregationQuery needs a structured_aggregation_query with a structured_query.")
+    aggregations = aggregation.parse_aggregations(message.aggregations, enterprise)
+    query = aggregation.narrowed(parse_query(message.structured_query, request.parent, enterprise), aggregations)
+    explaining = request.HasField("explain_options")
+    with await Reading.of(service, caller, database, request) as reading:
+        execution = await start_query(service, caller, database, reading, query)
+        if explaining and not request.explain_options.analyze:
+            yield [*reading.announce(2), wire.field(10, explain.metrics(execution))]
+            return
+        if query.nearest or any(one.field for one in aggregations):
+            values = await aggregation.over_documents(_results(execution), aggregations)
+        else:
+            values = aggregation.counts(await execution.count(), aggregations)
+        result = protos.AggregationResult()
+        codec.encode_fields(values, result.aggregate_fields)
+        seconds = perf_counter() - began
+        if service.observer:
+            service.observer.query(database, execution, None, seconds)
+        response = wire.field(1, result.SerializeToString()) + wire.timestamp(3, execution.snapshot.time)
+        if explaining:
+            response += wire.field(10, explain.metrics(execution, seconds, aggregated=True))
+        # The id goes in the same message as the result, because the web SDK expects exactly one.
+        yield [b"".join([*reading.announce(2), response])]

@@ -1,0 +1,176 @@
+"""Commit, BatchWrite and the single-document writes."""
+
+import secrets
+import string
+from collections.abc import Sequence
+from time import perf_counter
+
+from firebrick.database import Database, mutations, transactions
+from firebrick.database.draft import Draft
+from firebrick.database.mutations import Mutation
+from firebrick.database.pacing import Pacer
+from firebrick.database.transactions import Transaction
+from firebrick.model import codec, paths, protos, wire
+from firebrick.model.errors import Code, FirestoreError, InvalidArgument, PermissionDenied, excerpt
+from firebrick.model.protos import Message
+from firebrick.model.values import Value
+from firebrick.service.api import Caller, Service
+from firebrick.service.lookups import parse_mask, render
+
+_ID_ALPHABET = string.ascii_letters + string.digits
+_FAULTS_OF_ONE_WRITE = (Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.FAILED_PRECONDITION)
+
+
+async def apply_writes(
+    service: Service,
+    caller: Caller,
+    database: Database,
+    writes: Sequence[Mutation],
+    transaction: Transaction | None = None,
+) -> Draft:
+    """Commit a client's writes atomically."""
+
+    async def prepare(draft: Draft) -> None:
+        await draft.apply(writes)
+        await review(service, caller, database, draft, writes)
+
+    if service.observer is None:
+        return await database.transact(prepare, transaction)
+    began, failure = perf_counter(), None
+    try:
+        return await database.transact(prepare, transaction)
+    except FirestoreError as error:
+        failure = error
+        raise
+    finally:
+        service.observer.commit(database, writes, transaction, perf_counter() - began, failure)
+
+
+async def review(
+    service: Service, caller: Caller, database: Database, draft: Draft, writes: Sequence[Mutation]
+) -> None:
+    """What follows the staging of a client's writes: derived fields, then rules."""
+    draft.request_id = caller.request_id
+    for amend in database.hooks.amenders:
+        await amend(database, draft)
+    if guard := service.guard_for(caller):
+        await guard.check_commit(caller, database, draft, writes)
+
+
+async def commit(service: Service, caller: Caller, request: Message) -> bytes:
+    database = await service.open(caller, request.database)
+    transaction = None
+    if transaction_id := request.transaction:
+        if not transactions.is_read_write(transaction_id):
+            read_time = transactions.read_time_of(transaction_id, database.layout.prefix)
+            if request.writes:
+                raise InvalidArgument("Cannot modify entities in a read-only transaction.")
+            return wire.timestamp(2, read_time)
+        transaction = database.leader().transactions.get(transaction_id)
+    name, enterprise = database.name, database.config.enterprise
+    writes = []
+    pacer = Pacer()
+    try:
+        for write in request.writes:
+            writes.append(mutations.parse_write(write, name, enterprise))
+            if pacer.due():
+                await pacer.rest()
+    except BaseException:
+        if transaction and database.sequencer:
+            database.sequencer.transactions.rollback(transaction.id)
+        raise
+    draft = await apply_writes(service, caller, database, writes, transaction)
+    results = [_write_result(draft, write, values) for write, values in zip(writes, draft.results, strict=True)]
+    return b"".join(wire.fields(1, results)) + wire.timestamp(2, draft.time)
+
+
+def _write_result(draft: Draft, write: Mutation, transform_results: Sequence[Value]) -> bytes:
+    if write.kind == "delete":
+        return b""
+    document = draft.staged[write.path].new
+    result = wire.timestamp(1, document.update_time if document else draft.time)
+    for value in transform_results:
+        result += wire.field(2, codec.encode(value).SerializeToString())
+    return result
+
+
+async def batch_write(service: Service, caller: Caller, request: Message) -> bytes:
+    """Each write succeeds or fails alone. Those that succeed share a commit, unless together they are too much."""
+    database = await service.open(caller, request.database)
+    service.require_admin(caller, database, "BatchWrite")
+    outcomes: list[bytes | FirestoreError] = []
+    writes: dict[str, tuple[int, Mutation]] = {}
+    pacer = Pacer()
+    for number, message in enumerate(request.writes):
+        outcomes.append(b"")
+        try:
+            write = mutations.parse_write(message, database.name, database.config.enterprise)
+        except InvalidArgument as error:
+            outcomes[number] = error
+            continue
+        if writes.setdefault(write.path, (number, write))[0] != number:
+            raise InvalidArgument(
+                f"The same document cannot be written twice in one BatchWrite: {excerpt(write.path)}."
+            )
+        if pacer.due():
+            await pacer.rest()
+    groups = [list(writes.values())]
+    while groups:
+        group = groups.pop()
+        try:
+            draft = await apply_writes(service, caller, database, [write for _, write in group])
+        except FirestoreError as error:
+            if error.code not in _FAULTS_OF_ONE_WRITE or len(group) < 2:
+                for number, _ in group:
+                    outcomes[number] = error
+            else:
+                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
+            continue
+        for (number, write), values in zip(group, draft.results, strict=True):
+            outcomes[number] = _write_result(draft, write, values)
+    results = [outcome if isinstance(outcome, bytes) else b"" for outcome in outcomes]
+    statuses = [
+        b"" if isinstance(o, bytes) else wire.integer(1, o.code) + wire.field(2, str(o).encode()) for o in outcomes
+    ]
+    return b"".join(wire.fields(1, results) + wire.fields(2, statuses))
+
+
+async def create_document(service: Service, caller: Caller, request: Message) -> bytes:
+    if request.document.name:
+        raise InvalidArgument("The document to create must not have a name: give its id as document_id.")
+    name, parent = paths.parse_parent(request.parent)
+    document_id = request.document_id or "".join(secrets.choice(_ID_ALPHABET) for _ in range(20))
+    path = paths.join(parent, f"{paths.check_id(request.collection_id)}/{paths.check_id(document_id)}")
+    write = protos.Write(update=request.document, current_document={"exists": False})
+    write.update.name = paths.document_name(name, path)
+    return await _write_and_read(service, caller, request, write)
+
+
+async def update_document(service: Service, caller: Caller, request: Message) -> bytes:
+    write = protos.Write(update=request.document, current_document=request.current_document)
+    if request.HasField("update_mask"):
+        write.update_mask.CopyFrom(request.update_mask)
+        write.update_mask.SetInParent()
+    return await _write_and_read(service, caller, request, write)
+
+
+async def delete_document(service: Service, caller: Caller, request: Message) -> bytes:
+    database = await service.open(caller, paths.split_name(request.name)[0])
+    write = protos.Write(delete=request.name, current_document=request.current_document)
+    await apply_writes(service, caller, database, [mutations.parse_write(write, database.name, False)])
+    return b""
+
+
+async def _write_and_read(service: Service, caller: Caller, request: Message, write: Message) -> bytes:
+    database = await service.open(caller, paths.split_name(write.update.name)[0])
+    mask = parse_mask(request)
+    mutation = mutations.parse_write(write, database.name, database.config.enterprise)
+    draft = await apply_writes(service, caller, database, [mutation])
+    document = draft.staged[mutation.path].new
+    assert document is not None
+    if guard := service.guard_for(caller):
+        try:
+            await guard.check_get(caller, database, await database.snapshot(), [(mutation.path, document)])
+        except PermissionDenied:  # the write stands, but stored and derived fields are not this caller's to see
+            mask = []
+    return render(document, mask)
