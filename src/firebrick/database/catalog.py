@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from firebrick.database import backfill, trimming
+from firebrick.database import backfill, indexes, trimming
 from firebrick.database.database import Database, Hooks
 from firebrick.database.layout import FIRST_DATABASE_ID
 from firebrick.database.options import Options
@@ -21,7 +21,7 @@ class Databases:
         self.store = store
         self.options = options
         self.system = SystemTable(store)
-        self.hooks = Hooks(jobs=[backfill.build_forever, trimming.trim_forever])
+        self.hooks = Hooks(jobs=[backfill.build_forever, trimming.trim_forever], calls={"want-index": indexes.want})
         self.assign: Callable[[Database], Awaitable[None]] = Database.lead
         """Gives a newly opened database its role. A cluster replaces this with its election."""
         self.opened: dict[str, Database] = {}
@@ -41,17 +41,26 @@ class Databases:
         await asyncio.gather(*(database.resign() for database in self.opened.values()))
 
     async def names(self) -> list[str]:
-        return list(await self.system.items("database/"))
+        """The stored databases that may be opened."""
+        created = await self.system.items("created/")
+        return [name for name in await self.system.items("database/") if name in created or self.options.admits(name)]
 
     async def open(self, name: str) -> Database:
         if database := self.opened.get(name):
             return database
         paths.parse_database(name)
-        if not self.options.admits(name):
+        if not self.options.admits(name) and not await self.system.get(f"created/{name}"):
             raise NotFound(f"The database {excerpt(name)} does not exist.")
+        if database := self.opened.get(name):
+            return database
         if name not in self._opening:
             self._opening[name] = asyncio.create_task(self._open(name))
         return await asyncio.shield(self._opening[name])
+
+    async def create(self, name: str) -> Database:
+        """Open a database, and from now on admit it whatever `Options.admits` says."""
+        await self.system.put(f"created/{name}", b"1")
+        return await self.open(name)
 
     async def _open(self, name: str) -> Database:
         try:
@@ -82,7 +91,7 @@ class Databases:
         return int(await self.system.get(key) or 0)
 
     async def _resume(self) -> None:
-        for name in filter(self.options.admits, await self.names()):
+        for name in await self.names():
             try:
                 await self.open(name)
             except FirestoreError as error:

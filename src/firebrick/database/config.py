@@ -71,6 +71,7 @@ class Override(Struct, frozen=True):
     indexes: SingleFieldIndexes | None  # None: as inherited
     ttl: bool = False
     origin: Origin = "admin"
+    ttl_offset: int = 0  # microseconds from the field's timestamp to the document's expiry
 
 
 class Reindex(Struct, frozen=True):
@@ -87,6 +88,7 @@ class Config(Struct, frozen=True):
     edition: Edition = "standard"  # may change only together with a clear, since index keys depend on it
     optimistic: bool = False  # the default concurrency mode
     point_in_time_recovery: bool = False
+    state: Literal["ready", "restoring", "deleted"] = "ready"  # clients may use only a ready database
     generation: int = 0
     cleared_at: int = 0
     indexes: tuple[Index, ...] = ()

@@ -41,8 +41,8 @@ class Remote(Protocol):
     async def closed_time(self, at_least: int) -> tuple[int, Position]:
         """Its `strong_time(at_least)`, asked for after this call began, and its position."""
 
-    async def want_index(self, spec: IndexSpec, build: bool) -> None:
-        """Have it call `indexes.want`."""
+    async def call(self, name: str, request: bytes) -> bytes:
+        """Have it run `hooks.calls[name]`, at most once."""
 
 
 @dataclass
@@ -59,6 +59,8 @@ class Hooks:
     """May change a client's draft after its writes are staged and before rules see it."""
     on_commit: list[Callable[["Database", Draft], None]] = field(default_factory=list)
     """Told of each durable commit that this server sequenced, with its index rows."""
+    calls: dict[str, Callable[["Database", bytes], Awaitable[bytes]]] = field(default_factory=dict)
+    """Work that any server can have done on the one that sequences a database, through `Database.call`."""
 
 
 class Database:
@@ -214,6 +216,12 @@ class Database:
     async def transact(self, prepare: Prepare, transaction: Transaction | None = None) -> Draft:
         """The commit path. `prepare` fills in a `Draft`, perhaps more than once; the committed one is returned."""
         return await self.leader().transact(prepare, transaction)
+
+    async def call(self, name: str, request: bytes) -> bytes:
+        """Run `hooks.calls[name]` on the server that sequences this database."""
+        if self.sequencer is None and self.remote:
+            return await self.remote.call(name, request)
+        return await self.hooks.calls[name](self, request)
 
     async def configure(self, change: Callable[[Config, int], Config]) -> None:
         """Replace the Config with `change(config, commit_time)`, which may raise. A trial run has any time."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Collection, Iterable
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from firebrick.database.config import Config, Index, IndexField, IndexSpec, Origin, Override, Reindex
 from firebrick.database.database import Database
@@ -102,7 +102,7 @@ def want_later(database: Database, spec: IndexSpec, build: bool) -> None:
         try:
             with contextlib.suppress(FirestoreError):
                 check_spec(spec)
-                await want(database, spec, build)
+                await database.call("want-index", msgpack.encode((spec, build)))
         finally:
             del database.wishes[spec, build]
 
@@ -110,14 +110,14 @@ def want_later(database: Database, spec: IndexSpec, build: bool) -> None:
         database.wishes[spec, build] = asyncio.create_task(wish())
 
 
-async def want(database: Database, spec: IndexSpec, build: bool) -> None:
-    """Remember that a query would need this index on hosted Firestore, and perhaps start to build it."""
-    if database.sequencer is None and database.remote:
-        return await database.remote.want_index(spec, build)
+async def want(database: Database, request: bytes) -> bytes:
+    """Remember that a query would need an index on hosted Firestore, and perhaps start to build it."""
+    spec, build = msgpack.decode(request, type=tuple[IndexSpec, bool])
 
     def change(config: Config, time: int) -> Config:
         if not _is_known(config, spec, False):
             config = structs.replace(config, wanted=(*config.wanted, spec))
         return config if _is_known(config, spec, build) else added(config, spec, "auto", time)
 
-    return await database.configure(change)
+    await database.configure(change)
+    return b""

@@ -204,5 +204,5 @@ def _check_standard(query: Query) -> None:
     components = max(len(clause.filters) for clause in query.clauses) + len(query.explicit_orders) + bool(query.parent)
     if components > limits.QUERY_COMPONENTS:
         raise InvalidArgument(
-            f"A query may have at most {limits.QUERY_COMPONENTS} filters, orders and parents, and this has {components}."
+            f"A query may have {limits.QUERY_COMPONENTS} filters, orders and parents, and this has {components}."
         )

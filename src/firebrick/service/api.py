@@ -23,7 +23,7 @@ from firebrick.database.draft import Draft
 from firebrick.database.mutations import Mutation
 from firebrick.database.transactions import Transaction
 from firebrick.model.documents import Document
-from firebrick.model.errors import FirestoreError
+from firebrick.model.errors import FailedPrecondition, FirestoreError, NotFound
 from firebrick.query import Execution, Query
 
 FIRESTORE = "/google.firestore.v1.Firestore/"
@@ -113,9 +113,16 @@ class Service:
         """Register a handler whose first parameter is this service."""
         self.methods[path] = Method(path, kind, request, response, functools.partial(handler, self), writes)
 
-    async def open(self, caller: Caller, database: str) -> Database:
-        self.admit(caller, database)
-        return self.databases.opened.get(database) or await self.databases.open(database)
+    async def open(self, caller: Caller, name: str) -> Database:
+        self.admit(caller, name)
+        database = self.databases.opened.get(name) or await self.databases.open(name)
+        if database.config.state != "ready":
+            await database.strong_time()  # a follower may not have heard that it is ready again
+        if database.config.state == "deleted":
+            raise NotFound(f"The database {name} does not exist.")
+        if database.config.state == "restoring":
+            raise FailedPrecondition(f"The database {name} is being restored.")
+        return database
 
     def guard_for(self, caller: Caller) -> Guard | None:
         return None if caller.admin else self.guard

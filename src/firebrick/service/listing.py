@@ -110,7 +110,7 @@ async def list_collection_ids(service: Service, caller: Caller, request: Message
 
 
 async def partition_query(service: Service, caller: Caller, request: Message) -> bytes:
-    name, parent = paths.parse_parent(request.parent)
+    name = paths.split_name(request.parent)[0]
     database = await service.open(caller, name)
     service.require_admin(caller, database, "Partitioning a query")
     query = parse_query(request.structured_query, request.parent, database.config.enterprise)

@@ -95,7 +95,7 @@ class Reading:
         return await self._database.locked_snapshot(self.transaction, paths, lock)
 
     def announce(self, field_number: int) -> list[bytes]:
-        """A response that holds only the id of the transaction that this request began, the first time; else nothing."""
+        """A response with only the id of the transaction that this request began, if that is still to be sent."""
         announcement, self._unannounced = self._unannounced, b""
         return [wire.field(field_number, announcement)] if announcement else []
 

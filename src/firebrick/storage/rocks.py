@@ -147,8 +147,10 @@ class RocksStore(Store, Reader):
 
     async def close(self) -> None:
         self._syncer.shutdown()
-        self._db.close()
-        if self._scratch:
+        if self._scratch is None:
+            self._db.close()
+        else:
+            self._db = None  # `close` would try to sync a log that is only in memory
             self._scratch.cleanup()
 
 
