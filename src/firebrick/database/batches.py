@@ -63,8 +63,8 @@ async def build(waiting: Sequence[Pending], layout: Layout, reader: Reader) -> d
         time = commit.time
         if commit.changes or commit.configured or commit.request_id:
             paths = [change.path for change in commit.changes]
-            flags = commit.cleared, commit.configured, commit.imported
-            records.append(Record(time, draft.layout.generation, paths, *flags, commit.request_id))
+            flags = commit.cleared, commit.configured, commit.imported, commit.request_id, commit.response
+            records.append(Record(time, draft.layout.generation, paths, *flags))
         if pacer.due():
             await pacer.rest()
     if records or ended:

@@ -20,11 +20,12 @@ class Commit(Struct, gc=False):
     cleared: bool = False  # every document is gone; `changes` is empty
     configured: bool = False  # the Config was replaced
     imported: bool = False  # it fires no triggers
-    request_id: bytes = b""
+    request_id: bytes = b""  # of a forwarded request, whose answer may have been lost
+    response: bytes | None = None
 
 
 class Record(Struct, array_like=True, gc=False):
-    """A commit as stored."""
+    """A commit as stored. From `cleared` on, it has the fields of a `Commit`."""
 
     time: int
     generation: int
@@ -33,6 +34,7 @@ class Record(Struct, array_like=True, gc=False):
     configured: bool
     imported: bool
     request_id: bytes
+    response: bytes | None
 
 
 class _Entry(Struct, array_like=True, gc=False):

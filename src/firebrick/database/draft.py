@@ -27,7 +27,8 @@ _KEYS_PER_READ = 512
 _SURELY_SMALL_BYTES = limits.DOCUMENT_BYTES // 5
 _SURELY_FEW_ENTRIES_BYTES = 2500
 _ROW_OVERHEAD_BYTES = 32  # as Firestore adds to each index entry
-_ENTERPRISE_COMMIT_FACTOR = 8  # its rows hold whole values, and hosted Firestore would not count them at all
+# Hosted Firestore puts no limit on a BatchWrite's index entries, and Enterprise has few entries to count.
+_RELAXED_SIZE_FACTOR = 8
 
 
 class Staged:
@@ -37,7 +38,8 @@ class Staged:
     replaced = False  # it was deleted on the way, so a new version has a new create time
     times: tuple[int, int] | None = None  # create and update times to keep
     transforms = 0
-    added: Sequence[bytes] = ()  # index rows, once the draft is finished
+    size = 0  # what it adds to the commit; until that is known, so are not its index rows
+    added: Sequence[bytes] = ()
     dropped: Sequence[bytes] = ()
 
     def __init__(self, path: str, key: bytes, locator: bytes, old: Document | None) -> None:
@@ -59,16 +61,19 @@ class Draft:
         self.changed: list[Staged] = []  # set by `finish`
         self.results: list[Sequence[Value]] = []  # the transform results of each mutation
         self.unmet: FirestoreError | None = None  # the first failed precondition; `finish` raises it
+        self.failures: dict[str, FirestoreError] = {}  # by path, of `apply_each`
         self.rows: dict[bytes, bytes | None] = {}  # hidden and kept rows to store or remove
         self.ensured: dict[bytes, bytes] = {}  # index rows to add if absent, each with its locator
         self.dropped: list[bytes] = []  # index rows to remove if present
         self.reconfigure: Callable[[Config, int], Config] | None = None  # is given the commit time; may not fail
         self.request_id = b""  # recorded in the Changelog, to settle a forwarded commit
+        self.respond: Callable[[Draft], bytes] | None = None  # gives the response to record beside it
         self.imported = False  # fires no triggers
         self.looked_up: list[str] = []
         self.reads: dict[bytes, bytes | None] = {}
         self.size = 0
         self.time = 0  # the commit time, once sequenced
+        self._size_factor = _RELAXED_SIZE_FACTOR if self.config.enterprise else 1
         self._reader = reader
         self._overlay = overlay
 
@@ -124,6 +129,28 @@ class Draft:
                 if pacer.due():
                     await pacer.rest()
 
+    async def apply_each(self, writes: Sequence[Mutation]) -> None:
+        """Apply mutations of different documents, leaving out those that fail."""
+        self._size_factor = _RELAXED_SIZE_FACTOR
+        pacer = Pacer()
+        for start in range(0, len(writes), _KEYS_PER_READ):
+            chunk = writes[start : start + _KEYS_PER_READ]
+            await self.stage([mutation.path for mutation in chunk])
+            for mutation in chunk:
+                staged = self.staged[mutation.path]
+                try:
+                    if (mutation.exists is not None or mutation.update_time is not None) and (
+                        unmet := self.check(mutation)
+                    ):
+                        raise unmet
+                    results = self.mutate(mutation)
+                    self.index(staged)
+                except FirestoreError as error:
+                    self.failures[mutation.path], staged.new, results = error, staged.old, ()
+                self.results.append(results)
+                if pacer.due():
+                    await pacer.rest()
+
     def check(self, mutation: Mutation) -> FirestoreError | None:
         """The failure of a mutation's precondition, if it fails. Its document must be staged."""
         name = paths.document_name(self.database, mutation.path)
@@ -132,6 +159,7 @@ class Draft:
     def mutate(self, mutation: Mutation) -> Sequence[Value]:
         """Apply a mutation to its staged document, precondition aside, and return its transform results."""
         staged = self.staged[mutation.path]
+        staged.size = 0
         if mutation.kind == "update":
             if mutation.mask is None and not mutation.transforms:
                 staged.times = mutation.times
@@ -188,17 +216,18 @@ class Draft:
             self.indexer.check_limits(staged.new, size)
         if dropped:
             size += sum(map(len, dropped))
-        return size + (len(staged.body) if staged.new else len(staged.old.row) if staged.old else 0)
+        staged.size = size + (len(staged.body) if staged.new else len(staged.old.row) if staged.old else 0)
+        return staged.size
 
     async def finish(self) -> None:
         if self.unmet:
             raise self.unmet
-        limit = limits.REQUEST_BYTES * (_ENTERPRISE_COMMIT_FACTOR if self.config.enterprise else 1)
+        limit = limits.REQUEST_BYTES * self._size_factor
         pacer = Pacer()
         for staged in self.staged.values():
             if staged.new is not staged.old:
                 self.changed.append(staged)
-                self.size += self.index(staged)
+                self.size += staged.size or self.index(staged)
                 if self.size > limit and len(self.changed) > 1:
                     raise InvalidArgument(
                         f"Transaction too big. Decrease transaction size: its documents and index entries may take "

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from msgspec import structs
+
 from firebrick.database import changelog
 from firebrick.database.changelog import Commit, Record
 from firebrick.database.layout import Layout, stamp
@@ -41,9 +43,7 @@ async def read(
             break
         changes = [Change(path, None, None) for path in record.paths if wanted is None or wanted(path)]
         if changes or record.configured or record.request_id:
-            commits.append(
-                Commit(record.time, changes, record.cleared, record.configured, record.imported, record.request_id)
-            )
+            commits.append(Commit(record.time, changes, *structs.astuple(record)[3:]))
         count += len(changes)
         for change in changes:
             waiting.append((record, change))

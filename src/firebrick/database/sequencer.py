@@ -136,6 +136,8 @@ class Sequencer:
                 new = staged.new = new.with_row(Document.build(staged.body, *times, time))
             rows[staged.key] = new.row if new else None
             commit.changes.append(Change(staged.path, old, new))
+        if draft.request_id and draft.respond:
+            commit.response = draft.respond(draft)
         self._overlay.update(rows)
         self._overlaid_at.update(dict.fromkeys(rows, time))
         self._overlaid.append((time, list(rows)))

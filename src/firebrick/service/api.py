@@ -21,7 +21,6 @@ from msgspec import Struct
 from firebrick.database import Database, Databases, Snapshot
 from firebrick.database.draft import Draft
 from firebrick.database.mutations import Mutation
-from firebrick.database.transactions import Transaction
 from firebrick.model.documents import Document
 from firebrick.model.errors import FailedPrecondition, FirestoreError, NotFound
 from firebrick.query import Execution, Query
@@ -83,6 +82,9 @@ class Observer(Protocol):
 
     def lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None: ...
 
+    def asked(self, database: Database, query: Query) -> None:
+        """A query has passed the rules. It may yet be refused for want of an index."""
+
     def query(self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float) -> None:
         """`first` is the first page of results, or None for an aggregation."""
 
@@ -90,10 +92,12 @@ class Observer(Protocol):
         self,
         database: Database,
         writes: Sequence[Mutation],
-        transaction: Transaction | None,
+        reads: int,
+        atomic: bool,
         seconds: float,
-        error: FirestoreError | None,
-    ) -> None: ...
+        outcome: Draft | FirestoreError,
+    ) -> None:
+        """`reads` counts the documents that its transaction had locked. A BatchWrite is not `atomic`."""
 
 
 class Service:

@@ -24,6 +24,8 @@ async def start_query(
     snapshot = await reading.snapshot(lock=lock)
     if guard := service.guard_for(caller):
         await guard.check_list(caller, database, snapshot, query)
+    if service.observer:
+        service.observer.asked(database, query)
     requirements.require(database, query)
     execution = await Execution.start(snapshot, query)
     requirements.improve(database, execution.plan)

@@ -2,7 +2,9 @@
 
 import secrets
 import string
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 
 from firebrick.database import Database, mutations, transactions
@@ -11,14 +13,13 @@ from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
 from firebrick.database.transactions import Transaction
 from firebrick.model import codec, paths, protos, wire
-from firebrick.model.errors import Code, FirestoreError, InvalidArgument, PermissionDenied, excerpt
+from firebrick.model.errors import FirestoreError, InvalidArgument, PermissionDenied, excerpt
 from firebrick.model.protos import Message
 from firebrick.model.values import Value
 from firebrick.service.api import Caller, Service
 from firebrick.service.lookups import parse_mask, render
 
 _ID_ALPHABET = string.ascii_letters + string.digits
-_FAULTS_OF_ONE_WRITE = (Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.ALREADY_EXISTS, Code.FAILED_PRECONDITION)
 
 
 async def apply_writes(
@@ -27,23 +28,26 @@ async def apply_writes(
     database: Database,
     writes: Sequence[Mutation],
     transaction: Transaction | None = None,
+    respond: Callable[[Draft], bytes] | None = None,
+    atomic: bool = True,
 ) -> Draft:
-    """Commit a client's writes atomically."""
+    """Commit a client's writes. Unless they are `atomic`, one that fails is left out and noted in `draft.failures`."""
 
     async def prepare(draft: Draft) -> None:
-        await draft.apply(writes)
+        draft.respond = respond
+        await (draft.apply(writes) if atomic else draft.apply_each(writes))
         await review(service, caller, database, draft, writes)
 
     if service.observer is None:
         return await database.transact(prepare, transaction)
-    began, failure = perf_counter(), None
+    began, reads = perf_counter(), len(transaction.documents) if transaction else 0
     try:
-        return await database.transact(prepare, transaction)
+        draft = await database.transact(prepare, transaction)
     except FirestoreError as error:
-        failure = error
+        service.observer.commit(database, writes, reads, atomic, perf_counter() - began, error)
         raise
-    finally:
-        service.observer.commit(database, writes, transaction, perf_counter() - began, failure)
+    service.observer.commit(database, writes, reads, atomic, perf_counter() - began, draft)
+    return draft
 
 
 async def review(
@@ -79,7 +83,11 @@ async def commit(service: Service, caller: Caller, request: Message) -> bytes:
         if transaction and database.sequencer:
             database.sequencer.transactions.rollback(transaction.id)
         raise
-    draft = await apply_writes(service, caller, database, writes, transaction)
+    respond = partial(_commit_response, writes)
+    return respond(await apply_writes(service, caller, database, writes, transaction, respond))
+
+
+def _commit_response(writes: Sequence[Mutation], draft: Draft) -> bytes:
     results = [_write_result(draft, write, values) for write, values in zip(writes, draft.results, strict=True)]
     return b"".join(wire.fields(1, results)) + wire.timestamp(2, draft.time)
 
@@ -95,43 +103,37 @@ def _write_result(draft: Draft, write: Mutation, transform_results: Sequence[Val
 
 
 async def batch_write(service: Service, caller: Caller, request: Message) -> bytes:
-    """Each write succeeds or fails alone. Those that succeed share a commit, unless together they are too much."""
+    """Each write succeeds or fails alone, and those that succeed share a commit."""
     database = await service.open(caller, request.database)
     service.require_admin(caller, database, "BatchWrite")
-    outcomes: list[bytes | FirestoreError] = []
-    writes: dict[str, tuple[int, Mutation]] = {}
+    parsed: list[Mutation | FirestoreError] = []
     pacer = Pacer()
-    for number, message in enumerate(request.writes):
-        outcomes.append(b"")
+    for message in request.writes:
         try:
-            write = mutations.parse_write(message, database.name, database.config.enterprise)
+            parsed.append(mutations.parse_write(message, database.name, database.config.enterprise))
         except InvalidArgument as error:
-            outcomes[number] = error
-            continue
-        if writes.setdefault(write.path, (number, write))[0] != number:
-            raise InvalidArgument(
-                f"The same document cannot be written twice in one BatchWrite: {excerpt(write.path)}."
-            )
+            parsed.append(error)
         if pacer.due():
             await pacer.rest()
-    groups = [list(writes.values())]
-    while groups:
-        group = groups.pop()
-        try:
-            draft = await apply_writes(service, caller, database, [write for _, write in group])
-        except FirestoreError as error:
-            if error.code not in _FAULTS_OF_ONE_WRITE or len(group) < 2:
-                for number, _ in group:
-                    outcomes[number] = error
-            else:
-                groups += [group[len(group) // 2 :], group[: len(group) // 2]]
-            continue
-        for (number, write), values in zip(group, draft.results, strict=True):
-            outcomes[number] = _write_result(draft, write, values)
-    results = [outcome if isinstance(outcome, bytes) else b"" for outcome in outcomes]
-    statuses = [
-        b"" if isinstance(o, bytes) else wire.integer(1, o.code) + wire.field(2, str(o).encode()) for o in outcomes
-    ]
+    writes = [write for write in parsed if isinstance(write, Mutation)]
+    for path, count in Counter(write.path for write in writes).most_common(1):
+        if count > 1:
+            raise InvalidArgument(f"The same document cannot be written twice in one BatchWrite: {excerpt(path)}.")
+    respond = partial(_batch_write_response, parsed)
+    return respond(await apply_writes(service, caller, database, writes, respond=respond, atomic=False))
+
+
+def _batch_write_response(parsed: Sequence[Mutation | FirestoreError], draft: Draft) -> bytes:
+    results, statuses = [], []
+    transform_results = iter(draft.results)
+    for write in parsed:
+        if isinstance(write, Mutation):
+            values, failure = next(transform_results), draft.failures.get(write.path)
+            results.append(b"" if failure else _write_result(draft, write, values))
+        else:
+            failure = write
+            results.append(b"")
+        statuses.append(wire.integer(1, failure.code) + wire.field(2, str(failure).encode()) if failure else b"")
     return b"".join(wire.fields(1, results) + wire.fields(2, statuses))
 
 
@@ -157,7 +159,9 @@ async def update_document(service: Service, caller: Caller, request: Message) ->
 async def delete_document(service: Service, caller: Caller, request: Message) -> bytes:
     database = await service.open(caller, paths.split_name(request.name)[0])
     write = protos.Write(delete=request.name, current_document=request.current_document)
-    await apply_writes(service, caller, database, [mutations.parse_write(write, database.name, False)])
+    await apply_writes(
+        service, caller, database, [mutations.parse_write(write, database.name, False)], respond=lambda _: b""
+    )
     return b""
 
 
