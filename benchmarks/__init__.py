@@ -1,0 +1,1 @@
+"""Times any Firestore address and checks its answers: `python -m benchmarks --help`."""

@@ -1,0 +1,219 @@
+"""A gRPC client that costs a few microseconds a call, where grpcio costs over a hundred.
+
+It speaks only as much HTTP/2 as a benchmark needs. Requests and responses are serialized protobuf messages.
+"""
+
+import asyncio
+import collections
+import functools
+import struct
+from urllib.parse import unquote
+
+import hpack
+
+SERVICE = "/google.firestore.v1.Firestore/"
+
+_DATA, _HEADERS, _RESET, _SETTINGS, _PING, _GOAWAY, _WINDOW = 0, 1, 3, 4, 6, 7, 8
+_END_STREAM = _ACK = 1
+_END_HEADERS = 4
+_HUGE_WINDOW = 2**31 - 1
+_FRAME = struct.Struct(">IBI")  # length and type, flags, stream
+_LENGTH = struct.Struct(">xI")
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(f"status {code}: {message}")
+        self.code = code
+
+
+def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
+    return _FRAME.pack(len(payload) << 8 | kind, flags, stream) + payload
+
+
+@functools.lru_cache(maxsize=256)
+def _status(block: bytes) -> tuple[int, str] | None:
+    """We allow the server no header table, so equal blocks mean equal headers."""
+    headers = dict(hpack.Decoder().decode(block))
+    return (int(headers["grpc-status"]), unquote(headers.get("grpc-message", ""))) if "grpc-status" in headers else None
+
+
+class Stream:
+    """One call. `await stream.done` gives the messages that `on_message`, if set, has not taken."""
+
+    __slots__ = ("buffer", "client", "done", "id", "messages", "on_message", "unsent", "window")
+
+    def __init__(self, client: "Client", stream_id: int, on_message=None) -> None:
+        self.client, self.id, self.on_message = client, stream_id, on_message
+        self.done: asyncio.Future[list[bytes]] = client.loop.create_future()
+        self.messages: list[bytes] = []
+        self.buffer = b""
+        self.window = client.initial_window
+
+    def send(self, message: bytes, last: bool = False) -> None:
+        self.client.send_data(self, _LENGTH.pack(len(message)) + message, last)
+
+    def cancel(self) -> None:
+        if self.client.streams.pop(self.id, None):
+            self.client.write(_frame(_RESET, 0, self.id, (8).to_bytes(4)))
+            self.done.cancel()
+
+    def receive(self, data: bytes) -> None:
+        data, at = self.buffer + data, 0
+        deliver = self.on_message or self.messages.append
+        while len(data) - at >= 5 and (end := at + 5 + _LENGTH.unpack_from(data, at)[0]) <= len(data):
+            deliver(data[at + 5 : end])
+            at = end
+        self.buffer = data[at:]
+
+
+class Client(asyncio.Protocol):
+    """One connection. Make it with `await Client.connect(address)`."""
+
+    def __init__(self, address: str, token: str | None) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.streams: dict[int, Stream] = {}
+        self.initial_window = self._window = 65535
+        self._headers = [(":method", "POST"), (":scheme", "http"), (":authority", address)]
+        self._metadata = [("content-type", "application/grpc"), ("te", "trailers")]
+        self._metadata += [("authorization", f"Bearer {token}")] if token else []
+        self._encoder = hpack.Encoder()
+        self._blocks: dict[tuple[str, str], bytes] = {}
+        self._next_id = 1
+        self._frame_bytes = 16384
+        self._input = b""
+        self._output: list[bytes] = []
+        self._blocked: collections.deque[tuple[Stream, memoryview, bool]] = collections.deque()
+        self._unacknowledged = 0
+        self._ready = self.loop.create_future()
+
+    @staticmethod
+    async def connect(address: str, token: str | None = "owner") -> "Client":
+        host, _, port = address.rpartition(":")
+        loop = asyncio.get_running_loop()
+        _, client = await loop.create_connection(lambda: Client(address, token), host.strip("[]"), int(port))
+        await client._ready
+        return client
+
+    def call(self, method: str, request: bytes, database: str = "") -> "asyncio.Future[list[bytes]]":
+        """A unary or server-streaming call, which gives all its responses or raises RpcError."""
+        stream = self.open(method, database=database)
+        stream.send(request, last=True)
+        return stream.done
+
+    def open(self, method: str, on_message=None, database: str = "") -> Stream:
+        """A call to `send` requests on. Google's emulator wants a Listen or Write stream to name its database."""
+        stream = self.streams[self._next_id] = Stream(self, self._next_id, on_message)
+        self._next_id += 2
+        block = self._blocks.get((method, database)) or self._header_block(method, database)
+        self.write(_frame(_HEADERS, _END_HEADERS, stream.id, block))
+        return stream
+
+    def close(self) -> None:
+        for stream in self.streams.values():
+            stream.done.cancel()
+        self._transport.abort()
+
+    def _header_block(self, method: str, database: str) -> bytes:
+        headers = [*self._headers, (":path", method if "/" in method else SERVICE + method), *self._metadata]
+        headers += [("google-cloud-resource-prefix", database)] if database else []
+        first, later = self._encoder.encode(headers), self._encoder.encode(headers)
+        if first != later:  # the table has grown, which renumbers its entries
+            self._blocks.clear()
+        self._blocks[method, database] = later
+        return first
+
+    def write(self, frame: bytes) -> None:
+        if not self._output:
+            self.loop.call_soon(self._flush)
+        self._output.append(frame)
+
+    def _flush(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(self._output))
+        self._output.clear()
+
+    def send_data(self, stream: Stream, data: bytes, last: bool) -> None:
+        size = len(data)
+        if not self._blocked and size <= self._window and size <= stream.window and size <= self._frame_bytes:
+            self._window -= size
+            stream.window -= size
+            self.write(_frame(_DATA, last, stream.id, data))
+        else:
+            self._blocked.append((stream, memoryview(data), last))
+            self._unblock()
+
+    def _unblock(self) -> None:
+        while self._blocked:
+            stream, data, last = self._blocked[0]
+            size = min(len(data), self._window, stream.window, self._frame_bytes)
+            if stream.id in self.streams:
+                if size <= 0:
+                    return
+                self._window -= size
+                stream.window -= size
+                self.write(_frame(_DATA, last and size == len(data), stream.id, bytes(data[:size])))
+            if stream.id in self.streams and size < len(data):
+                self._blocked[0] = stream, data[size:], last
+            else:
+                self._blocked.popleft()
+
+    def connection_made(self, transport) -> None:
+        self._transport = transport
+        settings = struct.pack(">HIHIHI", 1, 0, 4, _HUGE_WINDOW, 5, 1 << 20)  # header table, window, frame size
+        self.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + _frame(_SETTINGS, 0, 0, settings))
+        self.write(_frame(_WINDOW, 0, 0, (_HUGE_WINDOW - 65535).to_bytes(4)))
+
+    def connection_lost(self, error) -> None:
+        for waiter in (self._ready, *(stream.done for stream in self.streams.values())):
+            if not waiter.done():
+                waiter.set_exception(ConnectionError("the server closed the connection"))
+
+    def data_received(self, data: bytes) -> None:
+        data, at = self._input + data, 0
+        while len(data) - at >= 9:
+            word, flags, stream_id = _FRAME.unpack_from(data, at)
+            end = at + 9 + (word >> 8)
+            if end > len(data):
+                break
+            kind, payload, at = word & 255, data[at + 9 : end], end
+            stream = self.streams.get(stream_id)
+            if kind == _DATA:
+                self._unacknowledged += len(payload)
+                if stream:
+                    stream.receive(payload)
+            elif kind == _HEADERS:
+                if stream and flags & _END_STREAM:
+                    self._end(stream, _status(payload[5:] if flags & 0x20 else payload) or (2, "no status"))
+            else:
+                self._control(kind, flags, stream_id, payload)
+        self._input = data[at:]
+        if self._unacknowledged > 1 << 28:
+            self.write(_frame(_WINDOW, 0, 0, self._unacknowledged.to_bytes(4)))
+            self._unacknowledged = 0
+
+    def _end(self, stream: Stream, status: tuple[int, str]) -> None:
+        del self.streams[stream.id]
+        if not stream.done.done():
+            stream.done.set_exception(RpcError(*status)) if status[0] else stream.done.set_result(stream.messages)
+
+    def _control(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
+        stream = self.streams.get(stream_id)
+        if kind == _WINDOW and not stream_id:
+            self._window += int.from_bytes(payload)
+        elif kind == _WINDOW and stream:
+            stream.window += int.from_bytes(payload)
+        elif kind == _RESET and stream:
+            self._end(stream, (14, f"the server reset the stream with code {int.from_bytes(payload)}"))
+        elif kind == _PING and not flags & _ACK:
+            self.write(_frame(_PING, _ACK, 0, payload))
+        elif kind == _SETTINGS and not flags & _ACK:
+            settings = dict(struct.iter_unpack(">HI", payload))
+            self.initial_window = settings.get(4, self.initial_window)
+            self._frame_bytes = settings.get(5, self._frame_bytes)
+            self.write(_frame(_SETTINGS, _ACK, 0, b""))
+            if not self._ready.done():
+                self._ready.set_result(None)
+        elif kind == _GOAWAY:
+            self._transport.close()
+        self._unblock()

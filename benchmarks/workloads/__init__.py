@@ -1,0 +1,1 @@
+"""Each module here registers workloads with `harness.versus` or `harness.alone`."""

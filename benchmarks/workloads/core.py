@@ -1,0 +1,159 @@
+"""Reads, queries, writes and transactions on documents of ten fields."""
+
+import asyncio
+import time
+
+from benchmarks import dataset, targets
+from benchmarks.client import Client, RpcError
+from benchmarks.harness import Bench, alone, new_database, versus
+from firebrick.model import protos
+
+READS, WRITES = "Point reads, 64 in flight", "Single-document writes, 64 in flight"
+_ABORTED = 10
+
+
+@versus
+async def load(bench: Bench) -> None:
+    await dataset.users(bench)
+    bench.record("Bulk load", bench.shared["load rate"], "documents/s")
+    if bench.target.process:
+        bench.record("Time to first answer", bench.target.start_seconds, "s")
+
+
+@versus
+async def reads(bench: Bench) -> None:
+    database, client = await dataset.users(bench), await bench.connect()
+    requests = [dataset.get_request(database, path) for path in dataset.user_paths(bench.documents)]
+    parse = protos.Document.FromString
+
+    async def read(n: int) -> None:
+        number = n * 7919 % len(requests)
+        (response,) = await client.call("GetDocument", requests[number])
+        assert parse(response).fields["number"].integer_value == number
+
+    bench.record(READS, await bench.rate(read), "/s")
+
+
+async def range_query_rate(bench: Bench, client: Client, database: str, size: int) -> float:
+    starts = [n * 7919 % (size - 20) for n in range(2000)]
+    ranges = [dataset.where(("number", "GREATER_THAN_OR_EQUAL", start)) for start in starts]
+    requests = [dataset.query_request(database, "users", 20, where=where) for where in ranges]
+
+    async def query(n: int) -> None:
+        found = dataset.results(await client.call("RunQuery", requests[n % len(requests)]))
+        start = starts[n % len(starts)]
+        assert [document.fields["number"].integer_value for document in found] == list(range(start, start + 20))
+
+    return await bench.rate(query, in_flight=4)
+
+
+@versus
+async def queries(bench: Bench) -> None:
+    database, client = await dataset.users(bench), await bench.connect()
+    bench.record("Range query with limit 20", await range_query_rate(bench, client, database, bench.documents), "/s")
+
+    async def count(n: int) -> None:
+        half = bench.documents // 2 + n % 100
+        query = {"from_": [{"collection_id": "users"}], "where": dataset.where(("number", "LESS_THAN", half))}
+        request = protos.RunAggregationQueryRequest(
+            parent=f"{database}/documents",
+            structured_aggregation_query={"structured_query": query, "aggregations": [{"alias": "n", "count": {}}]},
+        )
+        response = (await client.call("RunAggregationQuery", request.SerializeToString()))[0]
+        assert (
+            protos.RunAggregationQueryResponse.FromString(response).result.aggregate_fields["n"].integer_value == half
+        )
+
+    bench.record("Count of half the documents", await bench.rate(count, in_flight=1), "/s")
+
+    everything = dataset.query_request(database, "users")
+    expected = sorted(f"{database}/documents/{path}" for path in dataset.user_paths(bench.documents))
+    seconds = []
+    for _ in range(4):  # the first is the warm-up
+        began = time.perf_counter()
+        responses = await client.call("RunQuery", everything)
+        seconds.append(time.perf_counter() - began)
+        assert [document.name for document in dataset.results(responses)] == expected
+    bench.record("Full scan", 3 * bench.documents / sum(seconds[1:]), "documents/s")
+    if bench.target.process:
+        bench.record("Memory after loading and reading", bench.target.memory_bytes / 2**20, "MiB")
+
+
+@versus
+async def writes(bench: Bench) -> None:
+    """Each creates a document."""
+    database, client = new_database(), await bench.connect()
+    marker = b"#" * 20
+    templates = [dataset.commit_request(database, [(f"users/{marker.decode()}", dataset.user(n))]) for n in range(5000)]
+    parse = protos.CommitResponse.FromString
+
+    async def write(n: int) -> None:
+        document_id = b"%020x" % (n * 0x9E3779B97F4A7C15F39D % 2**80)
+        (response,) = await client.call("Commit", templates[n % len(templates)].replace(marker, document_id))
+        assert parse(response).write_results[0].update_time.seconds
+
+    bench.record(WRITES, await bench.rate(write), "/s")
+
+
+@versus
+async def transactions(bench: Bench) -> None:
+    """32 clients increment one document as the Python SDK would, with five attempts each."""
+    database, client = new_database(), await bench.connect()
+    await client.call("Commit", dataset.commit_request(database, [("counters/a", {"n": 0})]))
+    outcomes = {"done": 0, "gave up": 0}
+
+    async def attempt(options: dict) -> bytes | None:
+        """Returns the transaction's id if it was aborted."""
+        begin = protos.BeginTransactionRequest(database=database, options=options).SerializeToString()
+        transaction = protos.BeginTransactionResponse.FromString(
+            (await client.call("BeginTransaction", begin))[0]
+        ).transaction
+        get = protos.BatchGetDocumentsRequest(
+            database=database, documents=[f"{database}/documents/counters/a"], transaction=transaction
+        )
+        try:
+            response = (await client.call("BatchGetDocuments", get.SerializeToString()))[0]
+            value = protos.BatchGetDocumentsResponse.FromString(response).found.fields["n"].integer_value
+            await client.call(
+                "Commit", dataset.commit_request(database, [("counters/a", {"n": value + 1})], transaction=transaction)
+            )
+        except RpcError as error:
+            assert error.code == _ABORTED, error
+            return transaction
+        return None
+
+    async def increment(_: int) -> None:
+        first = None
+        for _ in range(5):
+            aborted = await attempt({"read_write": {"retry_transaction": first or b""}})
+            if not aborted:
+                break
+            first = first or aborted
+        outcomes["gave up" if aborted else "done"] += 1
+
+    began = time.perf_counter()
+    await bench.rate(increment, in_flight=32, warm_up=False)
+    seconds = time.perf_counter() - began
+    (response,) = await client.call("GetDocument", dataset.get_request(database, "counters/a"))
+    assert protos.Document.FromString(response).fields["n"].integer_value == outcomes["done"]
+    bench.record("Contended transactions", outcomes["done"] / seconds, "/s", f"({outcomes['gave up']} gave up)")
+
+
+@alone
+async def growth(bench: Bench) -> None:
+    """Query time should not depend on how much is stored."""
+    for size in (bench.scale(10_000), bench.scale(1_000_000)):
+        async with targets.firebrick() as target:
+            database, client = new_database(), await bench.connect(target)
+            await dataset.load(client, database, size)
+            await asyncio.sleep(bench.seconds)  # for compaction to catch up
+            rate = await range_query_rate(bench, client, database, size)
+            bench.record(f"Range query with limit 20, {size:,} documents", rate, "/s")
+
+
+async def ceiling(bench: Bench) -> None:
+    """What the empty handler does with the same requests."""
+    client, database = await bench.connect(), new_database()
+    get, commit = dataset.get_request(database, "a/b"), dataset.commit_request(database, [("a/b", dataset.user(0))])
+    bench.record(READS, await bench.rate(lambda _: client.call("GetDocument", get)), "/s")
+    bench.record(WRITES, await bench.rate(lambda _: client.call("Commit", commit)), "/s")
