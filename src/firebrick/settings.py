@@ -77,6 +77,13 @@ class Settings:
     tls_cert: Path | None = _option(None, "Certificate chain in PEM form, reloaded when it changes.", "FILE")
     tls_key: Path | None = _option(None, "The certificate's private key.", "FILE")
     trusted_proxy: tuple[str, ...] = _option((), "Believe X-Forwarded-For from this address or network.", "CIDR")
+    public_url: str | None = _option(None, "The server's URL as backends know it, to be written into keys.", "URL")
+
+    # Signing users in
+    firebase_auth: bool = _option(False, "In serve, trust the Firebase Auth of each project. You must own those ids.")
+    oidc_issuer: str | None = _option(None, "In serve, trust ID tokens from this OpenID Connect provider.", "URL")
+    oidc_audience: str | None = _option(None, "The audience that its tokens must name: your client id.", "ID")
+    oidc_jwks_url: str | None = _option(None, "Where its keys are. [default: found by discovery]", "URL")
 
     # Storage
     data: Path = _option(Path("firebrick-data"), "Folder that holds the data.", "DIR")
@@ -114,7 +121,7 @@ class Settings:
     max_request_bytes: Count = _option(limits.REQUEST_BYTES, "Largest request, if below Firestore's limit.", "BYTES")
     max_connections: Count = _option(50_000, "Open connections.", "N")
     max_calls: Count = _option(10_000, "Calls in progress; more are shed.", "N")
-    max_buffered_mib: Count = _option(256, "Size of all large requests in progress; more are shed.", "MIB")
+    max_buffered_mib: Count = _option(512, "Size of all large requests in progress; more are shed.", "MIB")
     max_streams: Count = _option(100_000, "Open Listen and Write streams.", "N")
     max_streams_per_caller: Count = _option(1000, "In serve, the same for one user or signed-out address.", "N")
     max_listeners: Count = _option(200_000, "Listeners, over all streams.", "N")
@@ -142,10 +149,23 @@ class Settings:
             raise SetupError("--tls-cert and --tls-key go together")
         if self.ephemeral and self.storage:
             raise SetupError("--ephemeral and --storage exclude each other")
+        if self.storage and "://" not in self.storage:
+            raise SetupError("--storage takes postgresql://... or mongodb://...; name a folder with --data")
+        if self.public_url and not self.public_url.startswith(("https://", "http://")):
+            raise SetupError("--public-url must start with https:// or http://")
         if self.export_on_exit == IMPORT_FOLDER:
             if not self.import_from:
                 raise SetupError("--export-on-exit needs a folder, unless --import names one")
             object.__setattr__(self, "export_on_exit", self.import_from)
+
+    @property
+    def folder(self) -> Path | None:
+        """The data folder, if that is where the data is."""
+        return None if self.ephemeral or self.storage else self.data
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host in ("localhost", "127.0.0.1", "::1")
 
     @property
     def logs_json(self) -> bool:

@@ -93,7 +93,7 @@ class Node:
         settings = self.settings
         self.port = Port(settings)
         stack.push_async_callback(self.port.close)
-        self.store = await open_store(None if settings.ephemeral else settings.storage or settings.data)
+        self.store = await open_store(settings.storage or settings.folder)
         stack.push_async_callback(self.store.close)
         stack.push_async_callback(_run_in_reverse, self.on_close)
 

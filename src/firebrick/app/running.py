@@ -48,7 +48,18 @@ def until_signalled(settings: Settings, announce: Callable[[Node], None]) -> Non
                     await asyncio.Future()
                 task.uncancel()
 
+    _allow_more_files()
     run(main())
+
+
+def _allow_more_files() -> None:
+    """Each connection is a file, and the usual soft limit is 1,024, or 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240) if sys.platform == "darwin" else hard, hard))
 
 
 def _calm_the_collector() -> None:

@@ -26,11 +26,7 @@ class Target:
     """A database on a running server."""
 
     def __init__(self, server: str | None, project: str | None, database: str, key: Path | None) -> None:
-        self._key: KeyFile | None = None
-        if key:
-            from firebrick.server.auth.keyfile import KeyFile
-
-            self._key = KeyFile.read(key)
+        self._key = _read_key(key) if key else None
         self.url = _url(server, self._key)
         self.chosen_project = project or (self._key and self._key.project_id) or None
         """The project of `--project` or `--key`, if either was given."""
@@ -76,7 +72,7 @@ class Target:
             timeout=httpx.Timeout(None, connect=10),
             trust_env=self.url.startswith("https:"),  # a proxy is no way to a development server
             verify=self.url.startswith("https:"),  # loading certificates takes a while
-            event_hooks={"response": [_raise_for_error]},
+            event_hooks={"response": [raise_for_error]},
         )
 
     def call(self, verb: str, path: str, body: Any = None, **parameters: Any) -> Any:
@@ -123,6 +119,12 @@ def _reaching(url: str) -> Iterator[None]:
         raise SetupError(f"lost the connection to {url}: {error}") from None
 
 
+def _read_key(path: Path) -> "KeyFile":
+    from firebrick.server.auth.keyfile import KeyFile
+
+    return KeyFile.read(path)
+
+
 def _url(server: str | None, key: "KeyFile | None") -> str:
     """A key travels over TLS, unless a URL says otherwise or it stays on this machine."""
     issuer = urlsplit(key.token_uri if key else "")
@@ -140,7 +142,7 @@ def _local_server() -> str:
     return f"localhost:{(path and firebase_json.read(path).port) or 8080}"
 
 
-def _raise_for_error(response: "httpx.Response") -> None:
+def raise_for_error(response: "httpx.Response") -> None:
     if response.is_error:
         response.read()
         try:

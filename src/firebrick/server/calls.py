@@ -32,16 +32,18 @@ from firebrick.model.errors import (
 from firebrick.model.protos import Message
 from firebrick.server.asgi import Disconnected, Scope, as_status
 from firebrick.server.metrics import Metrics
-from firebrick.server.quotas import Quotas
+from firebrick.server.quotas import USERS_SHARE, Quotas
 from firebrick.service.api import Caller, Kind, Method
 from firebrick.settings import Settings
 
 SMALL_REQUEST_BYTES = 16 * limits.KIB
 """Requests up to this size need no weighing: the limit on calls bounds their memory."""
 
+_OVERLOADED = "The server is overloaded. Try again with back-off."
 _SWEEP_SECONDS = 0.25
 _TIMEOUT_UNITS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
+_OK = Code.OK
 _now = time.perf_counter
 _current_task = asyncio.current_task
 
@@ -73,17 +75,20 @@ class Calls:
                 if call.expires < wall_clock:
                     call.end(call.expiry())
 
-    def revoke(self, is_revoked: Callable[[str], bool]) -> None:
-        """End the calls that were made with revoked keys."""
+    def revoke(self, key_ids: set[str]) -> None:
+        """End the calls that were made with these keys."""
         for call in (*self.running, *self.streams):
-            if call.caller and call.caller.key and is_revoked(call.caller.key):
+            if call.caller and call.caller.key in key_ids:
                 call.end(Unauthenticated("The key has been revoked."))
 
     def drain(self) -> None:
-        """End the streams, which would never finish by themselves. Their clients reconnect and resume."""
         self.draining = True
+        self.end_streams("The server is stopping.")
+
+    def end_streams(self, why: str) -> None:
+        """Streams never finish by themselves. Told this, their clients reconnect and resume."""
         for call in self.streams:
-            call.end(Unavailable("The server is stopping."))
+            call.end(Unavailable(why))
 
 
 class Call:
@@ -110,7 +115,7 @@ class Call:
         elif len(calls.running) < calls.settings.max_calls:
             calls.running.add(self)
         else:
-            raise self._refusal(ResourceExhausted("The server is overloaded. Try again with back-off."))
+            raise self._refusal(ResourceExhausted(_OVERLOADED))
         return self
 
     def _open_stream(self) -> None:
@@ -124,7 +129,7 @@ class Call:
         calls.streams.add(self)
 
     def _refusal(self, error: FirestoreError) -> FirestoreError:
-        self._calls.metrics.record(self.method.path, error.code, 0)
+        self._calls.metrics.record(self.method.path, error.code, 0, None)
         return error
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -135,13 +140,15 @@ class Call:
         if self._charged and self.caller:
             calls.quotas.calls.release(self.caller)
         if error is None:
-            calls.metrics.record(self.method.path, 0, _now() - self.started)
+            calls.metrics.record(self.method.path, _OK, _now() - self.started, self.caller)
             return
         if isinstance(error, asyncio.CancelledError) and self._reason and not self.task.uncancel():
             status: FirestoreError | None = self._reason
         else:
             status = as_status(error) if isinstance(error, Exception) and type(error) is not Disconnected else None
-        calls.metrics.record(self.method.path, status.code if status else Code.CANCELLED, _now() - self.started)
+        calls.metrics.record(
+            self.method.path, status.code if status else Code.CANCELLED, _now() - self.started, self.caller
+        )
         if status and status is not error:
             raise status from None
 
@@ -152,6 +159,8 @@ class Call:
         if caller.read_only and self.method.writes:
             raise PermissionDenied("This key is read-only.")
         if calls.settings.production and not caller.admin:
+            if len(calls.running) > calls.settings.max_calls * USERS_SHARE and self.method.kind is not Kind.DUPLEX:
+                raise ResourceExhausted(_OVERLOADED)
             calls.quotas.spend(caller)
             calls.quotas.calls.acquire(caller)
             self._charged = True
@@ -159,15 +168,18 @@ class Call:
             self.expires = min(self.expires, caller.expires)
         return caller
 
-    def weigh(self, size: int, inflation: int = 1) -> None:
-        """Account for the request in hand, whose encoding may be `inflation` times as long as protobuf's."""
-        calls = self._calls
+    def check_size(self, size: int, inflation: int = 1) -> None:
+        """Refuse a request that is too large. Its encoding may be `inflation` times as long as protobuf's."""
         if size > limits.REQUEST_BYTES * inflation:
             raise InvalidArgument(f"Request payload size exceeds the limit: {limits.REQUEST_BYTES * inflation} bytes.")
-        if size > calls.settings.max_request_bytes * inflation:
-            raise ResourceExhausted(f"The request is over this server's {calls.settings.max_request_bytes} bytes.")
+        if size > (quota := self._calls.settings.max_request_bytes) * inflation:
+            raise ResourceExhausted(f"The request is larger than this server allows: {quota} bytes.")
+
+    def weigh(self, size: int, inflation: int = 1) -> None:
+        """Check the size of what has arrived of the request in hand, and count it toward the server's memory."""
+        self.check_size(size, inflation)
         weight = size if size > SMALL_REQUEST_BYTES else 0
-        calls.quotas.buffered(weight - self._weight)
+        self._calls.quotas.buffered(weight - self._weight, by_user=self._charged)
         self._weight = weight
 
     async def requests(self, source: AsyncIterator[Message]) -> AsyncIterator[Message]:

@@ -134,7 +134,8 @@ async def _messages(
         pending += event.pop("body", b"")
         while len(pending) >= _PREFIX.size:
             compressed, size = _PREFIX.unpack_from(pending)
-            call.weigh(size)
+            call.check_size(size)
+            call.weigh(min(size, len(pending)))
             if len(pending) < _PREFIX.size + size:
                 break
             yield _take(call, pending, size, headers.get(b"grpc-encoding", b"identity") if compressed else None)

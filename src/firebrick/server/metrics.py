@@ -5,14 +5,18 @@ only to write the page.
 """
 
 import collections
+import logging
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
 from firebrick.model.errors import Code
+from firebrick.service.api import Caller
 
 _BUCKET_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+
+logger = logging.getLogger("firebrick.calls")
 
 
 class _Tally:
@@ -28,12 +32,18 @@ class Metrics:
     def __init__(self) -> None:
         self._methods: dict[str, _Tally] = collections.defaultdict(_Tally)
         self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self._logs_calls = logger.isEnabledFor(logging.DEBUG)
 
-    def record(self, path: str, code: int, seconds: float) -> None:
+    def record(self, path: str, code: Code, seconds: float, caller: Caller | None) -> None:
         tally = self._methods[path]
         tally.codes[code] += 1
         tally.buckets[bisect_left(_BUCKET_SECONDS, seconds)] += 1
         tally.seconds += seconds
+        if self._logs_calls:  # never an error's message, which may quote a document
+            fields = {"method": path, "code": code.name, "seconds": seconds, "caller": caller and caller.identity}
+            logger.debug(
+                "%s %s in %.1f ms", path.rpartition("/")[2], code.name, seconds * 1e3, extra={"fields": fields}
+            )
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         """Publish `firebrick_<name>`, which is read at each scrape."""

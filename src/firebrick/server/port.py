@@ -49,7 +49,7 @@ class Port:
         self._servers = [(server, task), *(pair for pair in self._servers if not pair[1].done())]
 
     async def reload(self) -> None:
-        """Read the certificate again. h2corn cannot, so a new server takes over the sockets while the old one drains."""
+        """Read the certificate again. h2corn cannot, so a new server takes the sockets while the old one drains."""
         if self._servers and self._sockets:
             await self.serve(self._servers[0][0].app)
 
@@ -77,6 +77,8 @@ class Port:
             log_format="json" if settings.logs_json else "text",
             runtime_threads=1 if (os.cpu_count() or 1) <= 4 else 2,
             max_concurrent_streams=settings.max_streams,  # a server SDK opens one per listener, on one connection
+            # Calls that wait for the event loop are h2corn's, and invisible to our quotas. This bounds them too.
+            limit_concurrency=2 * settings.max_streams + 2 * settings.max_calls,
             limit_connections=settings.max_connections,
             limit_request_line=64 * limits.KIB,  # the longest document name, escaped, and a mask
             limit_request_head_size=128 * limits.KIB,

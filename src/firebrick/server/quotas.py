@@ -12,6 +12,9 @@ from firebrick.model.limits import MIB
 from firebrick.service.api import Caller
 from firebrick.settings import Settings
 
+USERS_SHARE = 0.75
+"""Of the totals for calls and their memory. The rest is kept for backends, so that a crowd cannot shut them out."""
+
 _BURST_SECONDS = 2  # a caller who has been quiet may spend this much of its rate at once
 _CALLERS_REMEMBERED = 100_000
 
@@ -51,9 +54,9 @@ class Quotas:
         self._rate = settings.max_rate_per_caller
         self._paid_until: dict[str, float] = {}
 
-    def buffered(self, change: int) -> None:
+    def buffered(self, change: int, by_user: bool = False) -> None:
         """Note more or fewer bytes of requests in memory."""
-        if change > 0 and self.buffered_bytes + change > self._buffer_limit:
+        if change > 0 and self.buffered_bytes + change > self._buffer_limit * (USERS_SHARE if by_user else 1):
             raise ResourceExhausted("The server is busy with other large requests. Try again with back-off.")
         self.buffered_bytes += change
 

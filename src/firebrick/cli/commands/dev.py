@@ -25,7 +25,7 @@ def dev(settings: Settings) -> None:
 
 def _announce(node: "Node") -> None:
     notes = {"Data": describe_storage(node.settings), **node.notes}
-    if node.settings.host not in ("localhost", "127.0.0.1", "::1"):
+    if not node.settings.is_loopback:
         notes["Warning"] = f"listening on {node.settings.host}: whoever can reach this port has full access"
     width = max(map(len, notes))
     click.echo(

@@ -1,0 +1,62 @@
+"""What operators and their tools ask of a server: health, metrics, and which databases it has."""
+
+import asyncio
+import ipaddress
+import time
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from firebrick.app import Node
+from firebrick.server.guard import PROXY_HEADERS
+from firebrick.server.health import Health
+from firebrick.storage.contract import StorageError
+
+_PROBE_SECONDS = 2  # storage that takes longer to read a row counts as unreachable
+_PROBE_INTERVAL_SECONDS = 1  # anyone may ask for readiness, so the answer is reused
+
+
+def install(node: Node) -> None:
+    calls = node.calls
+    probed_at, storage_problem = 0.0, None
+
+    async def problem() -> str | None:
+        nonlocal probed_at, storage_problem
+        if time.monotonic() > probed_at + _PROBE_INTERVAL_SECONDS:
+            probed_at = time.monotonic()
+            try:
+                await asyncio.wait_for(node.databases.system.get("readiness"), _PROBE_SECONDS)
+                storage_problem = None
+            except (StorageError, TimeoutError):
+                storage_problem = "storage is unreachable"
+        return "stopping" if calls.draining else storage_problem
+
+    async def metrics(request: Request) -> Response:
+        if node.settings.production and not _is_from_inside(request):
+            await node.app.admin(request)
+        return Response(calls.metrics.page(), media_type="text/plain; version=0.0.4")
+
+    async def databases(request: Request) -> Response:
+        project = (await node.app.admin(request)).project
+        names = filter(node.databases.options.admits, await node.databases.names())
+        return JSONResponse({"databases": [name for name in names if project in (None, name.split("/")[1])]})
+
+    health = Health(problem)
+    node.service.methods.update({method.path: method for method in health.methods})
+    node.app.routes += [*health.routes, Route("/metrics", metrics), Route("/firebrick/v1/databases", databases)]
+
+    gauge = calls.metrics.gauge
+    gauge("running_calls", "Calls in progress, without streams.", lambda: len(calls.running))
+    gauge("open_streams", "Open Listen and Write streams.", lambda: len(calls.streams))
+    gauge("listeners", "Listeners, over all streams.", lambda: calls.quotas.listeners.held)
+    gauge("buffered_request_bytes", "Size of the large requests in progress.", lambda: calls.quotas.buffered_bytes)
+    gauge("open_databases", "Databases that this server has open.", lambda: len(node.databases.opened))
+
+
+def _is_from_inside(request: Request) -> bool:
+    """Straight from this machine or a private network, as from Prometheus, and not from a page or through a proxy."""
+    if any(name in PROXY_HEADERS or name == b"origin" for name, _ in request.headers.raw):
+        return False
+    address = ipaddress.ip_address(request.scope["client"][0])
+    return not (getattr(address, "ipv4_mapped", None) or address).is_global

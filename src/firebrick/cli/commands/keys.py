@@ -1,0 +1,101 @@
+import os
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import msgspec
+
+from firebrick.cli.options import server_options
+from firebrick.model.errors import SetupError
+from firebrick.settings import Settings
+
+if TYPE_CHECKING:
+    from firebrick.cli.keyrings import AnyKeyring
+
+_STORAGE = ("data", "storage")
+
+
+@click.group()
+def keys() -> None:
+    """Manage the keys with which backends reach `serve`.
+
+    Run these where the server's storage is, with its settings. The server may be running.
+    """
+
+
+@keys.command()
+@server_options(production=True, only=(*_STORAGE, "projects", "public_url"))
+@click.option("--read-only", is_flag=True, help="Let the key read, but not write.")
+@click.option("--name", default="", metavar="TEXT", help="A note of what the key is for.")
+@click.option("--output", "-o", type=click.Path(path_type=Path), metavar="FILE", help="[default: standard output]")
+def create(settings: Settings, read_only: bool, name: str, output: Path | None) -> None:
+    """Make a key for one project. It bypasses security rules, and the server keeps no copy."""
+    from firebrick.cli import keyrings
+    from firebrick.server.auth.keyfile import KeyFile
+    from firebrick.server.auth.keys import Key
+
+    if len(settings.projects) != 1:
+        raise SetupError("name one project with --project")
+    if output and output.exists():
+        raise SetupError(f"{output} exists already")
+
+    async def add(keyring: "AnyKeyring", url: str) -> None:
+        file, public_key = KeyFile.generate(settings.projects[0], url)
+        key = Key(
+            id=file.private_key_id,
+            project=file.project_id,
+            public_key=public_key,
+            name=name,
+            read_only=read_only,
+            created_at=int(time.time()),
+        )
+        content = msgspec.json.format(msgspec.json.encode(file)) + b"\n"
+        if output:
+            _write_secret(output, content)
+        await keyring.add(key)
+        if not output:
+            click.echo(content, nl=False)
+        click.echo(f"Made the key {key.id} for {key.project}, to be used at {url}", err=True)
+
+    keyrings.use(settings, add, create=True)
+
+
+def _write_secret(path: Path, content: bytes) -> None:
+    try:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise SetupError(f"cannot write {path}: {error.strerror}") from None
+
+
+@keys.command("list")
+@server_options(production=True, only=_STORAGE)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def list_(settings: Settings, as_json: bool) -> None:
+    """List the keys, revoked ones included."""
+    from firebrick.cli import keyrings
+
+    found = keyrings.use(settings, lambda keyring, url: keyring.all())
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(found)))
+        return
+    rows = [("ID", "PROJECT", "ACCESS", "CREATED", "NAME")]
+    for key in found:
+        access = "revoked" if key.revoked_at else "read-only" if key.read_only else "read-write"
+        rows.append((key.id, key.project, access, f"{datetime.fromtimestamp(key.created_at, UTC):%Y-%m-%d}", key.name))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@keys.command()
+@server_options(production=True, only=_STORAGE)
+@click.argument("key_id", metavar="ID")
+def revoke(settings: Settings, key_id: str) -> None:
+    """Revoke a key. Its tokens stop working, and its open streams end."""
+    from firebrick.cli import keyrings
+
+    keyrings.use(settings, lambda keyring, url: keyring.revoke(key_id))
+    click.echo(f"Revoked the key {key_id}")

@@ -1,0 +1,75 @@
+"""Reaching the stored keys: directly, or through the server that has the data folder locked."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+
+import httpx
+import msgspec
+
+from firebrick.cli.client import raise_for_error
+from firebrick.database.system import SystemTable
+from firebrick.model.errors import SetupError
+from firebrick.server.auth.doorbell import Doorbell
+from firebrick.server.auth.endpoints import KEYS_PATH
+from firebrick.server.auth.keyfile import public_url
+from firebrick.server.auth.keys import Key, Keyring
+from firebrick.settings import Settings
+from firebrick.storage.contract import StorageError
+from firebrick.storage.engines import open_store
+
+Result = TypeVar("Result")
+
+
+class ServersKeyring:
+    def __init__(self, doorbell: Doorbell) -> None:
+        self._doorbell = doorbell
+
+    async def all(self) -> list[Key]:
+        return self._call("GET")
+
+    async def add(self, key: Key) -> None:
+        self._call("POST", content=msgspec.json.encode(key))
+
+    async def revoke(self, key_id: str) -> None:
+        self._call("DELETE", params={"id": key_id})
+
+    def _call(self, verb: str, **request: Any) -> list[Key]:
+        url, headers = self._doorbell.url + KEYS_PATH, {"authorization": f"Bearer {self._doorbell.token}"}
+        try:
+            # The address is this machine's own, which the certificate need not name.
+            response = httpx.request(verb, url, headers=headers, verify=False, trust_env=False, timeout=60, **request)
+        except httpx.TransportError as error:
+            raise SetupError(f"the data folder is in use, and {self._doorbell.url} does not answer: {error}") from None
+        raise_for_error(response)
+        return msgspec.json.decode(response.content, type=list[Key])
+
+
+AnyKeyring: TypeAlias = Keyring | ServersKeyring
+
+
+def use(settings: Settings, action: Callable[[AnyKeyring, str], Awaitable[Result]], *, create: bool = False) -> Result:
+    """Run `action` with the keyring and the server's public URL."""
+    folder = settings.folder
+    if settings.ephemeral:
+        raise SetupError("an ephemeral server has nowhere to keep keys")
+    if folder and not create and not folder.exists():
+        raise SetupError(f"there is no data folder {folder}; name the server's with --data or --config")
+
+    async def main() -> Result:
+        try:
+            store = await open_store(settings.storage or folder)
+        except SetupError:
+            if folder and (doorbell := Doorbell.find(folder)):
+                return await action(ServersKeyring(doorbell), settings.public_url or doorbell.public_url)
+            raise
+        try:
+            system = SystemTable(store)
+            await system.check_format()
+            return await action(Keyring(system), public_url(settings, settings.port))
+        except StorageError as error:
+            raise SetupError(str(error)) from None
+        finally:
+            await store.close()
+
+    return asyncio.run(main())

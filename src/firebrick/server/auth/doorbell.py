@@ -1,0 +1,30 @@
+"""How `firebrick keys` reaches the server that has a data folder locked: by a file in it that only its owner can read."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+_FILE = "server.json"
+
+
+class Doorbell(msgspec.Struct):
+    url: str  # on this machine
+    public_url: str
+    token: str  # the operator's, good until the server stops
+
+    def put_up(self, folder: Path) -> None:
+        Doorbell.take_down(folder)
+        with os.fdopen(os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(msgspec.json.encode(self))
+
+    @staticmethod
+    def take_down(folder: Path) -> None:
+        (folder / _FILE).unlink(missing_ok=True)
+
+    @staticmethod
+    def find(folder: Path) -> "Doorbell | None":
+        try:
+            return msgspec.json.decode((folder / _FILE).read_bytes(), type=Doorbell)
+        except (OSError, msgspec.DecodeError):
+            return None

@@ -1,0 +1,133 @@
+"""End users' ID tokens, checked against the public keys that their provider publishes."""
+
+import asyncio
+import logging
+import re
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+import jwt
+
+from firebrick.model.errors import SetupError, Unauthenticated, Unavailable
+from firebrick.server.auth.keys import CLOCK_SKEW_SECONDS
+from firebrick.service.api import Caller
+from firebrick.settings import Issuer, Settings
+
+_FIREBASE_KEYS = "https://www.googleapis.com/service_accounts/v1/jwk/securetoken@system.gserviceaccount.com"
+
+_FRESH_SECONDS = 3600  # at most, and unless the provider's Cache-Control says less
+_OUTAGE_SECONDS = 24 * 3600  # how long keys are used while the provider cannot be reached
+_RETRY_SECONDS = 30
+_PAUSE_SECONDS = 1  # between fetches, since anyone can cause one by inventing a key id
+_WAITERS = 200  # calls that may wait for a fetch
+_FETCH_SECONDS = 5
+
+logger = logging.getLogger(__name__)
+
+
+def configured(settings: Settings) -> list[Issuer]:
+    issuers = list(settings.issuers)
+    if settings.oidc_issuer or settings.oidc_audience or settings.oidc_jwks_url:
+        if not (settings.oidc_issuer and settings.oidc_audience):
+            raise SetupError("give both --oidc-issuer and --oidc-audience")
+        issuers.append(Issuer(settings.oidc_issuer, settings.oidc_audience, settings.oidc_jwks_url))
+    if settings.firebase_auth:
+        issuers += [Issuer(f"https://securetoken.google.com/{p}", p, _FIREBASE_KEYS, p) for p in settings.projects]
+    for issuer in issuers:
+        if not _is_secure(source := issuer.jwks_url or issuer.url):
+            raise SetupError(f"{source} must be an https:// URL, since the keys that sign users in come from it")
+        if issuer.project and issuer.project not in settings.projects:
+            raise SetupError(f"the issuer {issuer.url} names the project {issuer.project}, which is not served")
+    return issuers
+
+
+def _is_secure(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in ("localhost", "127.0.0.1", "::1"))
+
+
+class Provider:
+    def __init__(self, issuer: Issuer) -> None:
+        self.issuer = issuer
+        self.fresh_until = 0.0
+        """When the keys should be fetched again, and so what was verified with them be verified again."""
+        self._keys: dict[str | None, jwt.PyJWK] = {}
+        self._usable_until = 0.0
+        self._attempted = 0.0
+        self._fetching: asyncio.Task[None] | None = None
+        self._waiters = 0
+
+    async def verify(self, token: bytes, key_id: str | None) -> Caller:
+        """Raises Unauthenticated, Unavailable, or one of PyJWT's errors."""
+        key = await self._key(key_id)
+        claims = jwt.decode(
+            token,
+            key,
+            [key.algorithm_name],  # the key's own: the token has no say
+            audience=self.issuer.audience,
+            issuer=self.issuer.url,
+            leeway=CLOCK_SKEW_SECONDS,
+            options={"require": ["exp", "sub"]},
+        )
+        if not claims["sub"]:
+            raise Unauthenticated("The token names no user.")
+        identity = f"user {claims['sub']} of {self.issuer.url}"
+        return Caller(
+            admin=False, claims=claims, project=self.issuer.project, identity=identity, expires=float(claims["exp"])
+        )
+
+    async def _key(self, key_id: str | None) -> jwt.PyJWK:
+        if (time.time() >= self.fresh_until or key_id not in self._keys) and self._waiters < _WAITERS:
+            self._fetching = self._fetching or asyncio.create_task(self._refresh())
+            self._waiters += 1
+            try:
+                await asyncio.shield(self._fetching)
+            finally:
+                self._waiters -= 1
+        if time.time() >= self._usable_until:
+            raise Unavailable("The keys of the token's issuer cannot be fetched just now.")
+        if key_id not in self._keys:
+            raise Unauthenticated("The token was signed with a key that its issuer does not list.")
+        return self._keys[key_id]
+
+    async def _refresh(self) -> None:
+        try:
+            await asyncio.sleep(self._attempted + _PAUSE_SECONDS - time.monotonic())
+            async with asyncio.timeout(_FETCH_SECONDS):
+                self._keys, seconds = await self._fetch()
+            self.fresh_until, self._usable_until = time.time() + seconds, time.time() + _OUTAGE_SECONDS
+        except (httpx.HTTPError, httpx.InvalidURL, jwt.PyJWTError, TimeoutError, *_MALFORMED) as error:
+            logger.warning("Could not fetch the keys of %s: %r", self.issuer.url, error)
+            self.fresh_until = time.time() + _RETRY_SECONDS
+        finally:
+            self._attempted, self._fetching = time.monotonic(), None
+
+    async def _fetch(self) -> tuple[dict[str | None, jwt.PyJWK], int]:
+        url = self.issuer.jwks_url
+        remote = (url or self.issuer.url).startswith("https:")
+        async with await asyncio.to_thread(httpx.AsyncClient, trust_env=remote) as http:  # it loads CA certificates
+            if url is None:
+                discovery = await http.get(f"{self.issuer.url.rstrip('/')}/.well-known/openid-configuration")
+                url = discovery.raise_for_status().json()["jwks_uri"]
+                if not _is_secure(url):
+                    raise ValueError(f"{url} is not an https:// URL")
+            response = (await http.get(url)).raise_for_status()
+        signing = jwt.PyJWKSet([key for key in response.json()["keys"] if _is_for_signatures(key)]).keys
+        keys = {key.key_id: key for key in signing}
+        if len(signing) == 1:
+            keys[None] = signing[0]  # tokens then need not name it
+        max_age = re.search(r"max-age=(\d{1,9})", response.headers.get("cache-control", ""))
+        return keys, min(max(int(max_age[1]), _PAUSE_SECONDS), _FRESH_SECONDS) if max_age else _FRESH_SECONDS
+
+
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError)  # what reading an answer of the wrong shape raises
+
+
+def _is_for_signatures(key: dict[str, Any]) -> bool:
+    """A symmetric key that is published would let anyone sign."""
+    return key.get("kty") in ("RSA", "EC", "OKP") and key.get("use", "sig") == "sig" and key.get("alg") != "none"

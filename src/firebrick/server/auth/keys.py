@@ -1,0 +1,120 @@
+"""Service-account keys as the server keeps them: the public half, in the system table.
+
+A backend proves that it holds a key by signing a short-lived JWT. The Node SDK sends that with each call. The Python
+SDK first trades it at the key's `token_uri`, where it gets the same JWT back. So a server issues nothing of its own,
+every server of a cluster accepts every token, and revoking a key ends all its tokens.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import jwt
+import msgspec
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+from firebrick.database.system import SystemTable
+from firebrick.model.errors import NotFound, Unauthenticated, excerpt
+from firebrick.server.auth.keyfile import EMAIL_DOMAIN, TOKEN_SECONDS
+from firebrick.service.api import Caller
+
+CLOCK_SKEW_SECONDS = 300  # how far ahead of ours a signer's clock may be
+
+_PREFIX = "key/"
+_AUDIENCES = (None, "https://oauth2.googleapis.com/token", "https://firestore.googleapis.com/")
+
+
+class Key(msgspec.Struct, frozen=True, kw_only=True):
+    id: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+    project: str
+    public_key: str  # PEM
+    name: str = ""
+    read_only: bool = False
+    created_at: int  # seconds since 1970
+    revoked_at: int | None = None  # the row stays, so that restoring a backup cannot bring the key back
+
+
+class Keyring:
+    def __init__(self, system: SystemTable) -> None:
+        self._system = system
+        self.active: dict[str, Key] = {}
+        self.on_revoke: Callable[[set[str]], None] = lambda key_ids: None
+        self._revoked: set[str] = set()
+
+    async def all(self) -> list[Key]:
+        keys = [msgspec.json.decode(row, type=Key) for row in (await self._system.items(_PREFIX)).values()]
+        return sorted(keys, key=lambda key: key.created_at)
+
+    async def refresh(self) -> None:
+        """Learn what other servers and `firebrick keys` have changed."""
+        keys = await self.all()
+        newly_revoked = {key.id for key in keys if key.revoked_at} - self._revoked
+        self._revoked |= newly_revoked  # for good, so that a slower refresh with older news cannot undo it
+        self.active = {key.id: key for key in keys if key.id not in self._revoked}
+        if newly_revoked:
+            self.on_revoke(newly_revoked)
+
+    async def add(self, key: Key) -> None:
+        """Does nothing if there is, or was, a key with that id."""
+
+        async def change() -> dict[str, bytes | None]:
+            return {} if await self._system.get(_PREFIX + key.id) else {_PREFIX + key.id: msgspec.json.encode(key)}
+
+        await self._system.transact(change)
+        await self.refresh()
+
+    async def revoke(self, key_id: str) -> None:
+        key = await self._stored(key_id)
+        if key is None:
+            raise NotFound(f"There is no key {excerpt(key_id)}.")
+        revoked = msgspec.structs.replace(key, revoked_at=key.revoked_at or int(time.time()))
+        await self._system.put(_PREFIX + key_id, msgspec.json.encode(revoked))
+        await self.refresh()
+
+    async def _stored(self, key_id: str) -> Key | None:
+        row = await self._system.get(_PREFIX + key_id) if key_id.isascii() and len(key_id) <= 64 else None
+        return msgspec.json.decode(row, type=Key) if row else None
+
+    async def verify(self, token: bytes, issuer: str) -> Caller:
+        """Raises Unauthenticated, or one of PyJWT's errors."""
+        key_id = issuer.partition("@")[0]  # firebase-admin names no `kid`
+        key = self.active.get(key_id) or await self._stored(key_id)
+        if key is None or key.revoked_at or key_id in self._revoked:
+            raise Unauthenticated("The key is unknown, or has been revoked.")
+        claims = jwt.decode(
+            token,
+            _public_key(key.public_key),
+            ["RS256"],
+            leeway=CLOCK_SKEW_SECONDS,
+            options={"require": ["iat", "exp"], "verify_aud": False},
+        )
+        # A key also signs Firebase Auth's custom tokens, which are handed to end users. Those name another audience.
+        if not _is_for_firestore(claims.get("aud")) or claims.get("sub", issuer) != issuer:
+            raise Unauthenticated("The token was signed for another purpose.")
+        expires = float(claims["exp"])
+        if expires > time.time() + TOKEN_SECONDS + CLOCK_SKEW_SECONDS:
+            raise Unauthenticated("A key's token may last an hour at most.")
+        return Caller(
+            admin=True,
+            claims=None,
+            project=key.project,
+            read_only=key.read_only,
+            identity=f"key {key.id}",
+            expires=expires,
+            key=key.id,
+        )
+
+
+def is_account(issuer: str) -> bool:
+    return issuer.endswith(f"@{EMAIL_DOMAIN}")
+
+
+def _is_for_firestore(audience: Any) -> bool:
+    """gRPC's own JWT credentials put the service's URL there."""
+    return audience in _AUDIENCES or str(audience).rpartition("/")[2].startswith("google.firestore.")
+
+
+@functools.lru_cache(maxsize=1024)
+def _public_key(pem: str) -> Any:
+    return load_pem_public_key(pem.encode())

@@ -1,0 +1,87 @@
+"""Credentials in `serve`: none, a user's ID token, or a token signed with a service-account key."""
+
+import functools
+import ipaddress
+import math
+import secrets
+import time
+
+import jwt
+
+from firebrick.model.errors import Unauthenticated
+from firebrick.server.asgi import Scope
+from firebrick.server.auth import issuers, keys
+from firebrick.service.api import Caller
+from firebrick.settings import Settings
+
+OPERATOR = Caller(admin=True, claims=None, identity="operator")
+"""Someone who can read the data folder, and so can do anything in any case."""
+
+_TOKEN_BYTES = 16 * 1024  # Firebase Auth's are about 1 KiB, and custom claims add at most 1 KiB more
+_TOKENS_REMEMBERED = 20_000  # a signature takes as long to check as several reads take to serve
+
+
+class Verifier:
+    def __init__(self, settings: Settings, keyring: keys.Keyring) -> None:
+        self.operator_token = secrets.token_hex(32)
+        self._keyring = keyring
+        self._providers = [issuers.Provider(issuer) for issuer in issuers.configured(settings)]
+        self._verified: dict[bytes, tuple[Caller, float]] = {}  # by header, with when to look again
+
+    async def authenticate(self, authorization: bytes | None, scope: Scope) -> Caller:
+        if not authorization:
+            return _signed_out(scope["client"][0])
+        if known := self._verified.get(authorization):
+            caller, until = known
+            if time.time() < until and (not caller.key or caller.key in self._keyring.active):
+                return caller
+            del self._verified[authorization]
+        scheme, _, token = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Unauthenticated("The Authorization header must be `Bearer TOKEN`.")
+        known = await self.verify(token)
+        if len(self._verified) >= _TOKENS_REMEMBERED:
+            self._verified = dict(list(self._verified.items())[_TOKENS_REMEMBERED // 2 :])
+        self._verified[authorization] = known
+        return known[0]
+
+    async def verify(self, token: bytes) -> tuple[Caller, float]:
+        """Whose token it is, and until when that need not be checked again."""
+        if token == b"owner":
+            raise Unauthenticated(
+                "`Bearer owner` works only in dev. Unset FIRESTORE_EMULATOR_HOST, and use a service-account key."
+            )
+        if secrets.compare_digest(token, self.operator_token.encode()):
+            return OPERATOR, math.inf
+        try:
+            caller, until = await self._verify_jwt(token)
+        except jwt.ExpiredSignatureError:
+            raise Unauthenticated("The token has expired.") from None
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError):
+            raise Unauthenticated("The token is not valid.") from None
+        if not time.time() < (caller.expires or 0):  # the allowance for clocks is for a token's start only
+            raise Unauthenticated("The token has expired.")
+        return caller, min(until, caller.expires or 0)
+
+    async def _verify_jwt(self, token: bytes) -> tuple[Caller, float]:
+        if len(token) > _TOKEN_BYTES:
+            raise Unauthenticated("The token is too long.")
+        unverified = jwt.decode_complete(token, options={"verify_signature": False})  # only to choose the key
+        issuer, audience = unverified["payload"].get("iss"), unverified["payload"].get("aud")
+        if unverified["signature"] and isinstance(issuer, str):
+            if keys.is_account(issuer):
+                return await self._keyring.verify(token, issuer), math.inf
+            audiences = audience if isinstance(audience, list) else [audience]
+            for provider in self._providers:
+                if provider.issuer.url == issuer and provider.issuer.audience in audiences:
+                    return await provider.verify(token, unverified["header"].get("kid")), provider.fresh_until
+        raise Unauthenticated("The token is unsigned, or its issuer or audience is not one that this server trusts.")
+
+
+@functools.lru_cache(maxsize=4096)
+def _signed_out(host: str) -> Caller:
+    """Quotas go by address, or for IPv6 by /64 network, since one subscriber has that many."""
+    address = ipaddress.ip_address(host)
+    if isinstance(address, ipaddress.IPv6Address):
+        host = str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+    return Caller(admin=False, claims=None, identity=f"address {host}")
