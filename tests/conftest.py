@@ -10,13 +10,15 @@ for name in list(os.environ):
     if name.startswith(("FIREBRICK_", "FIRESTORE_EMULATOR_HOST", "GOOGLE_APPLICATION_", "GOOGLE_CLOUD_", "GCLOUD_")):
         del os.environ[name]
 
-from tests.support import clients, programs  # noqa: E402
+from tests.support import clients, engines, programs  # noqa: E402
 from tests.support.servers import Server  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
-    parser.addoption("--storage", metavar="URL", help="keep the shared server's data in this engine")
+    parser.addoption(
+        "--storage", metavar="URL", help="keep the shared server's data there; postgres or mongodb starts that engine"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -30,6 +32,8 @@ def pytest_collection_modifyitems(config, items):
 def server(request):
     """A `firebrick dev` that all tests share. Each keeps to a project of its own."""
     storage = request.config.getoption("--storage")
+    if storage and "://" not in storage:
+        storage = engines.storage_url(storage)
     with Server(*(["--storage", storage] if storage else [])) as server:
         yield server
         assert "Traceback" not in server.output, server.output

@@ -10,10 +10,14 @@ import grpc
 import httpx
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import firestore
+from google.protobuf.empty_pb2 import Empty
 
 from firebrick.model import protos
 
-_SERVICE = protos.POOL.FindServiceByName("google.firestore.v1.Firestore")
+_SHAPES = {
+    **dict.fromkeys(["BatchGetDocuments", "RunQuery", "RunAggregationQuery", "ExecutePipeline"], "unary_stream"),
+    **dict.fromkeys(["Listen", "Write"], "stream_stream"),
+}
 
 
 def new_project():
@@ -54,19 +58,14 @@ class Grpc:
         self.metadata = [("authorization", f"Bearer {token}")] if token else []
 
     def __getattr__(self, name):
-        if name not in _SERVICE.methods_by_name:
-            raise AttributeError(name)
-        method = _SERVICE.methods_by_name[name]
-        request_kind, response_kind = (
-            getattr(protos, kind.name, None) for kind in (method.input_type, method.output_type)
+        request_kind = getattr(protos, f"{name}Request")
+        response_kind = getattr(
+            protos, f"{name}Response", Empty if name in ("Rollback", "DeleteDocument") else protos.Document
         )
-        shape = "_".join(
-            "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
-        )
-        invoke = getattr(self.channel, shape)(
-            f"/{_SERVICE.full_name}/{name}",
+        invoke = getattr(self.channel, _SHAPES.get(name, "unary_unary"))(
+            f"/google.firestore.v1.Firestore/{name}",
             lambda request: request if isinstance(request, bytes) else request.SerializeToString(),
-            response_kind and response_kind.FromString,
+            response_kind.FromString,
         )
 
         def call(request=None, *, timeout=120, metadata=(), **fields):

@@ -14,6 +14,7 @@ from firebrick.model.errors import SetupError
 from firebrick.server.application import Application
 from firebrick.server.calls import Calls
 from firebrick.server.port import Port
+from firebrick.service import firestore
 from firebrick.service.api import Service
 from firebrick.settings import Settings
 from firebrick.storage.contract import StorageError
@@ -28,17 +29,21 @@ logger = logging.getLogger(__name__)
 class Node:
     """`async with Node(settings) as node:` serves at `node.address` until the block ends. Raises SetupError.
 
-    Starting: bind the port, open the store, install the features, start the databases, run `on_start`, take requests.
+    Starting: bind the port, open the store, install the features, run `on_join`, start the databases, run `on_start`,
+    take requests.
+
     Stopping: run `on_drain`, finish the calls in progress, run `on_stop`, cancel what was spawned, close the databases,
     run `on_close`, close the store.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.on_join: list[Hook] = []
+        """Awaited in order. Other servers can reach `app.sockets`, and no database is open yet."""
         self.on_start: list[Hook] = []
         """Awaited in order. The databases work, and no request has been taken yet."""
         self.on_drain: list[Hook] = []
-        """Awaited as stopping begins, to end requests that would not finish by themselves."""
+        """Awaited as stopping begins, while the port is open: to end requests that would not finish by themselves."""
         self.on_stop: list[Hook] = []
         """Awaited in reverse, if the start succeeded. Requests have ended, and the databases still work."""
         self.on_close: list[Hook] = []
@@ -97,20 +102,26 @@ class Node:
         stack.push_async_callback(self.store.close)
         stack.push_async_callback(_run_in_reverse, self.on_close)
 
-        self.databases = Databases(self.store, _options(settings))
+        self.databases = Databases(self.store, Options())
         stack.push_async_callback(self.databases.stop)
         stack.push_async_callback(self._cancel_tasks)
         self.service = Service(self.databases)
+        firestore.register(self.service)
         self.calls = Calls(settings)
         self.app = Application(settings, self.service, self.calls)
         for module in pkgutil.iter_modules(features.__path__):
             self.use(importlib.import_module(f"{features.__name__}.{module.name}").install)
 
+        await self.port.serve(self.app)
+        stack.push_async_callback(self.port.close)
+        stack.callback(self.app.open, False)
+        for hook in self.on_join:
+            await hook()
         await self.databases.start()
         for hook in self.on_start:
             await hook()
         self.spawn(self.calls.sweep())
-        await self.port.serve(self.app)
+        self.app.open(True)
         stack.push_async_callback(_run_in_reverse, self.on_stop)
         stack.push_async_callback(self.port.close)
         stack.push_async_callback(_run_in_reverse, self.on_drain)
@@ -127,16 +138,3 @@ async def _run_in_reverse(hooks: list[Hook]) -> None:
     async with contextlib.AsyncExitStack() as stack:
         for hook in hooks:
             stack.push_async_callback(hook)
-
-
-def _options(settings: Settings) -> Options:
-    def is_configured(name: str) -> bool:
-        _, project, _, database = name.split("/")
-        return project in settings.projects and database in ("(default)", *(table.id for table in settings.databases))
-
-    return Options(
-        edition=settings.edition,
-        index_mode=settings.index_mode or ("enforce" if settings.production else "auto"),
-        hold_seconds=settings.trigger_backlog_hours * 3600,
-        admits=is_configured if settings.production else lambda name: True,
-    )

@@ -1,13 +1,15 @@
 """The ASGI application: the guard, then gRPC, REST or a feature's own route."""
 
+import asyncio
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.routing import BaseRoute, Router
+from starlette.types import ASGIApp
 
-from firebrick.model.errors import FirestoreError, NotFound, PermissionDenied, Unimplemented, excerpt
+from firebrick.model.errors import FirestoreError, NotFound, PermissionDenied, Unavailable, Unimplemented, excerpt
 from firebrick.server import grpc, rest
 from firebrick.server.asgi import Disconnected, Headers, Receive, Scope, Send, as_status, respond, respond_error
 from firebrick.server.calls import Calls
@@ -23,12 +25,21 @@ class Application:
         self._router = Router(default=_not_found)
         self.routes: list[BaseRoute] = self._router.routes
         """Other HTTP endpoints. They check credentials themselves, and may raise FirestoreError."""
+        self.sockets: dict[str, ASGIApp] = {}
+        """WebSocket endpoints, by path. They are outside the guard, and work while the server is starting."""
+        self._is_open = False
+        self._decided = asyncio.Event()
         self._service = service
         self._methods = service.methods
         self._calls = calls
         self._guard = Guard(settings)
         self._loaders: list[Callable[[], None]] = []
         self.bindings.add(rest.FIRESTORE)
+
+    def open(self, started: bool) -> None:
+        """Requests wait while the server starts. Let them in, or tell them that it failed to."""
+        self._is_open = self._is_open or started
+        self._decided.set()
 
     def on_demand(self, load: Callable[[], None]) -> None:
         """Have `load` add its methods and bindings when an unknown one is first asked for, to keep start-up short."""
@@ -53,7 +64,9 @@ class Application:
         headers = dict(scope["headers"])
         try:
             if scope["type"] != "http":
-                await send({"type": "websocket.close"})
+                await self.sockets.get(scope["path"], self._router.not_found)(scope, receive, send)
+            elif not (self._is_open or (await self._decided.wait() and self._is_open)):
+                await respond_error(send, Unavailable("The server failed to start."))
             elif not headers.get(b"content-type", b"").startswith(b"application/grpc"):
                 await self._serve_http(scope, headers, receive, send)
             else:

@@ -25,8 +25,8 @@ class Health:
         self.routes = [Route("/healthz", self._alive), Route("/readyz", self._ready)]
         # The protocol's messages hold one string and one number, so these stand in for them on the wire.
         self.methods = [
-            Method("/grpc.health.v1.Health/Check", Kind.UNARY, StringValue, Int32Value, self._check, False),
-            Method("/grpc.health.v1.Health/Watch", Kind.DUPLEX, StringValue, Int32Value, self._watch, False),
+            Method("/grpc.health.v1.Health/Check", Kind.UNARY, StringValue, Int32Value, self._check),
+            Method("/grpc.health.v1.Health/Watch", Kind.DUPLEX, StringValue, Int32Value, self._watch),
         ]
 
     async def _alive(self, request: Request) -> Response:

@@ -6,7 +6,7 @@ from starlette.routing import Route
 
 from firebrick.app import Node
 from firebrick.model import paths
-from firebrick.service.api import Caller
+from firebrick.service.api import OWNER
 
 
 def install(node: Node) -> None:
@@ -14,8 +14,8 @@ def install(node: Node) -> None:
         return PlainTextResponse("Ok\n")
 
     async def clear(request: Request) -> Response:
-        owner = Caller(admin=True, claims=None)  # rules-unit-testing sends no credentials
-        await node.service.clear(owner, paths.database_name(**request.path_params))
+        """Needs no credentials, since rules-unit-testing sends none."""
+        await node.service.clear(OWNER, paths.database_name(**request.path_params))
         return JSONResponse({})
 
     if not node.settings.production:

@@ -39,7 +39,7 @@ def install(node: Node) -> None:
 
     async def databases(request: Request) -> Response:
         project = (await node.app.admin(request)).project
-        names = filter(node.databases.options.admits, await node.databases.names())
+        names = await node.databases.names()
         return JSONResponse({"databases": [name for name in names if project in (None, name.split("/")[1])]})
 
     health = Health(problem)

@@ -1,4 +1,4 @@
-"""How `firebrick keys` reaches the server that has a data folder locked: by a file in it that only its owner can read."""
+"""How `firebrick keys` reaches the server that has a data folder locked: by a file in it that only its owner reads."""
 
 import os
 from pathlib import Path

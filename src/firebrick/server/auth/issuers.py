@@ -77,9 +77,7 @@ class Provider:
         if not claims["sub"]:
             raise Unauthenticated("The token names no user.")
         identity = f"user {claims['sub']} of {self.issuer.url}"
-        return Caller(
-            admin=False, claims=claims, project=self.issuer.project, identity=identity, expires=float(claims["exp"])
-        )
+        return Caller(claims=claims, project=self.issuer.project, identity=identity, expires=float(claims["exp"]))
 
     async def _key(self, key_id: str | None) -> jwt.PyJWK:
         if (time.time() >= self.fresh_until or key_id not in self._keys) and self._waiters < _WAITERS:

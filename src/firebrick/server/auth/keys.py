@@ -97,7 +97,6 @@ class Keyring:
             raise Unauthenticated("A key's token may last an hour at most.")
         return Caller(
             admin=True,
-            claims=None,
             project=key.project,
             read_only=key.read_only,
             identity=f"key {key.id}",

@@ -7,15 +7,14 @@ import msgspec
 
 from firebrick.model.errors import Unauthenticated
 from firebrick.server.asgi import Scope
-from firebrick.service.api import Caller
+from firebrick.service.api import OWNER, Caller
 
-_OWNER = Caller(admin=True, claims=None)
-_SIGNED_OUT = Caller(admin=False, claims=None)
+_SIGNED_OUT = Caller()
 
 
 async def authenticate(authorization: bytes | None, scope: Scope) -> Caller:
     if authorization == b"Bearer owner":
-        return _OWNER
+        return OWNER
     return _caller(authorization) if authorization else _SIGNED_OUT
 
 
@@ -26,7 +25,7 @@ def _caller(authorization: bytes) -> Caller:
     if scheme.lower() != b"bearer":
         raise Unauthenticated("The Authorization header must be `Bearer TOKEN`.")
     if token == b"owner" or token.startswith(b"ya29."):  # Google's access tokens, which backends hold
-        return _OWNER
+        return OWNER
     try:
         _, payload, _ = token.split(b".")
         claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + b"=="), type=dict)
@@ -34,5 +33,5 @@ def _caller(authorization: bytes) -> Caller:
         raise Unauthenticated("The token is not a JWT. Send `Bearer owner`, or a user's ID token.") from None
     issuer = claims.get("iss")
     if isinstance(issuer, str) and "@" in issuer and issuer == claims.get("sub"):  # signed by a service account
-        return _OWNER
-    return Caller(admin=False, claims=claims)
+        return OWNER
+    return Caller(claims=claims)

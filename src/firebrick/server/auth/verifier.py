@@ -14,7 +14,7 @@ from firebrick.server.auth import issuers, keys
 from firebrick.service.api import Caller
 from firebrick.settings import Settings
 
-OPERATOR = Caller(admin=True, claims=None, identity="operator")
+OPERATOR = Caller(admin=True, identity="operator")
 """Someone who can read the data folder, and so can do anything in any case."""
 
 _TOKEN_BYTES = 16 * 1024  # Firebase Auth's are about 1 KiB, and custom claims add at most 1 KiB more
@@ -84,4 +84,4 @@ def _signed_out(host: str) -> Caller:
     address = ipaddress.ip_address(host)
     if isinstance(address, ipaddress.IPv6Address):
         host = str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
-    return Caller(admin=False, claims=None, identity=f"address {host}")
+    return Caller(identity=f"address {host}")

@@ -1,0 +1,42 @@
+"""Which databases exist, and how they are set up."""
+
+import logging
+
+from msgspec import structs
+
+from firebrick.app import Node
+from firebrick.database import Database
+from firebrick.database.config import Config
+from firebrick.model import paths
+
+logger = logging.getLogger(__name__)
+
+
+def install(node: Node) -> None:
+    settings, options = node.settings, node.databases.options
+    configured = {paths.DEFAULT_DATABASE, *(table.id for table in settings.databases)}
+
+    def is_configured(name: str) -> bool:
+        project, database_id = paths.parse_database(name)
+        return project in settings.projects and database_id in configured
+
+    def new_config(name: str) -> Config:
+        edition = settings.database(paths.parse_database(name)[1]).edition or settings.edition
+        mode = settings.concurrency_mode
+        return Config(edition=edition, optimistic=mode == "optimistic" if mode else edition == "enterprise")
+
+    async def bring_into_line(database: Database) -> None:
+        wanted = new_config(database.name)
+        if wanted.enterprise and not database.config.enterprise:
+            logger.warning("%s was made in the Standard edition, and stays in it", database.name)
+        if settings.concurrency_mode and database.config.optimistic != wanted.optimistic:
+            await database.configure(lambda config, time: structs.replace(config, optimistic=wanted.optimistic))
+
+    options.edition = settings.edition
+    options.new_config = new_config
+    options.max_transactions = settings.max_transactions
+    options.hold_seconds = settings.trigger_backlog_hours * 3600
+    options.index_mode = settings.index_mode or ("enforce" if settings.production else "auto")
+    if settings.production:
+        options.admits = is_configured
+    node.databases.hooks.on_lead.append(bring_into_line)
