@@ -8,6 +8,7 @@ from firebrick.database import backfill, indexes, trimming
 from firebrick.database.database import Database, Hooks
 from firebrick.database.layout import FIRST_DATABASE_ID
 from firebrick.database.options import Options
+from firebrick.database.snapshot import Snapshot
 from firebrick.database.system import SystemTable
 from firebrick.model import paths
 from firebrick.model.errors import FirestoreError, NotFound, excerpt
@@ -61,6 +62,13 @@ class Databases:
         """Open a database, and from now on admit it whatever `Options.admits` says."""
         await self.system.put(f"created/{name}", b"1")
         return await self.open(name)
+
+    async def inspect(self, name: str) -> Snapshot:
+        """A stored database as of its last commit, read without taking any role in it."""
+        database = Database(name, await self.id_of(name), self.store, self.options, Hooks())
+        head = await database.head(self.store.reader())
+        await database.catch_up(head.last, 0)
+        return database.at(head.last)
 
     async def _open(self, name: str) -> Database:
         try:

@@ -124,7 +124,7 @@ class Database:
 
     def reader(self) -> Reader:
         """Sees everything up to `closed`. Use it directly only for kept and hidden rows, which have no versions."""
-        return self.store.reader(self.position, nearest=self.sequencer is None)
+        return self.store.reader(self.position, nearest=self.sequencer is None and self.remote is not None)
 
     async def head(self, reader: Reader) -> Head:
         """The Head, at least as new as anything that `reader` has seen."""

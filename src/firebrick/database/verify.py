@@ -33,12 +33,12 @@ class Audit:
                 try:
                     keys = self._rows_of(Document(row), place)
                 except (DecodeError, IndexError):
-                    yield f"{path_of(place)}: the stored document is damaged"
+                    yield f"{path_of(place)!r}: the stored document is damaged"
                     continue
                 present = sum(found is not None and found[8:] == place for found in await snapshot.rows(keys))
                 accounted_for += present
                 if present < len(keys):
-                    yield f"{path_of(place)}: {len(keys) - present} of its index rows are missing"
+                    yield f"{path_of(place)!r}: {len(keys) - present} of its index rows are missing"
         async for rows in snapshot.pages(layout.indexes, order.after(layout.indexes)):
             self.index_rows += sum(self._is_settled(key, row[8:]) for key, row in rows)
         if self.index_rows > accounted_for:
@@ -53,7 +53,7 @@ class Audit:
                     document = await snapshot.get(path_of(place))
                     try:
                         if document is None or key not in self._rows_of(document, place):
-                            yield f"{path_of(place)}: an index row has no such document, or no such value in it"
+                            yield f"{path_of(place)!r}: an index row has no such document, or no such value in it"
                     except (DecodeError, IndexError):
                         continue  # reported already
 

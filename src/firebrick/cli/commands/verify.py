@@ -1,0 +1,46 @@
+import asyncio
+from pathlib import Path
+
+import click
+
+from firebrick.model.errors import SetupError
+
+_PROBLEMS_SHOWN = 20
+
+
+@click.command()
+@click.option("--data", default="firebrick-data", show_default=True, metavar="DIR", help="The data folder.")
+@click.option("--storage", metavar="URL", help="Check a PostgreSQL or MongoDB storage instead. Servers may be running.")
+def verify(data: str, storage: str | None) -> None:
+    """Check that documents and indexes agree.
+
+    It changes nothing, and exits with 1 if it finds a problem. Stop the server that uses the data folder first.
+    """
+    if storage is None and not (Path(data) / "rocksdb" / "CURRENT").is_file():
+        raise SetupError(f"{data} is not a Firebrick data folder")
+    if asyncio.run(_verify(storage or Path(data))):
+        raise SystemExit(1)
+
+
+async def _verify(location: str | Path) -> int:
+    from firebrick.database import Databases, Options
+    from firebrick.database.verify import Audit
+    from firebrick.storage.engines import open_store
+
+    store = await open_store(location)
+    total = 0
+    try:
+        databases = Databases(store, Options())
+        await databases.system.check_format()
+        for name in await databases.names():
+            audit, problems = Audit(await databases.inspect(name)), 0
+            async for problem in audit.problems():
+                problems += 1
+                if problems <= _PROBLEMS_SHOWN:
+                    click.echo(f"{name}: {problem}")
+            verdict = f"{problems:,} problems" if problems else "ok"
+            click.echo(f"{name}: {audit.documents:,} documents, {audit.index_rows:,} index rows, {verdict}")
+            total += problems
+    finally:
+        await store.close()
+    return total

@@ -1,0 +1,203 @@
+import math
+
+import pytest
+from google.api_core import exceptions
+from google.cloud.firestore_v1 import And, FieldFilter, Or
+from google.cloud.firestore_v1.base_vector_query import DistanceMeasure
+from google.cloud.firestore_v1.query_profile import ExplainOptions
+from google.cloud.firestore_v1.vector import Vector
+
+from firebrick.model import codec
+from tests.api.helpers import fails, fill, ids
+
+MIXED = {"null": None, "nan": math.nan, "one": 1, "onef": 1.0, "two": 2, "text": "1", "list": [1, None], "true": True}
+
+
+@pytest.fixture(scope="module")
+def mixed(server):
+    db = server.client()
+    fill(db, {f"c/{name}": {"f": value} for name, value in MIXED.items()} | {"c/absent": {}})
+    return db.collection("c")
+
+
+@pytest.mark.parametrize(
+    ("op", "value", "expected"),
+    [
+        ("==", 1.0, "one onef"),
+        ("==", None, "null"),
+        ("==", math.nan, "nan"),
+        ("<=", 2, "one onef two"),
+        (">", 1, "two"),
+        (">=", "", "text"),
+        ("!=", 1, "true nan two text list"),
+        ("!=", None, "true nan one onef two text list"),
+        ("!=", math.nan, "true one onef two text list"),
+        ("in", [None, math.nan, 2, [1, None]], "list two"),
+        ("not-in", [1, math.nan], "true two text list"),
+        ("not-in", [None], ""),
+        ("array_contains", 1.0, "list"),
+        ("array_contains_any", [None, 7], ""),
+    ],
+)
+def test_filters(mixed, op, value, expected):
+    assert ids(mixed.where(filter=FieldFilter("f", op, value))) == expected.split()
+
+
+def test_order_cursors_offset_and_projection(mixed):
+    ordered = mixed.order_by("f")
+    assert ids(ordered) == ["null", "true", "nan", "one", "onef", "two", "text", "list"]
+    assert ids(mixed.order_by("f", "DESCENDING").start_at({"f": 1}).limit(3)) == ["onef", "one", "nan"]
+    assert ids(ordered.start_after(mixed.document("one").get()).end_before({"f": "1"})) == ["onef", "two"]
+    assert ids(ordered.offset(6)) == ["text", "list"]
+    assert [snapshot.id for snapshot in ordered.limit_to_last(2).get()] == ["text", "list"]
+    assert [snapshot.to_dict() for snapshot in ordered.select(["__name__"]).limit(1).stream()] == [{}]
+
+
+def test_or_and_several_inequalities(db):
+    fill(db, {f"c/{a}{b}": {"a": a, "b": b} for a in range(3) for b in range(3)})
+    either = Or([FieldFilter("a", "==", 0), And([FieldFilter("a", "==", 2), FieldFilter("b", "in", [0, 1])])])
+    assert ids(db.collection("c").where(filter=either).order_by("b", "DESCENDING")) == ["02", "21", "01", "20", "00"]
+    both = And([FieldFilter("b", ">", 0), FieldFilter("a", "<", 2)])
+    assert ids(db.collection("c").where(filter=both)) == ["01", "02", "11", "12"]
+
+
+def condition(field, op, value):
+    return {"field_filter": {"field": {"field_path": field}, "op": op, "value": codec.encode(value)}}
+
+
+def both(*filters, op="AND"):
+    return {"where": {"composite_filter": {"op": op, "filters": filters}}}
+
+
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ({"where": condition("a", "IN", list(range(31)))}, "31 disjunctions"),
+        (both(condition("a", "IN", list(range(6))), condition("b", "IN", list(range(6)))), "36 disjunctions"),
+        ({"where": condition("a", "IN", [])}, "non-empty"),
+        ({"where": condition("a", "NOT_IN", list(range(11)))}, "up to 10"),
+        (both(condition("a", "NOT_EQUAL", 1), condition("b", "NOT_IN", [1])), "Only a single"),
+        (both(condition("a", "NOT_IN", [1]), condition("b", "EQUAL", 1), op="OR"), "cannot be used in the same query"),
+        (both(condition("a", "ARRAY_CONTAINS", 1), condition("b", "ARRAY_CONTAINS_ANY", [1])), "maximum of 1"),
+        (both(*(condition(f"f{n}", "LESS_THAN", 1) for n in range(11))), "at most 10 fields"),
+        (both(*(condition(f"f{n}", "EQUAL", 1) for n in range(101))), "100 filters"),
+        (both(), "at least one filter"),
+        ({"where": condition("__name__", "EQUAL", "a")}, "must be a Key"),
+        ({"where": condition("a", 0, 1)}, "no operator"),
+        ({"order_by": [{"field": {"field_path": name}} for name in ("__name__", "a")]}, "after the key"),
+        ({"order_by": [{"field": {"field_path": "a"}}] * 2}, "duplicate"),
+        ({"start_at": {"values": [codec.encode(1)] * 2}}, "too many values"),
+        ({"limit": {"value": -1}}, "negative"),
+    ],
+)
+def test_invalid_queries(stub, database, query, text):
+    with fails("INVALID_ARGUMENT", text):
+        list(
+            stub.RunQuery(parent=f"{database}/documents", structured_query={"from_": [{"collection_id": "c"}], **query})
+        )
+
+
+def test_an_empty_result_still_has_a_read_time_and_the_offset(db, stub, database):
+    fill(db, {"c/a": {}, "c/b": {}})
+    query = {"from_": [{"collection_id": "c"}], "offset": 5}
+    (response,) = stub.RunQuery(parent=f"{database}/documents", structured_query=query)
+    assert (response.HasField("document"), response.HasField("read_time"), response.skipped_results) == (False, True, 2)
+
+
+TREE = ["c/__id9__", "c/__id10__", "c/a", "c/a/c/x", "c/a/d/y", "c/m/d/y/c/z", "c/z", "c2/a", "d/a"]
+
+
+def test_groups_and_recursive_delete_follow_name_order(db):
+    fill(db, dict.fromkeys(TREE, {}))
+
+    def paths(query):
+        return [snapshot.reference.path for snapshot in query.stream()]
+
+    assert paths(db.collection_group("c")) == [path for path in TREE if path.split("/")[-2] == "c"]
+    assert paths(db.collection("c").recursive()) == TREE[:-2]
+    assert db.recursive_delete(db.collection("c"), chunk_size=2) == 7
+    assert [collection.id for collection in db.collections()] == ["c2", "d"]
+
+
+@pytest.mark.parametrize("page_size", [1, 2, 100])
+def test_listing(db, stub, database, page_size):
+    fill(db, {path: {"n": -number} for number, path in enumerate(TREE)})
+    assert [r.id for r in db.collection("c").list_documents(page_size)] == ["__id9__", "__id10__", "a", "m", "z"]
+    assert [collection.id for collection in db.document("c/m").collections()] == ["d"]
+
+    def pages(method, field, **request):
+        response = method(parent=f"{database}/documents", page_size=page_size, **request)
+        rest = pages(method, field, **request | {"page_token": token}) if (token := response.next_page_token) else []
+        return [*getattr(response, field), *rest]
+
+    assert pages(stub.ListCollectionIds, "collection_ids") == ["c", "c2", "d"]
+    listed = pages(stub.ListDocuments, "documents", collection_id="c", order_by="n, __name__ DESC")
+    assert [document.name.rpartition("/")[2] for document in listed] == ["z", "a", "__id10__", "__id9__"]
+    assert len(pages(stub.ListDocuments, "documents")) == 6
+
+
+def aggregate(query):
+    return {result.alias: result.value for result in query.get()[0]}
+
+
+def test_aggregations(db):
+    fill(db, {"c/a": {"n": 1, "big": 2**63 - 1}, "c/b": {"n": 2, "big": 1}, "c/c": {"n": "x", "f": 0.5}, "c/d": {}})
+    things = db.collection("c")
+    assert aggregate(things.count()) == {"field_1": 4}
+    assert aggregate(things.offset(1).limit(2).count("n")) == {"n": 2}
+    assert repr(aggregate(things.sum("n", "s"))) == "{'s': 3}"
+    assert aggregate(things.count("c").sum("n", "s").avg("n", "a")) == {"c": 3, "s": 3, "a": 1.5}
+    assert repr(aggregate(things.sum("big", "s"))) == repr({"s": 2.0**63})
+    with pytest.raises(exceptions.InvalidArgument, match="maximum number of aggregations"):
+        things.count().count().count().count().count().count().get()
+
+
+def test_aggregates_of_nothing_and_up_to(db, stub, database):
+    fill(db, {f"c/{n}": {} for n in range(5)})
+
+    def run(*aggregations):
+        query = {"structured_query": {"from_": [{"collection_id": "c"}]}, "aggregations": aggregations}
+        (response,) = stub.RunAggregationQuery(parent=f"{database}/documents", structured_aggregation_query=query)
+        return codec.decode_fields(response.result.aggregate_fields)
+
+    field = {"field": {"field_path": "n"}}
+    assert run({"sum": field}, {"alias": "field_1", "avg": field}) == {"field_2": 0, "field_1": None}
+    assert run({"count": {"up_to": {"value": 2}}}, {"count": {"up_to": {"value": 9}}}) == {"field_1": 2, "field_2": 5}
+
+
+@pytest.mark.parametrize(
+    ("measure", "threshold", "expected"),
+    [
+        (DistanceMeasure.EUCLIDEAN, None, {"near": 0.0, "zero": 1.0, "side": math.sqrt(2)}),
+        (DistanceMeasure.COSINE, 0.5, {"near": 0.0, "far": 1 - 0.6}),
+        (DistanceMeasure.DOT_PRODUCT, 1, {"far": 3.0, "near": 1.0}),
+    ],
+)
+def test_find_nearest(db, measure, threshold, expected):
+    points = {"near": [1, 0], "far": [3, 4], "side": [0, 1], "zero": [0, 0], "other-dimension": [1]}
+    fill(db, {f"c/{id}": {"m": {"v": Vector(v)}} for id, v in points.items()} | {"c/array": {"m": {"v": [1.0, 0.0]}}})
+    query = db.collection("c").find_nearest(
+        "m.v", Vector([1, 0]), 3, measure, distance_result_field="distance", distance_threshold=threshold
+    )
+    found = {snapshot.id: snapshot.get("distance") for snapshot in query.stream()}
+    assert list(found) == list(expected) and found == pytest.approx(expected)
+
+
+def test_partitions_cover_a_group_evenly(db):
+    fill(db, {f"p/{n % 7}/c/{n}": {} for n in range(1000)})
+    parts = [ids(partition.query()) for partition in db.collection_group("c").get_partitions(3)]
+    assert [len(part) for part in parts] == [250] * 4
+    assert [id for part in parts for id in part] == ids(db.collection_group("c"))
+
+
+def test_explain_counts_what_was_read(db):
+    fill(db, {f"c/{n}": {"n": n} for n in range(100)})
+    query = db.collection("c").where(filter=FieldFilter("n", ">=", 40)).limit(5)
+    planned = query.get(explain_options=ExplainOptions(analyze=False))
+    assert list(planned) == []
+    assert planned.get_explain_metrics().plan_summary.indexes_used == [
+        {"query_scope": "Collection", "properties": "(n ASC, __name__ ASC)"}
+    ]
+    stats = query.get(explain_options=ExplainOptions(analyze=True)).get_explain_metrics().execution_stats
+    assert (stats.results_returned, stats.read_operations) == (5, 5)
+    assert (stats.debug_stats["index_entries_scanned"], stats.debug_stats["documents_scanned"]) == ("5", "5")
