@@ -46,7 +46,7 @@ def test_filters(mixed, op, value, expected):
 def test_order_cursors_offset_and_projection(mixed):
     ordered = mixed.order_by("f")
     assert ids(ordered) == ["null", "true", "nan", "one", "onef", "two", "text", "list"]
-    assert ids(mixed.order_by("f", "DESCENDING").start_at({"f": 1}).limit(3)) == ["onef", "one", "nan"]
+    assert ids(mixed.order_by("f", direction="DESCENDING").start_at({"f": 1}).limit(3)) == ["onef", "one", "nan"]
     assert ids(ordered.start_after(mixed.document("one").get()).end_before({"f": "1"})) == ["onef", "two"]
     assert ids(ordered.offset(6)) == ["text", "list"]
     assert [snapshot.id for snapshot in ordered.limit_to_last(2).get()] == ["text", "list"]

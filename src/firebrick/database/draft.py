@@ -60,7 +60,7 @@ class Draft:
         self.staged: dict[str, Staged] = {}  # every document that a mutation named, changed or not
         self.changed: list[Staged] = []  # set by `finish`
         self.results: list[Sequence[Value]] = []  # the transform results of each mutation
-        self.unmet: FirestoreError | None = None  # the first failed precondition; `finish` raises it
+        self.unmet: FirestoreError | None = None  # the first failure of `apply`; `finish` raises it
         self.failures: dict[str, FirestoreError] = {}  # by path, of `apply_each`
         self.rows: dict[bytes, bytes | None] = {}  # hidden and kept rows to store or remove
         self.ensured: dict[bytes, bytes] = {}  # index rows to add if absent, each with its locator
@@ -117,7 +117,7 @@ class Draft:
             staged[path] = Staged(path, key, place, Document(row, path) if row else None)
 
     async def apply(self, writes: Sequence[Mutation]) -> None:
-        """Apply mutations in order. A failed precondition is only noted, so that rules can have their say first."""
+        """Apply mutations in order. A failure is only noted, so that rules can have their say first."""
         pacer = Pacer()
         for start in range(0, len(writes), _KEYS_PER_READ):
             chunk = writes[start : start + _KEYS_PER_READ]
@@ -125,7 +125,10 @@ class Draft:
             for mutation in chunk:
                 if mutation.exists is not None or mutation.update_time is not None:
                     self.unmet = self.unmet or self.check(mutation)
-                self.results.append(self.mutate(mutation))
+                try:
+                    self.results.append(self.mutate(mutation))
+                except InvalidArgument as error:  # a size, which tells of stored fields
+                    self.unmet = self.unmet or error
                 if pacer.due():
                     await pacer.rest()
 

@@ -9,17 +9,24 @@ Plain wound-wait makes half of 32 clients on one document give up, since each ro
 keeps its age and is *firm*: it starts by locking exclusively what it had tried to write, and is wounded only to break
 a deadlock. Retries therefore queue up, oldest first.
 
+That is not enough for the Python SDK: threads that share a `@transactional` function mix up their retry ids, or lose
+them. So a retry whose earlier attempt we do not know locks all that it reads exclusively, and while many contend for a
+document it is *hot*, and whoever reads it is treated as such a retry.
+
 An optimistic transaction's locks hold nobody back. They only say whom to wound when a commit goes through.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
 from firebrick.database.draft import Staged
 from firebrick.model import limits, paths
 from firebrick.model.documents import Document
+
+_CROWD = 4  # this many holding or awaiting a document as it is written make it hot
+_HOT_SECONDS = 1
 
 
 class Holder:
@@ -28,7 +35,7 @@ class Holder:
     def __init__(self, age: int, optimistic: bool = False, firm: bool = False) -> None:
         self.rank = (age, id(self))  # lower is older
         self.optimistic = optimistic
-        self.firm = firm
+        self.firm = self.retry = firm
         self.released_at: int | None = None  # the last time at which its reads were known to hold
         self.documents: set[str] = set()
         self.ranges: list[RangeLock] = []
@@ -53,6 +60,7 @@ class LockTable:
         self._newest_time = newest_time
         self._holders: dict[str, dict[Holder, bool]] = {}  # by path; True is exclusive
         self._waiters: dict[str, dict[Holder, bool]] = {}
+        self._hot_until: dict[str, float] = {}  # soonest first
         self._ranges: dict[str | None, dict[RangeLock, Holder]] = {}
 
     def __bool__(self) -> bool:
@@ -70,6 +78,17 @@ class LockTable:
             holder.documents.add(path)
             holder.locked_since = holder.locked_since or monotonic()
 
+    async def lock_for_reading(self, holder: Holder, documents: Collection[str], wants: Collection[str]) -> None:
+        """`wants` is what an earlier attempt tried to write."""
+        if not holder.optimistic:
+            if wants and not holder.documents:
+                await self.lock(holder, wants, True)
+            now = monotonic()
+            sole = [path for path in documents if (holder.retry and not wants) or self._hot_until.get(path, 0) > now]
+            holder.firm |= bool(sole)
+            await self.lock(holder, sole, True)
+        await self.lock(holder, documents, False)
+
     def lock_range(self, holder: Holder, lock: RangeLock) -> None:
         """This never waits: a commit into the range checks for it at the last moment."""
         if holder.released_at is None:
@@ -79,6 +98,7 @@ class LockTable:
 
     def clear_the_way(self, writer: Holder, changed: Sequence[Staged]) -> bool:
         """Wound everyone whose reads these changes would falsify, unless one of them must be waited for."""
+        self._note_crowds(changed)
         rivals = set(self._rivals(writer, changed))
         if any(not self._yields(rival, writer) for rival in rivals):
             return False
@@ -107,6 +127,16 @@ class LockTable:
             if not self._ranges[lock.collection_id]:
                 del self._ranges[lock.collection_id]
         holder.signal()
+
+    def _note_crowds(self, changed: Sequence[Staged]) -> None:
+        now, hot = monotonic(), self._hot_until
+        while hot and next(iter(hot.values())) < now:
+            del hot[next(iter(hot))]
+        for staged in changed:
+            crowd = len(self._holders.get(staged.path, ())) + len(self._waiters.get(staged.path, ()))
+            if crowd >= (2 if staged.path in hot else _CROWD):
+                hot.pop(staged.path, None)
+                hot[staged.path] = now + _HOT_SECONDS
 
     def _rivals(self, writer: Holder, changed: Sequence[Staged]) -> Iterator[Holder]:
         for staged in changed:

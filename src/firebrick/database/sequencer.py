@@ -153,9 +153,7 @@ class Sequencer:
 
     async def read_time(self, transaction: Transaction, paths: Collection[str], lock: RangeLock | None = None) -> int:
         """Lock what a transaction is about to read, and return the closed time at which to read it."""
-        if transaction.wants and not transaction.documents and not transaction.optimistic:
-            await self.locks.lock(transaction, transaction.wants, True)
-        await self.locks.lock(transaction, paths, False)
+        await self.locks.lock_for_reading(transaction, paths, transaction.wants)
         if lock:
             self.locks.lock_range(transaction, lock)
             needed = 0 if self.journal.is_idle else self.journal.newest

@@ -75,8 +75,7 @@ class Transactions:
             check_id(retry_of, self._prefix)
         if is_read_write(retry_of):
             age = _unpack(_READ_WRITE, b"w", retry_of, self._prefix)[0]
-            wants = self._failures.pop(age, ())
-            self.rollback(retry_of)
+            wants = self._failures.get(age, ())
         else:
             age = self.next_age()
         transaction_id = _READ_WRITE.pack(b"w", self._prefix, age, self._epoch, os.urandom(12))

@@ -92,7 +92,8 @@ class _Planner:
         chosen, served = need.cover(self._composites, self._has_single)
         if not served and (need.terms or not need.by_name) and query.collection_id is not None:
             self.wants += need.ideal(chosen)
-        if served or need.by_name:
+        # An unserved scan also finds other clauses' documents, which do not sort under this clause's lead.
+        if served or (need.by_name and (not need.lead or len(query.clauses) == 1)):
             return self._branches(chosen, clause, need, served or not need.terms, True)
         # Nothing gives the order. Narrow by the terms, or else by one field's range, and sort.
         for field in (NAME, *clause.ranges, need.orders[0].path):

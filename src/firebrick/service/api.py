@@ -59,15 +59,25 @@ class Method:
     writes: bool = False
 
 
+class Grounds(Protocol):
+    """What a grant rested on, besides the rules and the documents that were asked for."""
+
+    @property
+    def looked_up(self) -> set[str]: ...
+
+    @property
+    def used_time(self) -> bool: ...
+
+
 class Guard(Protocol):
     """Security rules. Each check raises PermissionDenied, and is made only for callers who are not admins."""
 
     async def check_get(
         self, caller: Caller, database: Database, snapshot: Snapshot, found: Sequence[tuple[str, Document | None]]
-    ) -> None:
+    ) -> Grounds:
         """Before these documents, or their absence, are revealed."""
 
-    async def check_list(self, caller: Caller, database: Database, snapshot: Snapshot, query: Query) -> None:
+    async def check_list(self, caller: Caller, database: Database, snapshot: Snapshot, query: Query) -> Grounds:
         """Before a query or an aggregation runs."""
 
     async def check_commit(self, caller: Caller, database: Database, draft: Draft, writes: Sequence[Mutation]) -> None:

@@ -65,9 +65,8 @@ async def list_documents(service: Service, caller: Caller, request: Message) -> 
     query = Query.build(parent, collection_id, enterprise=enterprise, orders=orders, limit=size, strict=not enterprise)
     if position := _read_token(request.page_token):
         query = query.after(position, size)
-    execution = await start_query(
-        service, caller, database, await Reading.of(service, caller, database, request), query
-    )
+    with await Reading.of(service, caller, database, request) as reading:
+        execution = await start_query(service, caller, database, reading, query)
     entries: dict[bytes, bytes] = {}  # by position
     used = 0
     async for page in execution.pages():

@@ -30,10 +30,11 @@ async def get_document(service: Service, caller: Caller, request: Message) -> by
     paths.check_document_path(path)
     database = await service.open(caller, name)
     mask = parse_mask(request)
-    snapshot = await (await Reading.of(service, caller, database, request)).snapshot((path,))
-    document = await snapshot.get(path)
-    if guard := service.guard_for(caller):
-        await guard.check_get(caller, database, snapshot, [(path, document)])
+    with await Reading.of(service, caller, database, request) as reading:
+        snapshot = await reading.snapshot((path,))
+        document = await snapshot.get(path)
+        if guard := service.guard_for(caller):
+            await guard.check_get(caller, database, snapshot, [(path, document)])
     if service.observer:
         service.observer.lookup(database, (path,), perf_counter() - began)
     if document is None:

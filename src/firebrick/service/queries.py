@@ -39,6 +39,13 @@ def _narrow(lock: RangeLock, query: Query, last: Document) -> None:
     lock.covers = dataclasses.replace(query, end=order.after(query.position(last) or b"")).matches
 
 
+def _is_explained(service: Service, caller: Caller, database: Database, request: Message) -> bool:
+    if not request.HasField("explain_options"):
+        return False
+    service.require_admin(caller, database, "Explaining a query")  # its counts tell of documents that rules hide
+    return True
+
+
 def _results(execution: Execution) -> AsyncIterator[list[Document]]:
     return _nearest(execution) if execution.query.nearest else execution.pages()
 
@@ -59,7 +66,7 @@ async def run_query(service: Service, caller: Caller, request: Message) -> Async
     if not request.HasField("structured_query"):
         raise InvalidArgument("RunQuery needs a structured_query.")
     query = parse_query(request.structured_query, request.parent, database.config.enterprise)
-    explaining = request.HasField("explain_options")
+    explaining = _is_explained(service, caller, database, request)
     with await Reading.of(service, caller, database, request) as reading:
         execution = await start_query(service, caller, database, reading, query)
         if explaining and not request.explain_options.analyze:
@@ -93,7 +100,7 @@ async def run_aggregation_query(service: Service, caller: Caller, request: Messa
         raise InvalidArgument("RunAggregationQuery needs a structured_aggregation_query with a structured_query.")
     aggregations = aggregation.parse_aggregations(message.aggregations, enterprise)
     query = aggregation.narrowed(parse_query(message.structured_query, request.parent, enterprise), aggregations)
-    explaining = request.HasField("explain_options")
+    explaining = _is_explained(service, caller, database, request)
     with await Reading.of(service, caller, database, request) as reading:
         execution = await start_query(service, caller, database, reading, query)
         if explaining and not request.explain_options.analyze:

@@ -103,5 +103,7 @@ class Reading:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        if self._unannounced and self._database.sequencer:
-            self._database.sequencer.transactions.rollback(self._unannounced)
+        # Whether a later commit aborted would tell the caller about changes to what it was refused.
+        refused = self.transaction.id if self.transaction and failure[0] is PermissionDenied else b""
+        if (ended := refused or self._unannounced) and self._database.sequencer:
+            self._database.sequencer.transactions.rollback(ended)
