@@ -17,12 +17,19 @@ from firebrick.storage.contract import Store
 logger = logging.getLogger(__name__)
 
 
+async def _clear(database: Database, request: bytes) -> bytes:
+    await database.clear()
+    return b""
+
+
 class Databases:
     def __init__(self, store: Store, options: Options) -> None:
         self.store = store
         self.options = options
         self.system = SystemTable(store)
-        self.hooks = Hooks(jobs=[backfill.build_forever, trimming.trim_forever], calls={"want-index": indexes.want})
+        self.hooks = Hooks(
+            jobs=[backfill.build_forever, trimming.trim_forever], calls={"clear": _clear, "want-index": indexes.want}
+        )
         self.assign: Callable[[Database], Awaitable[None]] = Database.lead
         """Gives a newly opened database its role. A cluster replaces this with its election."""
         self.opened: dict[str, Database] = {}

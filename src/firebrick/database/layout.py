@@ -31,6 +31,7 @@ from firebrick.model import order
 
 FORMAT_VERSION = 1
 FORMAT_KEY = b"\x00f"
+UNFINISHED_COPY = b"unfinished copy"  # in place of the format version, while `firebrick copy` fills a store
 SYSTEM_REVISION_KEY = b"\x00r"
 SYSTEM_PREFIX = b"\x00s"
 FIRST_DATABASE_ID = 1 << 24  # so that no database's keys start with 00

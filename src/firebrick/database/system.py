@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 
-from firebrick.database.layout import FORMAT_KEY, FORMAT_VERSION, SYSTEM_PREFIX, SYSTEM_REVISION_KEY
+from firebrick.database.layout import FORMAT_KEY, FORMAT_VERSION, SYSTEM_PREFIX, SYSTEM_REVISION_KEY, UNFINISHED_COPY
 from firebrick.model.errors import SetupError
 from firebrick.storage.contract import Conflict, Store, Swap
 
@@ -19,7 +19,10 @@ class SystemTable:
         if await self._store.reader().get(FORMAT_KEY) is None:
             with contextlib.suppress(Conflict):  # another server was first
                 await self._store.apply({}, Swap(FORMAT_KEY, None, b"%d" % FORMAT_VERSION))
-        found = int(await self._store.reader().get(FORMAT_KEY) or 0)
+        row = await self._store.reader().get(FORMAT_KEY)
+        if row == UNFINISHED_COPY:
+            raise SetupError("`firebrick copy` has not finished filling this storage: run it again")
+        found = int(row or 0)
         if found > FORMAT_VERSION:
             raise SetupError(
                 f"this data has storage format {found}, and this Firebrick reads up to {FORMAT_VERSION}: upgrade it"

@@ -147,4 +147,4 @@ class Service:
 
     async def clear(self, caller: Caller, database: str) -> None:
         """The emulator's clear-data call."""
-        await (await self.open(caller, database)).clear()
+        await (await self.open(caller, database)).call("clear", b"")
