@@ -4,9 +4,6 @@ from msgspec import Struct
 
 from firebrick.insight.tally import Summary
 
-INDEX_ENTRIES_PER_READ = 1000
-VECTOR_ENTRIES_PER_READ = 100
-
 
 class Charge(Struct):
     shape: str  # a request without its values, such as `query posts where author == ? limit ?`

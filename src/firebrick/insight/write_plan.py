@@ -15,7 +15,7 @@ from firebrick.database.config import Config, single_field_indexes
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft, Staged
 from firebrick.database.indexer import Indexer
-from firebrick.database.layout import Layout, path_of
+from firebrick.database.layout import Layout
 from firebrick.database.mutations import Mutation
 from firebrick.insight.keynames import index_of, name_bound, name_key
 from firebrick.model import clock, order, paths
@@ -133,10 +133,9 @@ def _hosted_rows(key: bytes, config: Config) -> int:
 def _locks(draft: Draft) -> list[Lock]:
     why = "Waits for transactions that have read it, or whose queries match it before or after the write."
     locks = [Lock("exclusive", staged.path, why) for staged in draft.changed]
-    prefix, written = draft.layout.documents, {lock.path for lock in locks}
-    read = [path_of(key.removeprefix(prefix)) for key in draft.reads if key.startswith(prefix)]
+    written = {lock.path for lock in locks}
     why = "The write depends on it, and is prepared again if it changes meanwhile."
-    return locks + [Lock("shared", path, why) for path in read if path not in written]
+    return locks + [Lock("shared", path, why) for path in dict.fromkeys(draft.looked_up) if path not in written]
 
 
 def _participants(keys: list[bytes], engine: Topology, layout: Layout, config: Config) -> list[Participant]:

@@ -1,0 +1,21 @@
+"""The web console, at /console."""
+
+import dataclasses
+import functools
+
+from firebrick.app import Node
+from firebrick.app.features import insight
+from firebrick.console import browsing, index_links, reports, site
+from firebrick.console.api import Api
+
+
+def install(node: Node) -> None:
+    api = Api(node.settings, node.app, node.service)
+    browsing.register(api)
+    reports.register(api, node.use(insight.install))
+    index_links.register(api, node.databases.hooks)
+    node.app.routes += site.ROUTES
+
+    url = node.notes["Console"] = f"{node.url}/console"
+    link = functools.partial(index_links.link, url)
+    node.databases.options = dataclasses.replace(node.databases.options, index_link=link)

@@ -1,0 +1,68 @@
+import json
+import sys
+from typing import Any
+
+import click
+
+from firebrick.cli.client import Target, target_options
+from firebrick.cli.commands._printing import Printer
+
+_HURTS = {
+    "both": "hurts on Firebrick and hosted Firestore",
+    "firebrick": "hurts on Firebrick",
+    "hosted": "hurts on hosted Firestore",
+}
+_SHAPES_SHOWN = 25
+
+
+@click.command()
+@target_options
+@click.option("--minutes", type=click.IntRange(1, 120), default=15, show_default=True, help="How much traffic to read.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@click.option("--billing", is_flag=True, help="List only billable reads and writes, for every query shape.")
+def doctor(target: Target, minutes: int, as_json: bool, billing: bool) -> None:
+    """Find hot spots and modelling mistakes.
+
+    Reads sampled data and recent traffic, and says what to change. Exits with 1 if it finds anything.
+    """
+
+    def ask(endpoint: str) -> Any:
+        return target.call("GET", f"/console/api/{endpoint}", database=target.name, minutes=minutes)
+
+    diagnosis = None if billing else ask("doctor")
+    if as_json:
+        click.echo(json.dumps(diagnosis["findings"] if diagnosis else ask("billing"), indent=2))
+    else:
+        printer = Printer()
+        for finding in diagnosis["findings"] if diagnosis else ():
+            _print_finding(printer, finding)
+        _print_bill(printer, ask("billing"), minutes, None if billing else _SHAPES_SHOWN)
+        if diagnosis:
+            count = len(diagnosis["findings"])
+            verdict = {0: "Nothing to report", 1: "1 finding"}.get(count, f"{count} findings")
+            basis = f" in {diagnosis['documents_examined']:,} documents and {diagnosis['operations']:,} operations."
+            printer.line((verdict, "bold red" if count else "bold green"), basis)
+    if diagnosis and diagnosis["findings"]:
+        sys.exit(1)
+
+
+def _print_finding(printer: Printer, finding: dict[str, Any]) -> None:
+    printer.line((finding["kind"], "bold red"), "  ", (finding["path"], "bold"), (f"  {_HURTS[finding['hurts']]}", "dim"))
+    evidence = ", ".join(f"{name.replace('_', ' ')}: {value}" for name, value in finding["evidence"].items())
+    printer.paragraph(finding["summary"])
+    printer.paragraph(("Evidence  ", "cyan"), evidence)
+    printer.paragraph(("Fix  ", "green"), finding["fix"])
+    if "index_json" in finding:
+        printer.line("  ", json.dumps(finding["index_json"]))
+    printer.line()
+
+
+def _print_bill(printer: Printer, charges: list[dict[str, Any]], minutes: int, most: int | None) -> None:
+    if not charges:
+        return printer.line(f"No traffic in the last {minutes} minutes.")
+    counts = ("requests", "reads", "writes", "deletes")
+    rows = [[charge["shape"], *(charge[name] for name in counts)] for charge in charges[:most]]
+    if len(rows) < len(charges):
+        rows.append([f"{len(charges) - len(rows)} more: see --billing", *(sum(c[n] for c in charges[most:]) for n in counts)])
+    rows.append(["total", *(sum(charge[name] for charge in charges) for name in counts)])
+    return printer.table(f"Billable on hosted Firestore, last {minutes} minutes", ["shape", *counts], rows)

@@ -1,0 +1,59 @@
+import json
+from typing import Any
+
+import click
+
+from firebrick.cli.client import Target, target_options
+from firebrick.cli.commands._printing import Printer
+
+
+@click.group()
+def explain() -> None:
+    """Show what a request would do, without doing it."""
+
+
+@explain.command()
+@click.argument("path")
+@click.argument("fields", metavar="JSON", required=False)
+@target_options
+@click.option("--replace", is_flag=True, help="Replace the whole document, not just the fields given.")
+@click.option("--delete", is_flag=True, help="Delete the document; give no JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def write(target: Target, path: str, fields: str | None, replace: bool, delete: bool, as_json: bool) -> None:
+    """Show the life of a write: its mutations, its locks, and the ranges that take part.
+
+    JSON holds the fields to set in the document at PATH, as for `firebrick set`. Nothing is committed.
+    """
+    if delete == (fields is not None) or (delete and replace):
+        raise click.UsageError("give either the fields as JSON or --delete")
+    request = {"path": path, "fields": fields or "{}", "mode": "delete" if delete else "replace" if replace else "update"}
+    plan = target.call("POST", "/console/api/explain-write", request, database=target.name)
+    if as_json:
+        click.echo(json.dumps(plan, indent=2))
+    else:
+        _print_plan(Printer(), plan)
+
+
+def _print_plan(printer: Printer, plan: dict[str, Any]) -> None:
+    if plan["effect"] == "nothing":
+        return printer.line("This write leaves ", (plan["path"], "bold"), " as it is, so no row is written.")
+    changed = f", changing {', '.join(plan['changed_fields'])}" if plan["effect"] == "update" else ""
+    printer.line(f"This write would {plan['effect']} ", (plan["path"], "bold"), f"{changed}. Nothing was committed.")
+    printer.line()
+
+    listed = f", the first {len(plan['mutations'])} listed" * (len(plan["mutations"]) < plan["mutation_count"])
+    printer.table(
+        f"Mutations: {plan['mutation_count']:,}{listed} (hosted Firestore: {plan['hosted_mutation_count']:,})",
+        ["table", "action", "key", "shard"],
+        [[row["table"], row["action"], row["key"], row["shard"]] for row in plan["mutations"]],
+    )
+    printer.table("Locks", ["mode", "document", "why"], [[lock["mode"], lock["path"], lock["why"]] for lock in plan["locks"]])
+    ranges = [
+        [span["start"], span["shard"], span["leader"] or "unknown", ", ".join(f"{k} {n}" for k, n in span["rows"].items())]
+        for span in plan["ranges"]
+    ]
+    printer.table("Ranges", ["from", "shard", "leader", "rows"], ranges)
+    shards = len({span["shard"] for span in plan["ranges"]})
+    if plan["two_phase"]:
+        return printer.line(("Two-phase commit", "bold"), f": the rows lie on {shards} shards.")
+    return printer.line(("One-phase commit", "bold"), ": all rows lie on one shard.")

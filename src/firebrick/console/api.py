@@ -1,0 +1,85 @@
+"""The console's HTTP API, at /console/api/NAME, which `firebrick doctor` and `firebrick explain` use too.
+
+An endpoint is a function of a database and a struct of arguments. Those come from the query string of a GET or the
+JSON body of a POST; `?database=` names the database either way. Every endpoint needs an admin of that database.
+"""
+
+import importlib.metadata
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from firebrick.model import limits, paths
+from firebrick.database import Database
+from firebrick.model.errors import InvalidArgument
+from firebrick.server import asgi
+from firebrick.server.application import Application
+from firebrick.service.api import Service
+from firebrick.settings import Settings
+
+Arguments = TypeVar("Arguments")
+
+
+class Nothing(msgspec.Struct):
+    """The arguments of an endpoint that takes none."""
+
+
+class Api:
+    def __init__(self, settings: Settings, app: Application, service: Service) -> None:
+        self._settings = settings
+        self._app = app
+        self._service = service
+        app.routes.append(Route("/console/api/session", self._session))
+
+    def add(
+        self,
+        method: str,
+        name: str,
+        kind: type[Arguments],
+        handler: Callable[[Database, Arguments], Awaitable[Any]],
+        writes: bool = False,
+    ) -> None:
+        async def endpoint(request: Request) -> Response:
+            database = request.query_params.get("database", "")
+            paths.parse_database(database)
+            caller = await self._app.admin(request, database, writes=writes)
+            try:
+                if method == "GET":
+                    arguments = msgspec.convert(dict(request.query_params), kind, strict=False)
+                else:
+                    arguments = msgspec.json.decode(await asgi.read_body(request.receive, _check_size), type=kind)
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise InvalidArgument(f"The arguments of {name} are wrong: {error}") from None
+            return _json(await handler(await self._service.open(caller, database), arguments))
+
+        self._app.routes.append(Route(f"/console/api/{name}", endpoint, methods=[method]))
+
+    async def _session(self, request: Request) -> Response:
+        """What the caller may look at."""
+        caller = await self._app.admin(request)
+        settings, databases = self._settings, self._service.databases
+        ids = [paths.DEFAULT_DATABASE, *(table.id for table in settings.databases)]
+        configured = [paths.database_name(project, each) for project in settings.projects for each in ids]
+        listed = []
+        for name in dict.fromkeys([*configured, *await databases.names()]):
+            project, database_id = paths.parse_database(name)
+            opened = databases.opened.get(name)
+            usable = databases.options.admits(name) and (opened is None or opened.config.state == "ready")
+            if usable and caller.project in (None, project):
+                edition = opened.config.edition if opened else settings.database(database_id).edition
+                listed.append({"name": name, "enterprise": edition == "enterprise"})
+        version = importlib.metadata.version("firebrick")
+        return _json({"version": version, "production": settings.production, "databases": listed})
+
+
+def _check_size(size: int) -> None:
+    if size > limits.REQUEST_BYTES:
+        raise InvalidArgument(f"A request may have {limits.REQUEST_BYTES:,} bytes.")
+
+
+def _json(content: Any) -> Response:
+    return Response(msgspec.json.encode(content), headers={"cache-control": "no-store"}, media_type="application/json")

@@ -1,0 +1,113 @@
+"""Reading data for the console's browser. These reads bypass the observer, so looking leaves no mark on a heat map."""
+
+import asyncio
+import contextlib
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from firebrick.console.api import Api
+from firebrick.database import Database, Snapshot
+from firebrick.database.changelog import Commit
+from firebrick.database.layout import path_of
+from firebrick.model import limits, order, paths
+from firebrick.model.errors import FailedPrecondition
+from firebrick.query import listing, planner
+from firebrick.server import protojson
+
+QUIET_SECONDS = 20  # a wait for changes ends after this, before any proxy gives up on it
+
+
+class Place(Struct):
+    path: str = ""
+
+    def __post_init__(self) -> None:
+        if self.path:
+            paths.check_document_path(self.path if self.path.count("/") % 2 else f"{self.path}/…")
+
+
+class Page(Place):
+    start: Annotated[str, Meta(max_length=limits.ID_BYTES)] = ""
+    inclusive: bool = True
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 200
+
+
+class Wait(Place):
+    since: Annotated[int, Meta(ge=0)] | None = None
+
+
+class Child(Struct, omit_defaults=True):
+    id: str
+    missing: bool = False  # a document that does not exist, but has subcollections
+
+
+def register(api: Api) -> None:
+    api.add("GET", "document", Place, document)
+    api.add("GET", "children", Page, children)
+    api.add("GET", "changes", Wait, next_change)
+
+
+async def document(database: Database, place: Place) -> Any:
+    """As the REST API has it, or null."""
+    found = await (await database.snapshot()).get(paths.check_document_path(place.path))
+    return found and protojson.to_data(found.message)
+
+
+async def children(database: Database, page: Page) -> list[Child]:
+    """The documents of a collection, or the collections of a document or the root, from the id `start` on."""
+    snapshot = await database.snapshot()
+    parent, start, inclusive, limit = page.path, page.start.partition("/")[0], page.inclusive, page.limit
+    is_collection = bool(parent) and parent.count("/") % 2 == 0
+    level = planner.level_below(parent)
+    ids = set(await listing.children(snapshot, parent, start, limit, level + is_collection))
+    if start and inclusive and await listing.children(snapshot, paths.join(parent, start), "", 1):
+        ids.add(start)
+    existing = await _documents(snapshot, parent, start, inclusive, limit) if is_collection else ids
+    return [Child(each, each not in existing) for each in sorted(ids | existing, key=order.path_key)[:limit]]
+
+
+async def _documents(snapshot: Snapshot, collection: str, start: str, inclusive: bool, limit: int) -> set[str]:
+    """Their ids come from the table of all documents by collection id, whose rows are small however large they are."""
+    group = snapshot.layout.group(paths.id_of(collection))
+    first = group + order.path_prefix(paths.join(collection, start) if start else collection)
+    if start and not inclusive:
+        first = order.after(first)
+    end = order.after(group + order.path_prefix(collection))
+    ids: set[str] = set()
+    depth = collection.count("/") + 1
+    more = True
+    while more and len(ids) < limit:
+        rows, more = await snapshot.scan(first, end, limit)
+        found = [path_of(row[8:]).split("/") for _, row in rows]
+        ids.update(segments[depth] for segments in found if len(segments) == depth + 1)
+        if more:  # subcollections of the same name lie between these rows, so go on past all of the last document
+            first = order.after(group + order.path_prefix("/".join(found[-1][: depth + 1])))
+    return ids
+
+
+async def next_change(database: Database, wait: Wait) -> int:
+    """Wait until something at or below `path` has changed after the time `since`, and return the time by then."""
+    now = await database.strong_time()
+    if wait.since is None:
+        return now
+    prefix = f"{wait.path}/" if wait.path else ""
+    changed = asyncio.Event()
+
+    def concerns(path: str) -> bool:
+        return path.startswith(prefix)
+
+    def hear(commits: list[Commit], closed: int) -> None:
+        if any(commit.cleared or any(concerns(change.path) for change in commit.changes) for commit in commits):
+            changed.set()
+
+    database.subscribe(hear)
+    try:
+        with contextlib.suppress(TimeoutError, FailedPrecondition):  # the second: `since` is no longer in the log
+            until = database.closed
+            commits, reached = await database.changes(min(wait.since, until), until, concerns)
+            hear(commits, reached)
+            if reached >= until:
+                await asyncio.wait_for(changed.wait(), QUIET_SECONDS)
+    finally:
+        database.unsubscribe(hear)
+    return database.closed

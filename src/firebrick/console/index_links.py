@@ -1,0 +1,45 @@
+"""From a missing-index error to the index, in one click: the error's link carries the index's definition."""
+
+import base64
+from typing import Annotated
+from urllib.parse import urlencode
+
+import msgspec
+
+from firebrick.console.api import Api
+from firebrick.database import Database, indexes
+from firebrick.database.config import IndexField, IndexSpec, Mode
+from firebrick.database.database import Hooks
+from firebrick.model import paths
+
+_CREATE = "console.create-index"
+
+
+class Definition(msgspec.Struct):
+    collection_id: str
+    group: bool
+    fields: Annotated[list[tuple[str, Mode, int]], msgspec.Meta(min_length=1)]  # path, mode and a vector's dimension
+
+
+def link(console_url: str, database: str, spec: IndexSpec) -> str:
+    fields = [(paths.format_field(field.path), field.mode, field.dimension) for field in spec.fields]
+    token = base64.urlsafe_b64encode(msgspec.json.encode(Definition(spec.collection_id, spec.group, fields)))
+    return f"{console_url}/#/indexes?{urlencode({'db': database, 'create': token.rstrip(b'=')}, safe='/')}"
+
+
+def register(api: Api, hooks: Hooks) -> None:
+    hooks.calls[_CREATE] = _create_here
+    api.add("POST", "create-index", Definition, _create, writes=True)
+
+
+async def _create(database: Database, definition: Definition) -> None:
+    fields = [IndexField(paths.parse_field(text), mode, dimension) for text, mode, dimension in definition.fields]
+    spec = IndexSpec.of(definition.collection_id, definition.group, fields)
+    indexes.check_spec(spec)
+    await database.call(_CREATE, msgspec.msgpack.encode(spec))
+
+
+async def _create_here(database: Database, request: bytes) -> bytes:
+    spec = msgspec.msgpack.decode(request, type=IndexSpec)
+    await database.configure(lambda config, time: indexes.added(config, spec, "admin", time))
+    return b""

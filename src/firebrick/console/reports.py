@@ -1,0 +1,69 @@
+"""The endpoints that answer from `insight`: heat maps, the doctor, the bill and the life of a write."""
+
+import time
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from firebrick.console.api import Api
+from firebrick.database import Database, mutations
+from firebrick.insight import billing, doctor, heatmap, write_plan
+from firebrick.insight.history import MINUTE, TRAFFIC
+from firebrick.insight.recorder import Recorder
+from firebrick.model import paths, protos
+from firebrick.model.errors import InvalidArgument
+from firebrick.server import protojson
+from firebrick.storage import topology
+from firebrick.transfer import plain
+
+
+class Period(Struct):
+    minutes: Annotated[int, Meta(ge=1, le=TRAFFIC.kept_seconds // MINUTE)] = 15
+
+    def seconds(self) -> tuple[int, int]:
+        end = int(time.time()) + 1
+        return end - self.minutes * MINUTE, end
+
+
+class Write(Struct):
+    path: str
+    fields: str = "{}"  # JSON as text, so that a browser's numbers neither round integers nor turn 1.0 into one
+    mode: Literal["update", "replace", "delete"] = "update"
+
+
+def register(api: Api, recorder: Recorder) -> None:
+    history = recorder.history
+
+    async def draw(database: Database, view: heatmap.View) -> heatmap.Heatmap:
+        await recorder.flush()
+        snapshot, engine = await database.snapshot(), await topology.describe(database.store)
+        return await heatmap.draw(history, snapshot.layout.base, snapshot.config, engine, view, int(time.time()))
+
+    async def diagnose(database: Database, period: Period) -> doctor.Diagnosis:
+        await recorder.flush()
+        return await doctor.diagnose(database, history, *period.seconds())
+
+    async def bill(database: Database, period: Period) -> list[billing.Charge]:
+        await recorder.flush()
+        base = (await database.snapshot()).layout.base
+        return billing.charges(await history.summary(TRAFFIC, base, *period.seconds()))
+
+    api.add("GET", "heatmap", heatmap.View, draw)
+    api.add("GET", "doctor", Period, diagnose)
+    api.add("GET", "billing", Period, bill)
+    api.add("POST", "explain-write", Write, explain_write)
+
+
+async def explain_write(database: Database, write: Write) -> write_plan.WritePlan:
+    path = paths.check_document_path(write.path.strip("/"))
+    if write.mode == "delete":
+        return await write_plan.explain(database, mutations.Mutation(path, "delete"))
+    fields = protojson.parse(write.fields)
+    if not isinstance(fields, dict):
+        raise InvalidArgument('The fields must be a JSON object, such as {"priceCategory": "$$$"}.')
+    document = protos.Document(name=paths.document_name(database.name, path))
+    plain.to_fields(fields, database.name, document.fields)
+    mutation = mutations.parse_update(document, database.name, database.config.enterprise)
+    if write.mode == "update":
+        mutation.mask = [(name,) for name in fields]
+    return await write_plan.explain(database, mutation)

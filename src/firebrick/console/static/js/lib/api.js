@@ -1,0 +1,82 @@
+// Calls to the server: Firestore's own REST API, and the console's API for what that lacks.
+
+const TOKEN_KEY = "firebrick-token";
+const SESSION = "api/session";
+
+export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
+
+export function signOut() {
+  sessionStorage.removeItem(TOKEN_KEY);
+  location.reload();
+}
+
+async function send(method, url, { body, params = {}, signal } = {}) {
+  const query = new URLSearchParams();
+  for (const [name, values] of Object.entries(params)) {
+    for (const value of [values].flat()) if (value != null) query.append(name, value);
+  }
+  const token = sessionStorage.getItem(TOKEN_KEY);
+  const headers = { Authorization: `Bearer ${token ?? "owner"}`, "Content-Type": "application/json" };
+  const response = await fetch(`${url}?${query}`, { method, headers, signal, body: JSON.stringify(body) }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401) {
+    sessionStorage.removeItem(TOKEN_KEY); // it has expired, or its key was revoked
+    if (url !== SESSION) location.reload();
+  }
+  throw failure(await response.json().catch(() => ({ error: { message: `The server answered ${response.status}.` } })));
+}
+
+function failure(answer) {
+  const error = [answer].flat().find((part) => part.error)?.error;
+  return error && Object.assign(new Error(error.message), { status: error.status });
+}
+
+async function json(response) {
+  const answer = await (await response).json();
+  if (Array.isArray(answer) && failure(answer)) throw failure(answer); // a stream that broke off
+  return answer;
+}
+
+export const session = () => json(send("GET", SESSION));
+
+export class Database {
+  constructor({ name, enterprise }) {
+    [, this.project, , this.id] = name.split("/");
+    Object.assign(this, { name, enterprise });
+  }
+
+  /** Firestore's API. `resource` is relative to the database, such as `documents/users/ann`. */
+  rest(method, resource, { verb, ...options } = {}) {
+    const path = `${this.name}/${resource}`.split("/").map(encodeURIComponent).join("/");
+    return json(send(method, `../v1/${path}${verb ? `:${verb}` : ""}`, options));
+  }
+
+  /** A method of the root, or of the document at `parent`. */
+  call(verb, body, parent = "") {
+    return this.rest("POST", parent ? `documents/${parent}` : "documents", { verb, body });
+  }
+
+  documentName(path) {
+    return `${this.name}/documents/${path}`;
+  }
+
+  commit(...writes) {
+    return this.call("commit", { writes });
+  }
+
+  /** The console's API. */
+  get(endpoint, params = {}) {
+    return json(send("GET", `api/${endpoint}`, { params: { database: this.name, ...params } }));
+  }
+
+  post(endpoint, body, params = {}) {
+    return json(send("POST", `api/${endpoint}`, { params: { database: this.name, ...params }, body }));
+  }
+
+  /** Resolves to the server's time once something below `path` has changed after `since`, or after a quiet while. */
+  changes(path, since, signal) {
+    return json(send("GET", "api/changes", { params: { database: this.name, path, since }, signal }));
+  }
+}

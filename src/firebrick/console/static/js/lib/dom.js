@@ -1,0 +1,31 @@
+// Building elements. Strings always become text nodes: nothing in the console ever parses markup.
+
+/** `h("a.button", {href, onclick}, "Open")`. The attributes are optional; null and false children are left out. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  fill(element, children);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on") || name === "value") element[name] = value;
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return element;
+}
+
+/** Replace an element's children. */
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  return element;
+}
+
+/** Call `task` now, and again `seconds` after each call ends, until `signal` aborts. A hidden tab rests. */
+export async function repeat(seconds, signal, task) {
+  await task();
+  while (true) {
+    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+    if (signal.aborted) return;
+    if (!document.hidden) await task();
+  }
+}

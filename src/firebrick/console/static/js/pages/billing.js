@@ -1,0 +1,53 @@
+// What the traffic would cost on hosted Firestore.
+
+import { fill, h } from "../lib/dom.js";
+import { number } from "../lib/format.js";
+import { card, empty, labelled, pageHeader, select, showResult, stats, table } from "../lib/widgets.js";
+import { PERIODS } from "./doctor.js";
+
+const EXAMPLE_PRICES = { reads: 0.03, writes: 0.09, deletes: 0.01 }; // dollars for 100,000
+const KINDS = Object.keys(EXAMPLE_PRICES);
+
+const dollars = (amount) => amount.toLocaleString("en", { style: "currency", currency: "USD" });
+
+export default function billingPage({ database }) {
+  const output = h("div.stack");
+  const period = select("Period", PERIODS, "15");
+  const field = (value) => h("input", { type: "number", min: 0, step: "any", value, oninput: () => draw() });
+  const prices = Object.fromEntries(KINDS.map((kind) => [kind, field(EXAMPLE_PRICES[kind])]));
+  const times = field(1000);
+  let charges = [];
+
+  function content() {
+    if (!charges.length) return h("div.card", empty("bill", "No traffic in this period", "Use your app, or run its tests."));
+    const cost = (line) => KINDS.reduce((sum, kind) => sum + (line[kind] * prices[kind].value * times.value) / 100_000, 0);
+    const total = (amount) => charges.reduce((sum, line) => sum + amount(line), 0);
+    const count = (name) => number(total((line) => line[name]));
+    const column = (heading, name) => [heading, (line) => (line[name] ? number(line[name]) : "–"), "numeric"];
+    const repeated = `Cost × ${number(times.value)}`;
+    return [
+      stats({ Reads: count("reads"), Writes: count("writes"), Deletes: count("deletes"), [repeated]: dollars(total(cost)) }),
+      card("By query shape", null,
+        table([
+          ["Shape", (line) => h("code", line.shape)],
+          column("Requests", "requests"), column("Reads", "reads"), column("Writes", "writes"), column("Deletes", "deletes"),
+          [repeated, (line) => dollars(cost(line)), "numeric"],
+        ], charges),
+        h("footer", "Counted as the Standard edition counts. Light traffic is exact; heavy traffic is estimated from samples.")),
+    ];
+  }
+
+  const draw = () => fill(output, content());
+  period.onchange = () => showResult(output, async () => {
+    charges = await database.get("billing", { minutes: period.value });
+    return content();
+  });
+  period.onchange();
+  return [
+    pageHeader("Billing", "What this traffic would cost on hosted Firestore. Enter your region's prices.", period),
+    h("div.row",
+      KINDS.map((kind) => labelled(`$ for 100,000 ${kind}`, prices[kind])),
+      labelled("Times this traffic is repeated", times)),
+    output,
+  ];
+}

@@ -1,0 +1,74 @@
+// Editing values. An editor is `{element, read}`; `read` gives the value, or throws an error for the user.
+
+import { fill, h } from "../lib/dom.js";
+import { addButton, iconButton, select, textInput } from "../lib/widgets.js";
+import { TYPES, membersOf, typeOf } from "./types.js";
+
+const STARTING_TEXT = { boolean: () => "true", timestamp: () => new Date().toISOString() };
+
+export function valueEditor(database, value = { stringValue: "" }) {
+  const offered = Object.keys(TYPES).filter((name) => database.enterprise || !TYPES[name].enterprise);
+  const type = select("Type", Object.fromEntries(offered.map((name) => [name, name])), typeOf(value));
+  const element = h("div.editor", type);
+  let content;
+  function show(initial) {
+    content?.element?.remove();
+    content = contentEditor(database, type.value, initial);
+    if (content.element) element.append(content.element);
+  }
+  type.onchange = () => show(null);
+  show(value);
+  return { element, read: () => content.read() };
+}
+
+function contentEditor(database, type, value) {
+  if (type === "map" || type === "array") {
+    const { element, read } = membersEditor(database, value ? membersOf(value) : [], type === "map");
+    return { element, read: () => (type === "map" ? { mapValue: { fields: read() } } : { arrayValue: { values: read() } }) };
+  }
+  const { hint, parse, text } = TYPES[type];
+  if (!hint) return { element: null, read: () => parse() };
+  const element = h(type === "string" ? "textarea" : "input", {
+    "aria-label": "Value", placeholder: hint, rows: 1, spellcheck: "false",
+    value: value ? text(value) : (STARTING_TEXT[type]?.() ?? ""),
+  });
+  // A text box normalises line ends, so a value that was not touched must not pass through it.
+  const initial = element.value;
+  return { element, read: () => (value && element.value === initial ? value : parse(element.value, database.name)) };
+}
+
+/** Edits `[name, value]` pairs. `read` gives an object if they are `named`, and a list of values if not. */
+export function membersEditor(database, members, named) {
+  const rows = new Set();
+  const add = addButton(named ? "Add field" : "Add item", () => addRow().querySelector("input, select").focus());
+  const element = fill(h("div.members"), add);
+
+  function addRow(name = "", value = undefined) {
+    const row = { name: named && textInput("Field", { value: name }), editor: valueEditor(database, value) };
+    const remove = iconButton("close", "Remove", () => {
+      rows.delete(row);
+      line.remove();
+      add.focus();
+    });
+    const line = h("div.member", row.name, row.editor.element, remove);
+    rows.add(row);
+    add.before(line);
+    return line;
+  }
+
+  function read() {
+    if (!named) return [...rows].map((row) => row.editor.read());
+    const fields = new Map();
+    for (const { name: { value: name }, editor } of rows) {
+      const value = editor.read();
+      if (!name && value.stringValue === "") continue; // a row that was never filled in
+      if (!name) throw new Error("Every field needs a name.");
+      if (fields.has(name)) throw new Error(`There are two fields named "${name}".`);
+      fields.set(name, value);
+    }
+    return Object.fromEntries(fields);
+  }
+
+  for (const [name, value] of members) addRow(name, value);
+  return { element, read };
+}

@@ -1,0 +1,56 @@
+// Showing values.
+
+import { h } from "../lib/dom.js";
+import { clip, plural } from "../lib/format.js";
+import { href } from "../lib/route.js";
+import { TYPES, membersOf, typeOf } from "./types.js";
+
+const TEXT_SHOWN = 2000; // characters; the editor has the rest
+const MEMBERS_AT_ONCE = 200;
+const OPEN_UP_TO = 12; // members; larger maps and arrays start folded
+
+/** A value on one line. */
+export function summary(value) {
+  const type = typeOf(value);
+  if (type === "array") return `[${membersOf(value).slice(0, 20).map(([, part]) => summary(part)).join(", ")}]`;
+  if (type === "map") return `{${membersOf(value).slice(0, 20).map(([name, part]) => `${name}: ${summary(part)}`).join(", ")}}`;
+  const text = clip(TYPES[type].text(value), TEXT_SHOWN);
+  if (type === "double" && /^-?\d+$/.test(text)) return `${text}.0`;
+  return type === "string" ? `"${text}"` : text;
+}
+
+export function documentLink(name) {
+  const [, db, path] = name.match(/^(.+?\/databases\/[^/]+)\/documents\/?(.*)$/s);
+  return h("a.value", { href: href("data", { db, path }) }, path);
+}
+
+export function valueView(value) {
+  const type = typeOf(value);
+  return type === "reference" ? documentLink(value.referenceValue) : h("span.value", { "data-type": type }, summary(value));
+}
+
+/**
+ * Rows for the members of a map or an array. `tools(names, value)` gives the buttons of a field; it is not asked
+ * about what lies inside an array, which has no field path.
+ */
+export function fieldTree(members, tools, within = []) {
+  const rows = members.slice(0, MEMBERS_AT_ONCE).map(([name, value]) => fieldRow(name, value, tools, [...within, name]));
+  const rest = members.slice(MEMBERS_AT_ONCE);
+  const onclick = ({ target }) => target.replaceWith(...fieldTree(rest, tools, within));
+  return rest.length ? [...rows, h("button.quiet", { onclick }, `Show more (${rest.length} left)`)] : rows;
+}
+
+function fieldRow(name, value, tools, names) {
+  const type = typeOf(value);
+  const row = (tag, content) =>
+    h(`${tag}.field`, h("bdi.name.mono", name), h("span.content", content), h("span.type", type), h("span.tools", tools?.(names, value)));
+  if (TYPES[type].text) return row("div", valueView(value));
+
+  const members = membersOf(value);
+  const size = h("span.value", { "data-type": type }, plural(members.length, type === "map" ? "field" : "item"));
+  const nested = h("div.nested");
+  const unfold = () => nested.firstChild || nested.append(...fieldTree(members, type === "map" ? tools : null, names));
+  const open = members.length <= OPEN_UP_TO && names.length < 3;
+  if (open) unfold();
+  return h("details", { open, ontoggle: unfold }, row("summary", size), nested);
+}

@@ -1,0 +1,101 @@
+"""Noticing a query that is followed by a get for each result.
+
+The results of a few queries a second are searched for anything that could be a document's id. If gets for nearly all
+the ids of one field then arrive, before much other traffic has, the app is joining by hand. No caller needs to be
+identified: the ids are the link.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from firebrick.insight.keynames import pattern_of
+from firebrick.insight.tally import Tally
+from firebrick.model import paths
+from firebrick.model.documents import Document
+
+_RESULTS_MIN, _RESULTS_MAX = 3, 40
+_DOCUMENTS_PER_SECOND = 100  # parsing results is the cost of all this
+_FIELDS_MAX = 40
+_ID_CHARACTERS = 200
+_PATIENCE_SECONDS = 3
+_GETS_PER_RESULT = 30  # later gets than this may hit an id by chance
+_SHARE = 0.8
+
+
+@dataclass(slots=True)
+class _Lead:
+    """One field of one query's results."""
+
+    subject: tuple[str, str, str]  # the query's shape and collection, and the field
+    base: bytes
+    last_get: int
+    last_second: int
+    results: int = 0
+    ids: set[str] = field(default_factory=set)
+    gets: dict[str, list[str]] = field(default_factory=dict)  # ids, by the pattern of their collection
+    settled: bool = False
+
+
+class FollowUps:
+    def __init__(self) -> None:
+        self.expected: dict[str, list[_Lead]] = {}
+        """By document id. While this is empty there is no need to call `got`."""
+        self._gets = 0
+        self._allowance = _DOCUMENTS_PER_SECOND
+        self._second = 0
+
+    def follow(self, base: bytes, shape: str, collection: str, results: Sequence[Document], tally: Tally) -> None:
+        if len(results) < _RESULTS_MIN or self._allowance <= 0:
+            return
+        results = results[:_RESULTS_MAX]
+        self._allowance -= sum(1 + len(document.row) // 4096 for document in results)
+        tally.add("followed", (shape, "queries"))
+        until = self._gets + _GETS_PER_RESULT * len(results), self._second + _PATIENCE_SECONDS
+        leads: dict[str, _Lead] = {}
+        for document in results:
+            for name, document_id in _possible_ids(document):
+                lead = leads.get(name) or leads.setdefault(name, _Lead((shape, collection, name), base, *until))
+                lead.results += 1
+                lead.ids.add(document_id)
+        for lead in leads.values():
+            if lead.results >= _RESULTS_MIN:
+                for document_id in lead.ids:
+                    self.expected.setdefault(document_id, []).append(lead)
+
+    def got(self, base: bytes, path: str) -> list[tuple[tuple[str, ...], int]] | None:
+        """Note a get of one document. Returns the follow-ups that it completes, each with its number of gets."""
+        self._gets += 1
+        document_id = path.rpartition("/")[2]
+        waiting = self.expected.get(document_id)
+        if not waiting:
+            return None
+        waiting[:] = filter(self._is_open, waiting)
+        target = pattern_of(path)
+        completed: list[tuple[tuple[str, ...], int]] = []
+        for lead in [lead for lead in waiting if lead.base == base]:
+            gets = lead.gets.setdefault(target, [])
+            gets.append(document_id)
+            if len(gets) >= max(_RESULTS_MIN, _SHARE * lead.results) and len(set(gets)) >= _SHARE * len(lead.ids):
+                lead.settled = True
+                completed.append(((*lead.subject, target), lead.results))
+        return completed
+
+    def next_second(self) -> None:
+        self._allowance = _DOCUMENTS_PER_SECOND
+        self._second += 1
+        still_open = ((key, list(filter(self._is_open, leads))) for key, leads in self.expected.items())
+        self.expected = {key: leads for key, leads in still_open if leads}
+
+    def _is_open(self, lead: _Lead) -> bool:
+        return not lead.settled and self._gets <= lead.last_get and self._second <= lead.last_second
+
+
+def _possible_ids(document: Document) -> list[tuple[str, str]]:
+    found = [("__name__", paths.id_of(document.path))]
+    entries = document.message.fields
+    for name in sorted(entries)[:_FIELDS_MAX]:
+        value = entries[name]
+        text = value.string_value or value.reference_value or (value.integer_value and str(value.integer_value))
+        if text and len(document_id := paths.id_of(text)) <= _ID_CHARACTERS:
+            found.append((name, document_id))
+    return found

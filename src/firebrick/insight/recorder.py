@@ -1,0 +1,291 @@
+"""Watching every request, and writing down a sample of them.
+
+Almost every call only counts a sampler down and returns. A sample is reduced at once to heat-map points and tallies,
+so no document is kept alive. What sampling could miss is counted exactly, where that is cheap beside the request
+itself: rewrites of a document, conflicts, large commits, and the first query of each kind.
+
+The topics of the TRAFFIC tally, as subject -> measure:
+
+    operations       collection -> second                 bill             shape -> requests, reads, writes, deletes
+    rewrites         document -> second                   conflicts        document -> failed
+    trend            series -> rose, fell, same           arrays           collection, field -> grew, did not grow
+    trend writes     series -> second                     followed         shape -> queries
+    missing indexes  index -> shape                       follow-ups       shape, collection, field, target -> ...
+    large commits    collection -> writes, reads, bytes   suspects         collection, reason -> document
+"""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from msgspec import msgpack
+
+from firebrick.database import Database
+from firebrick.database.draft import Draft, Staged
+from firebrick.database.layout import locator, stamp
+from firebrick.database.mutations import Mutation
+from firebrick.database.pacing import Pacer
+from firebrick.insight import heat, shapes, trends
+from firebrick.insight.follow_ups import FollowUps
+from firebrick.insight.heat import KEY_BYTES, Series
+from firebrick.insight.history import HEAT, TRAFFIC, USAGE, History, Shelf
+from firebrick.insight.keynames import pattern_of
+from firebrick.insight.sampling import Sampler
+from firebrick.insight.tally import Key, Tally
+from firebrick.model import clock, limits, order, paths
+from firebrick.model.documents import Document
+from firebrick.model.errors import Code, FirestoreError
+from firebrick.model.paths import FieldPath
+from firebrick.model.protos import Message
+from firebrick.query import Execution, Query, explain, merging, requirements
+from firebrick.storage.contract import StorageError
+
+logger = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 5
+
+# Samples a second. Together with flushing they take about a hundredth of a core, whatever the load.
+_READ_SAMPLES, _QUERY_SAMPLES, _WRITE_SAMPLES = 200, 60, 120
+_INDEX_ROWS_PER_SAMPLE = 6
+_FIELDS_PER_SAMPLE = 50
+_REWRITTEN_PER_SECOND = 128  # documents; the hottest are sure to be among the first
+_REWRITE_GAP = 2 * clock.SECOND
+_CONFLICTING_WRITES = 20  # of a failed commit, those that get the blame
+
+LARGE_COMMIT_WRITES = 500  # hosted Firestore's limit until 2023, and still where its SDKs cut batches
+LARGE_TRANSACTION_DOCUMENTS = 250
+LARGE_COMMIT_BYTES = limits.REQUEST_BYTES // 2
+_SUSPECT_BYTES, _SUSPECT_INDEX_ROWS = limits.DOCUMENT_BYTES // 3, 100
+
+
+class _Second:
+    """What was noted about one database in one second."""
+
+    __slots__ = ("column", "rewrites", "second", "tally", "usage")
+
+    def __init__(self, second: int) -> None:
+        self.second = second
+        self.column: heat.Column = {}
+        self.tally = Tally()
+        self.usage = Tally()
+        self.rewrites: dict[str, int] = {}
+
+    def plot(self, series: Series, key: bytes, weight: float, seconds: float) -> None:
+        self.column.setdefault(series, []).append((key[:KEY_BYTES], weight, weight * seconds, seconds))
+
+    def charge(self, shape: str, requests: float, kind: str, amount: float) -> None:
+        self.tally.add("bill", (shape, "requests"), requests)
+        self.tally.add("bill", (shape, kind), amount)
+
+
+class Recorder:
+    """The service's `Observer`."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self._reads, self._queries, self._writes = map(Sampler, (_READ_SAMPLES, _QUERY_SAMPLES, _WRITE_SAMPLES))
+        self._trends = trends.Trends()
+        self._follow_ups = FollowUps()
+        self._noted: dict[tuple[bytes, int], _Second] = {}
+        self._lacking: dict[Hashable, list[Key]] = {}  # for each kind of query since the last flush
+        self._flushing = asyncio.Lock()
+
+    def _now(self, database: Database) -> _Second:
+        key = database.layout.base, int(time.time())
+        return self._noted.get(key) or self._noted.setdefault(key, _Second(key[1]))
+
+    # Reads
+
+    def lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None:
+        sampler = self._reads
+        sampler.skip -= len(paths)
+        if sampler.skip < 0:
+            self._sample_lookup(database, paths, seconds)
+        if self._follow_ups.expected and len(paths) == 1:
+            for subject, gets in self._follow_ups.got(database.layout.base, paths[0]) or ():
+                tally = self._now(database).tally
+                tally.add("follow-ups", (*subject, "queries"))
+                tally.add("follow-ups", (*subject, "gets"), gets)
+
+    def _sample_lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None:
+        now = self._now(database)
+        for at, weight in self._reads.take(len(paths)):
+            collection = pattern_of(paths[at])
+            now.plot("reads", b"D" + locator(paths[at]), weight, seconds)
+            now.tally.add("operations", (collection, now.second), weight)
+            now.charge(f"get {collection}", weight / len(paths), "reads", weight)
+
+    def asked(self, database: Database, query: Query) -> None:
+        kind = database.layout.base, shapes.index_needs(query)
+        lacking = self._lacking.get(kind)
+        if lacking is None:
+            missing = requirements.undeclared(database.config, query)
+            lacking = self._lacking[kind] = [(msgpack.encode(spec), shapes.shape_of(query)) for spec in missing]
+            for field in shapes.fields_of(query):
+                self._now(database).usage.add("queried", (query.collection_id or "", paths.format_field(field)))
+        for key in lacking:
+            self._now(database).tally.add("missing indexes", key)
+
+    def query(self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float) -> None:
+        sampler = self._queries
+        sampler.skip -= 1
+        if sampler.skip >= 0:
+            return
+        ((_, weight),) = sampler.take(1)
+        now, query, base = self._now(database), execution.query, execution.snapshot.layout.base
+        collection, shape = shapes.scope_of(query), shapes.shape_of(query)
+        reads = explain.bill(execution, aggregated=first is None).reads
+        now.charge(f"{'aggregate' if first is None else 'query'} {shape}", weight, "reads", weight * reads)
+        now.tally.add("operations", (collection, now.second), weight)
+        if first:
+            now.plot("queries", b"D" + locator(random.choice(first).path), weight, seconds)
+            self._follow_ups.follow(base, shape, collection, first, now.tally)
+        if branches := execution.plan.branches:
+            branch = random.choice(branches)
+            for scan in branch.scans:
+                start = merging.key_range(scan, branch.spans[0])[0].removeprefix(base)
+                if not scan.documents:
+                    now.plot("index queries", start, weight, seconds)
+                elif not first:
+                    now.plot("queries", start, weight, seconds)
+
+    # Writes
+
+    def commit(
+        self,
+        database: Database,
+        writes: Sequence[Mutation],
+        reads: int,
+        atomic: bool,
+        seconds: float,
+        outcome: Draft | FirestoreError,
+    ) -> None:
+        if isinstance(outcome, FirestoreError):
+            return self._note_conflict(database, writes, outcome)
+        count = len(writes)
+        recently = stamp(outcome.time - _REWRITE_GAP)  # a row begins with the time of its commit
+        rewrites = None
+        for staged in outcome.changed:
+            if staged.old and staged.old.row > recently:
+                rewrites = rewrites or self._now(database).rewrites
+                if staged.path in rewrites or len(rewrites) < _REWRITTEN_PER_SECOND:
+                    rewrites[staged.path] = rewrites.get(staged.path, 0) + 1
+        if outcome.size > _SUSPECT_BYTES or count + reads >= LARGE_TRANSACTION_DOCUMENTS:
+            self._note_large(database, writes, reads, atomic, outcome)
+        sampler = self._writes
+        sampler.skip -= count
+        if sampler.skip < 0:
+            now = self._now(database)
+            for at, weight in sampler.take(count):
+                write = writes[at]
+                collection = pattern_of(write.path)
+                verb, kind = {"update": ("write", "writes"), "delete": ("delete", "deletes")}.get(
+                    write.kind, ("verify", "reads")
+                )
+                now.charge(f"{verb} {collection}", weight / count, kind, weight)
+                now.tally.add("operations", (collection, now.second), weight)
+                if write.kind != "verify":
+                    self._sample_write(now, outcome.layout.base, outcome.staged[write.path], weight, seconds)
+        return None
+
+    def _note_conflict(self, database: Database, writes: Sequence[Mutation], error: FirestoreError) -> None:
+        if error.code == Code.FAILED_PRECONDITION:  # web and mobile transactions find their conflicts this way
+            writes = [write for write in writes if write.update_time is not None]
+        elif error.code != Code.ABORTED:
+            return
+        for write in writes[:_CONFLICTING_WRITES]:
+            self._now(database).tally.add("conflicts", (write.path, "failed"))
+
+    def _note_large(self, database: Database, writes: Sequence[Mutation], reads: int, atomic: bool, draft: Draft) -> None:
+        tally = self._now(database).tally
+        size = 0
+        for staged in draft.changed:
+            size += len(staged.body)
+            if len(staged.body) > _SUSPECT_BYTES:
+                tally.peak("suspects", (pattern_of(staged.path), "size", staged.path), len(staged.body))
+        in_transaction = reads and len(writes) + reads >= LARGE_TRANSACTION_DOCUMENTS
+        if atomic and writes and (len(writes) > LARGE_COMMIT_WRITES or in_transaction or size > LARGE_COMMIT_BYTES):
+            for name, amount in (("writes", len(writes)), ("reads", reads), ("bytes", size)):
+                tally.peak("large commits", (pattern_of(writes[0].path), name), amount)
+
+    def _sample_write(self, now: _Second, base: bytes, staged: Staged, weight: int, seconds: float) -> None:
+        now.plot("writes", b"D" + staged.locator, weight, seconds)
+        collection, _, document_id = staged.path.rpartition("/")
+        collection_key = order.path_key(collection)
+        if staged.new and not staged.old:
+            series = b"D" + staged.locator[:1] + collection_key
+            self._note_trend(now, base, series, (len(document_id), document_id), weight)  # so that 10 follows 9
+        elif staged.new and staged.old:
+            self._note_arrays(now, staged.path, staged.old.message.fields, staged.new.message.fields, ())
+        if len(staged.added) > _SUSPECT_INDEX_ROWS:
+            now.tally.peak("suspects", (pattern_of(collection), "entries", staged.path), len(staged.added))
+
+        for key, share in _some(staged.dropped, weight):
+            now.plot("index writes", key[len(base) :], share, seconds)
+        for key, share in _some(staged.added, weight):
+            key = key[len(base) :]
+            now.plot("index writes", key, share, seconds)
+            if length := trends.series_length(key, collection_key):
+                values = key[length : 1 - len(staged.locator)]  # the document's path ends every row
+                self._note_trend(now, base, key[:length], values[:KEY_BYTES], share)
+
+    def _note_trend(self, now: _Second, base: bytes, series: bytes, key: Any, weight: float) -> None:
+        if step := self._trends.compare(base + series, key):
+            now.tally.add("trend", (series, step))
+            now.tally.add("trend writes", (series, now.second), weight)
+
+    def _note_arrays(self, now: _Second, path: str, old: Message, new: Message, within: FieldPath) -> None:
+        for name in list(new)[:_FIELDS_PER_SAMPLE]:
+            kind = new[name].WhichOneof("value_type")
+            if kind == "map_value" and name in old and not within:
+                self._note_arrays(now, path, old[name].map_value.fields, new[name].map_value.fields, (name,))
+            elif kind == "array_value" and name in old and old[name] != new[name]:
+                length = len(new[name].array_value.values)
+                change = "grew" if length > len(old[name].array_value.values) else "did not grow"
+                field = paths.format_field((*within, name))
+                now.tally.add("arrays", (pattern_of(path), field, change))
+                if length > _SUSPECT_INDEX_ROWS:
+                    now.tally.peak("suspects", (pattern_of(path), field, path), length)
+
+    # Keeping
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(1 - time.time() % 1)
+            for part in (self._reads, self._queries, self._writes, self._follow_ups):
+                part.next_second()
+
+    async def flush_forever(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            await self.flush()
+
+    async def flush(self) -> None:
+        """Store all that has been noted. If storage fails, it is dropped: samples must never pile up."""
+        async with self._flushing:
+            noted, self._noted, self._lacking = self._noted, {}, {}
+            records: dict[tuple[Shelf[Any], bytes], dict[int, Any]] = {}
+            pacer = Pacer()
+            for (base, second), each in noted.items():
+                for path, count in each.rewrites.items():
+                    each.tally.add("rewrites", (path, second), count)
+                column = heat.merge([each.column])
+                shelved: list[tuple[Shelf[Any], Any]] = [(shelf, column) for shelf in HEAT if column]
+                shelved += [(TRAFFIC, each.tally)] + [(USAGE, each.usage)] * bool(each.usage.sums)
+                for shelf, record in shelved:
+                    records.setdefault((shelf, base), {})[second] = record
+                if pacer.due():
+                    await pacer.rest()
+            try:
+                await self.history.add(records)
+            except StorageError as error:
+                logger.warning("could not store traffic samples: %s", error)
+
+
+def _some(keys: list[bytes], weight: int) -> list[tuple[bytes, float]]:
+    """A few of a sampled write's index rows, each with the weight of all that it stands for."""
+    chosen = keys if len(keys) <= _INDEX_ROWS_PER_SAMPLE else random.sample(keys, _INDEX_ROWS_PER_SAMPLE)
+    return [(key, weight * len(keys) / len(chosen)) for key in chosen]
