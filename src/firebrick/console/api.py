@@ -13,8 +13,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from firebrick.model import limits, paths
 from firebrick.database import Database
+from firebrick.model import limits, paths
 from firebrick.model.errors import InvalidArgument
 from firebrick.server import asgi
 from firebrick.server.application import Application

@@ -199,7 +199,9 @@ class Recorder:
         for write in writes[:_CONFLICTING_WRITES]:
             self._now(database).tally.add("conflicts", (write.path, "failed"))
 
-    def _note_large(self, database: Database, writes: Sequence[Mutation], reads: int, atomic: bool, draft: Draft) -> None:
+    def _note_large(
+        self, database: Database, writes: Sequence[Mutation], reads: int, atomic: bool, draft: Draft
+    ) -> None:
         tally = self._now(database).tally
         size = 0
         for staged in draft.changed:
@@ -285,7 +287,7 @@ class Recorder:
                 logger.warning("could not store traffic samples: %s", error)
 
 
-def _some(keys: list[bytes], weight: int) -> list[tuple[bytes, float]]:
+def _some(keys: Sequence[bytes], weight: int) -> list[tuple[bytes, float]]:
     """A few of a sampled write's index rows, each with the weight of all that it stands for."""
     chosen = keys if len(keys) <= _INDEX_ROWS_PER_SAMPLE else random.sample(keys, _INDEX_ROWS_PER_SAMPLE)
     return [(key, weight * len(keys) / len(chosen)) for key in chosen]

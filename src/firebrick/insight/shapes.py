@@ -42,4 +42,6 @@ def shape_of(query: Query) -> str:
 
 
 def _conditions(clause: Clause) -> str:
-    return " and ".join(sorted(f"{paths.format_field(condition.field)} {condition.op} ?" for condition in clause.filters))
+    return " and ".join(
+        sorted(f"{paths.format_field(condition.field)} {condition.op} ?" for condition in clause.filters)
+    )

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 KEYS_PER_TOPIC = 4000  # past this the smaller half is forgotten, so that unusual traffic cannot fill memory
 
-Key: TypeAlias = tuple[str | int | bytes, ...]
+Key: TypeAlias = tuple[Any, ...]  # of text, bytes and integers
 Topics: TypeAlias = dict[str, dict[Key, float]]
 
 

@@ -44,4 +44,6 @@ def _text(*parts: Part) -> "Text":
     from rich.text import Text
 
     styled = [(part, "") if isinstance(part, str) else part for part in parts]
-    return Text.assemble(*(("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style) for text, style in styled))
+    return Text.assemble(
+        *(("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text), style) for text, style in styled)
+    )

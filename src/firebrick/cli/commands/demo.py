@@ -27,7 +27,7 @@ def demo(target: Target, seconds: float) -> None:
         return target.call("POST", f"{target.documents()}:{method}", body)
 
     occupied = post("listCollectionIds", {"pageSize": 1}).get("collectionIds")
-    if occupied and not target.call("GET", "/console/api/document", database=target.name, path=MARKER):
+    if occupied and "found" not in post("batchGet", {"documents": [f"{target.name}/documents/{MARKER}"]})[0]:
         raise SetupError(f"{target.name} holds other data; name an empty database with --project or --database")
     traffic = Demo(target.name, post)
     traffic.seed()

@@ -47,7 +47,9 @@ def doctor(target: Target, minutes: int, as_json: bool, billing: bool) -> None:
 
 
 def _print_finding(printer: Printer, finding: dict[str, Any]) -> None:
-    printer.line((finding["kind"], "bold red"), "  ", (finding["path"], "bold"), (f"  {_HURTS[finding['hurts']]}", "dim"))
+    printer.line(
+        (finding["kind"], "bold red"), "  ", (finding["path"], "bold"), (f"  {_HURTS[finding['hurts']]}", "dim")
+    )
     evidence = ", ".join(f"{name.replace('_', ' ')}: {value}" for name, value in finding["evidence"].items())
     printer.paragraph(finding["summary"])
     printer.paragraph(("Evidence  ", "cyan"), evidence)
@@ -63,6 +65,8 @@ def _print_bill(printer: Printer, charges: list[dict[str, Any]], minutes: int, m
     counts = ("requests", "reads", "writes", "deletes")
     rows = [[charge["shape"], *(charge[name] for name in counts)] for charge in charges[:most]]
     if len(rows) < len(charges):
-        rows.append([f"{len(charges) - len(rows)} more: see --billing", *(sum(c[n] for c in charges[most:]) for n in counts)])
+        rows.append(
+            [f"{len(charges) - len(rows)} more: see --billing", *(sum(c[n] for c in charges[most:]) for n in counts)]
+        )
     rows.append(["total", *(sum(charge[name] for charge in charges) for name in counts)])
     return printer.table(f"Billable on hosted Firestore, last {minutes} minutes", ["shape", *counts], rows)

@@ -26,7 +26,11 @@ def write(target: Target, path: str, fields: str | None, replace: bool, delete: 
     """
     if delete == (fields is not None) or (delete and replace):
         raise click.UsageError("give either the fields as JSON or --delete")
-    request = {"path": path, "fields": fields or "{}", "mode": "delete" if delete else "replace" if replace else "update"}
+    request = {
+        "path": path,
+        "fields": fields or "{}",
+        "mode": "delete" if delete else "replace" if replace else "update",
+    }
     plan = target.call("POST", "/console/api/explain-write", request, database=target.name)
     if as_json:
         click.echo(json.dumps(plan, indent=2))
@@ -47,9 +51,16 @@ def _print_plan(printer: Printer, plan: dict[str, Any]) -> None:
         ["table", "action", "key", "shard"],
         [[row["table"], row["action"], row["key"], row["shard"]] for row in plan["mutations"]],
     )
-    printer.table("Locks", ["mode", "document", "why"], [[lock["mode"], lock["path"], lock["why"]] for lock in plan["locks"]])
+    printer.table(
+        "Locks", ["mode", "document", "why"], [[lock["mode"], lock["path"], lock["why"]] for lock in plan["locks"]]
+    )
     ranges = [
-        [span["start"], span["shard"], span["leader"] or "unknown", ", ".join(f"{k} {n}" for k, n in span["rows"].items())]
+        [
+            span["start"],
+            span["shard"],
+            span["leader"] or "unknown",
+            ", ".join(f"{k} {n}" for k, n in span["rows"].items()),
+        ]
         for span in plan["ranges"]
     ]
     printer.table("Ranges", ["from", "shard", "leader", "rows"], ranges)
