@@ -1,6 +1,5 @@
 """The endpoints that answer from `insight`: heat maps, the doctor, the bill and the life of a write."""
 
-import time
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -20,8 +19,8 @@ from firebrick.transfer import plain
 class Period(Struct):
     minutes: Annotated[int, Meta(ge=1, le=TRAFFIC.kept_seconds // MINUTE)] = 15
 
-    def seconds(self) -> tuple[int, int]:
-        end = int(time.time()) + 1
+    def until(self, now: float) -> tuple[int, int]:
+        end = int(now) + 1
         return end - self.minutes * MINUTE, end
 
 
@@ -37,16 +36,16 @@ def register(api: Api, recorder: Recorder) -> None:
     async def draw(database: Database, view: heatmap.View) -> heatmap.Heatmap:
         await recorder.flush()
         snapshot, engine = await database.snapshot(), await topology.describe(database.store)
-        return await heatmap.draw(history, snapshot.layout.base, snapshot.config, engine, view, int(time.time()))
+        return await heatmap.draw(history, snapshot.layout.base, snapshot.config, engine, view, int(recorder.wall_clock()))
 
     async def diagnose(database: Database, period: Period) -> doctor.Diagnosis:
         await recorder.flush()
-        return await doctor.diagnose(database, history, *period.seconds())
+        return await doctor.diagnose(database, history, *period.until(recorder.wall_clock()))
 
     async def bill(database: Database, period: Period) -> list[billing.Charge]:
         await recorder.flush()
         base = (await database.snapshot()).layout.base
-        return billing.charges(await history.summary(TRAFFIC, base, *period.seconds()))
+        return billing.charges(await history.summary(TRAFFIC, base, *period.until(recorder.wall_clock())))
 
     api.add("GET", "heatmap", heatmap.View, draw)
     api.add("GET", "doctor", Period, diagnose)

@@ -18,7 +18,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from msgspec import msgpack
@@ -86,6 +86,7 @@ class Recorder:
 
     def __init__(self, history: History) -> None:
         self.history = history
+        self.wall_clock: Callable[[], float] = time.time
         self._reads, self._queries, self._writes = map(Sampler, (_READ_SAMPLES, _QUERY_SAMPLES, _WRITE_SAMPLES))
         self._trends = trends.Trends()
         self._follow_ups = FollowUps()
@@ -94,7 +95,7 @@ class Recorder:
         self._flushing = asyncio.Lock()
 
     def _now(self, database: Database) -> _Second:
-        key = database.layout.base, int(time.time())
+        key = database.layout.base, int(self.wall_clock())
         return self._noted.get(key) or self._noted.setdefault(key, _Second(key[1]))
 
     # Reads
@@ -257,13 +258,11 @@ class Recorder:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(1 - time.time() % 1)
-            for part in (self._reads, self._queries, self._writes, self._follow_ups):
-                part.next_second()
+            self.next_second()
 
-    async def flush_forever(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            await self.flush()
+    def next_second(self) -> None:
+        for part in (self._reads, self._queries, self._writes, self._follow_ups):
+            part.next_second()
 
     async def flush(self) -> None:
         """Store all that has been noted. If storage fails, it is dropped: samples must never pile up."""

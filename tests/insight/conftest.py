@@ -1,0 +1,15 @@
+import pytest
+
+from tests.support.watched import watched_server
+
+
+@pytest.fixture(scope="module")
+def watched():
+    with watched_server() as server:
+        yield server
+
+
+@pytest.fixture
+def db(watched):
+    watched.wait(60)  # so that the samplers have forgotten the test before
+    return watched.client()

@@ -1,0 +1,237 @@
+"""Every kind of finding: a workload that plants the fault, and a healthy twin that raises nothing."""
+
+import contextlib
+import json
+import random
+import uuid
+
+import pytest
+from google.api_core.exceptions import FailedPrecondition
+from google.cloud import firestore
+from google.cloud.firestore import FieldFilter
+from google.cloud.firestore_v1.bulk_batch import BulkWriteBatch
+
+from firebrick.database import index_file, indexes
+from firebrick.insight import doctor
+from tests.support.watched import name_of, put, watched_server
+
+
+def scattered():
+    return uuid.uuid4().hex
+
+
+def sequential_ids(db, server, faulty):
+    for second in range(4):
+        numbers = range(100 * second, 100 * second + 100)
+        put(db, {f"customers/{f'customer{n}' if faulty else scattered()}": {"a": True} for n in numbers})
+        server.wait()
+    return "customers"
+
+
+def sequential_index(db, server, faulty):
+    for second in range(3):
+        numbers = range(300 * second, 300 * second + 300)
+        put(db, {f"events/{scattered()}": {"at": n if faulty else random.random()} for n in numbers})
+        server.wait()
+    return "events"
+
+
+def hot_document(db, server, faulty):
+    for write in range(24):
+        db.document("counters/all" if faulty else f"counters/all/shards/{write % 6}").set({"n": write})
+        server.wait(write % 3 == 2)
+    return "counters/all"
+
+
+def fast_ramp(db, server, faulty):
+    def read_at(rate):
+        names = [f"{name_of(db)}/documents/items/{scattered()}" for _ in range(rate)]
+        for _ in range(10):
+            server.http.post(f"/v1/{name_of(db)}/documents:batchGet", json={"documents": names}).raise_for_status()
+            server.wait()
+
+    for rate in (450, 1300) if faulty else (450, 600, 800):
+        read_at(rate)
+        server.wait(300)
+    return "items"
+
+
+def large_document(db, server, faulty):
+    put(db, {f"files/{scattered()}": {"text": "small"} for _ in range(50)})
+    db.document("files/big").set({"name": "big", "text": "x" * (900_000 if faulty else 90_000)})
+    return "files/big"
+
+
+def growing_array(db, server, faulty):
+    room = db.document("rooms/lobby")
+    for step in range(12):
+        messages = [f"message {step} {n}" for n in range(10)]
+        room.set({"messages": firestore.ArrayUnion(messages) if faulty else messages}, merge=True)
+        server.wait(10)
+    return "rooms/lobby"
+
+
+def deep_nesting(db, server, faulty):
+    db.document("orgs/a/teams/b/projects/c" + "/tasks/d" * faulty).set({"done": False})
+    return "orgs/*/teams/*/projects/*/tasks"
+
+
+def index_fanout(db, server, faulty):
+    db.document("products/p").set({"name": "p", "words": [f"word{n}" for n in range(300)]})
+    db.collection("products").where(filter=FieldFilter("name", "==", "p")).get()
+    if not faulty:
+        db.collection("products").where(filter=FieldFilter("words", "array_contains", "word1")).get()
+    return "products"
+
+
+def missing_index(db, server, faulty):
+    query = db.collection("posts").where(filter=FieldFilter("author", "==", "ann"))
+    (query.order_by("date") if faulty else query.where(filter=FieldFilter("draft", "==", False))).get()
+    return "posts"
+
+
+def large_transaction(db, server, faulty):
+    writer = db.batch() if faulty else BulkWriteBatch(db)
+    for _ in range(600):
+        writer.set(db.collection("rows").document(), {"a": True})
+    writer.commit()
+    return "rows"
+
+
+def contention(db, server, faulty):
+    for _ in range(6):  # as two web clients do it: both read, and each writes if nothing has changed
+        seats = [db.document("seats/1a"), db.document("seats/1a" if faulty else "seats/1b")]
+        put(db, {seat.path: {"holder": scattered()} for seat in seats})
+        for seen in [seat.get() for seat in seats]:
+            with contextlib.suppress(FailedPrecondition):
+                seen.reference.update({"holder": scattered()}, db.write_option(last_update_time=seen.update_time))
+        server.wait(20)
+    return "seats/1a"
+
+
+def repeated_lookups(db, server, faulty):
+    authors = [scattered() for _ in range(6)]
+    put(db, {f"users/{author}": {"name": "someone"} for author in authors})
+    put(db, {f"posts/{scattered()}": {"author": authors[n % 6], "authorName": "someone"} for n in range(12)})
+    for _ in range(3):
+        posts = db.collection("posts").limit(10).get()
+        for post in posts if faulty else posts[:1]:
+            db.collection("users").document(post.get("author")).get()
+        server.wait(5)
+    return "posts"
+
+
+WORKLOADS = [
+    sequential_ids, sequential_index, hot_document, fast_ramp, large_document, growing_array, deep_nesting,
+    index_fanout, missing_index, large_transaction, contention, repeated_lookups,
+]  # fmt: skip
+
+
+def findings(server, db):
+    return server.api("doctor", db, minutes=30)["findings"]
+
+
+def test_every_check_has_a_workload():
+    assert {check.__name__ for check in doctor.CHECKS} == {workload.__name__ for workload in WORKLOADS}
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_a_planted_fault_is_found(watched, db, workload):
+    path = workload(db, watched, faulty=True)
+    (finding,) = findings(watched, db)
+    assert (finding["kind"], finding["path"]) == (workload.__name__.replace("_", "-"), path)
+    assert finding["evidence"]
+    assert finding["fix"]
+    assert finding["hurts"] in ("firebrick", "hosted", "both")
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_its_healthy_twin_raises_nothing(watched, db, workload):
+    workload(db, watched, faulty=False)
+    assert findings(watched, db) == []
+
+
+@pytest.mark.parametrize("workload", [sequential_index, index_fanout, missing_index])
+def test_declaring_the_suggested_json_ends_the_finding(watched, db, workload, tmp_path):
+    workload(db, watched, faulty=True)
+    (finding,) = findings(watched, db)
+    (file := tmp_path / "firestore.indexes.json").write_text(json.dumps(finding["index_json"]))
+    watched.run(indexes.declare(watched.node.databases.opened[name_of(db)], *index_file.read(file)))
+    assert findings(watched, db) == []
+
+
+def test_a_wide_document_is_exempted_whole_but_for_its_queried_fields(watched, db):
+    db.document("readings/r").set({"sensor": "s", **{f"channel{n}": n for n in range(200)}})
+    db.collection("readings").order_by("sensor").get()
+    (finding,) = findings(watched, db)
+    overrides = finding["index_json"]["fieldOverrides"]
+    assert [(each["fieldPath"], len(each["indexes"])) for each in overrides] == [("*", 0), ("sensor", 3)]
+
+
+def test_timestamps_are_harmless_at_a_low_rate_or_across_subcollections(watched, db):
+    for second in range(25):
+        put(db, {f"slow/{scattered()}": {"at": 20 * second + n} for n in range(20)})
+        watched.wait()
+    for second in range(2):
+        put(db, {f"users/{n % 100}/log/{scattered()}": {"at": 400 * second + n} for n in range(400)})
+        watched.wait()
+    assert findings(watched, db) == []
+
+
+def test_aborted_transactions_are_contention(watched, db):
+    seat = db.document("seats/1a")
+    seat.set({"n": 0})
+    for _ in range(5):
+        older, younger = db.transaction(), db.transaction()
+        for transaction in (older, younger):
+            transaction._begin()
+            transaction.update(seat, {"n": seat.get(transaction=transaction).get("n") + 1})
+        older._commit()
+        with pytest.raises(Exception, match="contention"):
+            younger._commit()
+        watched.wait(20)
+    assert [(each["kind"], each["evidence"]) for each in findings(watched, db)] == [("contention", {"failed_commits": 5})]
+
+
+def test_a_refused_query_hurts_here_too():
+    with watched_server(ephemeral=True, index_mode="enforce") as server:
+        db = server.client()
+        with pytest.raises(FailedPrecondition, match=f"http://{server.address}/console/#/indexes"):
+            missing_index(db, server, faulty=True)
+        (finding,) = findings(server, db)
+    assert (finding["hurts"], finding["evidence"]["query"]) == ("both", "posts where author == ? order by date")
+
+
+def test_faults_in_stored_data_are_found_without_traffic_and_end_with_it(watched, db):
+    large_document(db, watched, faulty=True)
+    db.document("rooms/lobby").set({"ids": [n % 3 for n in range(2000)], "embedding": [0.5] * 2000})
+    watched.wait(3 * 3600)
+    assert [each["path"] for each in findings(watched, db)] == ["files/big", "rooms/lobby"]
+    db.document("files/big").delete()
+    assert [each["kind"] for each in findings(watched, db)] == ["growing-array"]
+
+
+def test_clearing_a_database_clears_its_traffic(watched, db):
+    hot_document(db, watched, faulty=True)
+    watched.http.delete(f"/emulator/v1/{name_of(db)}/documents").raise_for_status()
+    assert findings(watched, db) == []
+
+
+def test_the_bill_is_by_shape_and_follows_firestores_rules(watched, db):
+    put(db, {f"users/ann/posts/p{n}": {"likes": n} for n in range(20)})
+    posts = db.collection("users/ann/posts")
+    for least in (5, 18, 99):  # 10, 2 and no results; an empty result costs one read
+        posts.where(filter=FieldFilter("likes", ">=", least)).limit(10).get()
+    posts.offset(15).get()
+    posts.count().get()
+    list(db.get_all([posts.document("p1"), posts.document("absent")]))
+    posts.document("p1").delete()
+    lines = {line.pop("shape"): tuple(line.values()) for line in watched.api("billing", db)}
+    assert lines == {  # requests, reads, writes, deletes
+        "write users/*/posts": (1, 0, 20, 0),
+        "query users/*/posts offset ?": (1, 20, 0, 0),
+        "query users/*/posts where likes >= ? limit ?": (3, 13, 0, 0),
+        "get users/*/posts": (1, 2, 0, 0),
+        "aggregate users/*/posts": (1, 1, 0, 0),
+        "delete users/*/posts": (1, 0, 0, 1),
+    }
