@@ -190,7 +190,9 @@ def test_aborted_transactions_are_contention(watched, db):
         with pytest.raises(Exception, match="contention"):
             younger._commit()
         watched.wait(20)
-    assert [(each["kind"], each["evidence"]) for each in findings(watched, db)] == [("contention", {"failed_commits": 5})]
+    assert [(each["kind"], each["evidence"]) for each in findings(watched, db)] == [
+        ("contention", {"failed_commits": 5})
+    ]
 
 
 def test_a_refused_query_hurts_here_too():

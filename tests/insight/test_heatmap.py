@@ -72,7 +72,7 @@ def test_each_metric_shows_its_own_traffic(watched, db):
 
     assert keys(metric="reads") == ["read/a"]
     assert keys(metric="writes") == keys(metric="queries") == ["written/a"]
-    assert keys(space="indexes", metric="queries") == ["n = 1 · written…"]
+    assert keys(space="indexes", metric="queries") == ["n = 1 · written"]
     assert 0 < max(watched.api("heatmap", db, metric="latency")["cells"]) < 120
 
 

@@ -36,7 +36,9 @@ def register(api: Api, recorder: Recorder) -> None:
     async def draw(database: Database, view: heatmap.View) -> heatmap.Heatmap:
         await recorder.flush()
         snapshot, engine = await database.snapshot(), await topology.describe(database.store)
-        return await heatmap.draw(history, snapshot.layout.base, snapshot.config, engine, view, int(recorder.wall_clock()))
+        return await heatmap.draw(
+            history, snapshot.layout.base, snapshot.config, engine, view, int(recorder.wall_clock())
+        )
 
     async def diagnose(database: Database, period: Period) -> doctor.Diagnosis:
         await recorder.flush()
