@@ -1,0 +1,86 @@
+"""Running the Firebase CLI with Firebrick as its Firestore.
+
+The CLI registers Firestore triggers only with an emulator that it has started itself, as `java -jar JAR FLAGS`. It lets
+a variable replace JAR. So we put a `java` first on the PATH that runs our JAR, a script, and passes all else on.
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from firebrick.cli.commands import _emulator_jar
+from firebrick.cli.options import server_options
+from firebrick.model.errors import SetupError
+from firebrick.modeling.derived import model
+from firebrick.modeling.triggers import definitions
+from firebrick.settings import Settings
+
+_JAVA = """#!/bin/sh
+# Written by `firebrick firebase`, which needs no Java for Firestore.
+if [ "$*" = "-Duser.language=en -Dfile.encoding=UTF-8 -version" ]; then
+    echo 'openjdk version "21" (Firebrick stands in)' >&2
+    exit
+fi
+for argument; do
+    if [ "$argument" = "$FIRESTORE_EMULATOR_BINARY_PATH" ]; then
+        while [ "$1" != "$argument" ]; do shift; done
+        exec "$@"
+    fi
+done
+PATH=$_FIREBRICK_PATH
+exec java "$@"
+"""
+_JAR = f"""#!/bin/sh
+exec "$_FIREBRICK_PYTHON" -m {_emulator_jar.__name__} "$@"
+"""
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="-- ARGUMENTS...")
+@server_options(only=["data"], ephemeral=True)
+def firebase(settings: Settings, arguments: tuple[str, ...]) -> None:
+    """Run the Firebase CLI with Firebrick as its Firestore emulator.
+
+    For example, `firebrick firebase -- emulators:start`. The Auth and Functions emulators work beside it, triggers
+    included. As with Google's emulator the data is gone afterwards, unless you give --data.
+    """
+    if os.name != "posix":
+        raise SetupError("`firebrick firebase` needs Linux, macOS or WSL")
+    path = os.environ.get("PATH", os.defpath)
+    program = shutil.which("firebase", path=os.pathsep.join([str(Path("node_modules/.bin").absolute()), path]))
+    if program is None:
+        raise SetupError("the Firebase CLI is not installed: run `npm install -g firebase-tools`")
+    model.load(settings)  # the CLI would bury these mistakes in a log file
+    definitions.parse(settings)
+
+    flags = ["--ephemeral"] if settings.ephemeral else ["--data", str(settings.data.absolute())]
+    if settings.config:
+        flags += ["--config", str(settings.config.absolute())]
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "firebrick" / "firebase-cli"
+    _install(folder / "java", _JAVA)
+    _install(folder / "firebrick.jar", _JAR)
+    environment = os.environ | {
+        "PATH": f"{folder}{os.pathsep}{path}",
+        "FIRESTORE_EMULATOR_BINARY_PATH": str(folder / "firebrick.jar"),
+        "_FIREBRICK_PATH": os.environ.get("_FIREBRICK_PATH", path),
+        "_FIREBRICK_PYTHON": sys.executable,
+        _emulator_jar.FLAGS_VARIABLE: json.dumps(flags),
+    }
+    os.execve(program, [program, *arguments], environment)  # signals and the exit code are then the CLI's own
+
+
+def _install(script: Path, text: str) -> None:
+    """Replace the file in one step, since another run may be using it."""
+    try:
+        script.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=script.parent, delete=False) as file:
+            file.write(text)
+        Path(file.name).chmod(0o755)
+        Path(file.name).replace(script)
+    except OSError as error:
+        raise SetupError(f"cannot write {script}: {error.strerror}; set XDG_CACHE_HOME to another folder") from None

@@ -1,0 +1,1 @@
+"""Fields that Firebrick keeps right (copy, count, sum, mirror), and cascading deletes."""

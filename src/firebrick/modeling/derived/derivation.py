@@ -1,0 +1,99 @@
+"""What the derived fields of a document should hold, and putting that into a draft."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeAlias
+
+from firebrick.database.draft import Draft
+from firebrick.database.pacing import Pacer
+from firebrick.model.documents import Document
+from firebrick.model.paths import FieldPath
+from firebrick.model.values import ABSENT, Value
+from firebrick.modeling.derived import ledger, model
+from firebrick.modeling.derived.declarations import Copy, Declaration, Total
+from firebrick.modeling.identical import identical
+from firebrick.modeling.patterns import Pattern
+
+Values: TypeAlias = dict[FieldPath, Value]
+
+
+def copied_values(copy: Copy, source: Document | None) -> Values:
+    return {field: source.get(original) if source else ABSENT for field, original in copy.fields.items()}
+
+
+class Derivation:
+    def __init__(self, declarations: Collection[Declaration]) -> None:
+        self._by_holders: dict[Pattern, list[Copy | Total]] = {}
+        for declaration in declarations:
+            if isinstance(declaration, Copy | Total):
+                self._by_holders.setdefault(declaration.holders, []).append(declaration)
+        self._has_chains = model.has_chains(declarations)
+
+    def held_by(self, path: str) -> list[Copy | Total]:
+        return [each for holders, group in self._by_holders.items() if holders.matches(path) for each in group]
+
+    async def amend(self, draft: Draft) -> None:
+        """Replace what a client has staged for derived fields.
+
+        A document that exists keeps its stored values, even if newer ones are on their way, unless it now points
+        elsewhere. So an ordinary update reads nothing more, and rules see no change that the client did not make.
+        """
+        written = [path for path, staged in draft.staged.items() if staged.new is not staged.old and self.held_by(path)]
+        await self._correct(draft, written, keep_stored=True)
+
+    async def refresh(self, draft: Draft, paths: Sequence[str]) -> None:
+        """Bring documents up to date. Those that do not exist stay so."""
+        await draft.stage(paths)
+        await self._correct(draft, paths, keep_stored=False)
+
+    async def find_stale(self, draft: Draft, documents: Iterable[Document]) -> list[str]:
+        """The paths of those documents whose derived fields are not up to date."""
+        return list(await self._corrections(draft, documents, keep_stored=False))
+
+    async def _correct(self, draft: Draft, paths: Sequence[str], keep_stored: bool) -> None:
+        pacer = Pacer()
+        while paths:
+            documents = [document for path in paths if (document := draft.staged[path].new)]
+            corrections = await self._corrections(draft, documents, keep_stored)
+            for path, values in corrections.items():
+                await draft.update(path, values)
+                if pacer.due():
+                    await pacer.rest()
+            if not (corrections and self._has_chains):  # this ends, because cycles were refused
+                return
+
+    async def _corrections(self, draft: Draft, documents: Iterable[Document], keep_stored: bool) -> dict[str, Values]:
+        corrections: dict[str, Values] = {}
+
+        def require(document: Document, values: Values) -> None:
+            for field, value in values.items():
+                if not identical(document.get(field), value):
+                    corrections.setdefault(document.path, {})[field] = value
+
+        copies: dict[tuple[Copy, str | None], list[Document]] = {}
+        totals: dict[bytes, tuple[Total, Document]] = {}
+        pacer = Pacer()
+        for document in documents:
+            stored = draft.staged[document.path].old if keep_stored else None
+            for each in self.held_by(document.path):
+                source = each.pointer.follow(document) if isinstance(each, Copy) else None
+                if stored and (isinstance(each, Total) or source == each.pointer.follow(stored)):
+                    require(document, {field: stored.get(field) for field in each.written})
+                elif isinstance(each, Copy):
+                    copies.setdefault((each, source), []).append(document)
+                else:
+                    totals[ledger.total_key(draft.layout, each, document.path)] = each, document
+            if pacer.due():
+                await pacer.rest()
+
+        # One round trip to the engine brings everything, and the look-ups below then find it in the draft.
+        sources = [draft.layout.document(source) for _, source in copies if source]
+        rows = await draft.get_rows([*totals, *sources]) if totals or sources else []
+        for (key, (total, document)), row in zip(totals.items(), rows, strict=False):
+            require(document, {total.field: ledger.total_value(total, draft.rows.get(key, row))})
+        for (copy, source), holders in copies.items():
+            values = copied_values(copy, await draft.get_after(source) if source else None)
+            for document in holders:
+                require(document, values)
+            if pacer.due():
+                await pacer.rest()
+        return corrections

@@ -1,0 +1,128 @@
+"""Runs derived fields and triggers in every database that this server sequences."""
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from firebrick.database.catalog import Databases
+from firebrick.database.database import Database
+from firebrick.database.draft import Draft
+from firebrick.model.errors import InvalidArgument, SetupError
+from firebrick.modeling import status
+from firebrick.modeling.derived import check, model
+from firebrick.modeling.derived.check import Report
+from firebrick.modeling.derived.declarations import SECTIONS, Declaration
+from firebrick.modeling.derived.deriver import Deriver
+from firebrick.modeling.status import Status
+from firebrick.modeling.triggers import definitions
+from firebrick.modeling.triggers.definitions import Trigger
+from firebrick.settings import Settings, Tables
+
+if TYPE_CHECKING:
+    import httpx
+
+    from firebrick.modeling.triggers.roster import Roster
+
+
+class CheckRequest(msgspec.Struct, forbid_unknown_fields=True):
+    fix: bool = False
+    tables: dict[str, Tables] | None = None  # by section, as in firebrick.toml; None for the server's own
+
+
+class Keeper:
+    """A database with no declarations, or no triggers, is left exactly as it is, stored cursors included.
+
+    So starting once without the configuration file loses nothing: the next start catches up.
+    """
+
+    def __init__(self, settings: Settings, databases: Databases) -> None:
+        """Raises SetupError for a mistake in the settings."""
+        self.declarations = model.load(settings)
+        self.triggers = definitions.parse(settings)
+        self._registered: dict[tuple[str | None, str], Trigger] = {}  # by project and name
+        self._derivers: dict[str, Deriver] = {}
+        self._rosters: dict[str, Roster] = {}
+        databases.hooks.calls |= {"model-status": self._status_here, "model-check": self._check_here}
+        if self.declarations:
+            databases.hooks.on_lead.append(self._load_deriver)
+            databases.hooks.jobs.append(self._derive)
+            databases.hooks.amenders.append(self._amend)
+        if self.triggers or settings.functions_emulator:
+            databases.hooks.on_lead.append(self._load_roster)
+            databases.hooks.jobs.append(self._dispatch)
+
+    async def close(self) -> None:
+        if self._rosters:
+            await self._client.aclose()
+
+    async def status(self, database: Database, wait: bool = False) -> Status:
+        """With `wait`, first wait until derived fields have nothing left to do."""
+        answer = await database.call("model-status", msgspec.json.encode(wait))
+        return msgspec.json.decode(answer, type=Status)
+
+    async def check(self, database: Database, request: CheckRequest) -> list[Report]:
+        answer = await database.call("model-check", msgspec.json.encode(request))
+        return msgspec.json.decode(answer, type=list[Report])
+
+    def register(self, trigger: Trigger) -> None:
+        """Add a trigger until this process ends."""
+        self._registered[trigger.scope.project, trigger.name] = trigger
+        for name, roster in self._rosters.items():
+            if trigger.scope.covers(name):
+                roster.register(trigger)
+
+    async def _status_here(self, database: Database, wait: bytes) -> bytes:
+        deriver, roster = self._derivers.get(database.name), self._rosters.get(database.name)
+        if deriver and msgspec.json.decode(wait):
+            await deriver.settle()
+        return msgspec.json.encode(status.of(deriver, list(roster.dispatchers.values()) if roster else []))
+
+    async def _check_here(self, database: Database, encoded: bytes) -> bytes:
+        request = msgspec.json.decode(encoded, type=CheckRequest)
+        declarations = self.declarations if request.tables is None else _declared_in(request.tables)
+        wanted = model.of_database(declarations, database.name)
+        return msgspec.json.encode(await check.check(database, wanted, self._derivers.get(database.name), request.fix))
+
+    async def _load_deriver(self, database: Database) -> None:
+        if declarations := model.of_database(self.declarations, database.name):
+            deriver = Deriver(database, declarations)
+            await deriver.load()
+            self._derivers[database.name] = deriver
+
+    async def _derive(self, database: Database) -> None:
+        if deriver := self._derivers.get(database.name):
+            await deriver.run()
+
+    async def _amend(self, database: Database, draft: Draft) -> None:
+        if deriver := self._derivers.get(database.name):
+            await deriver.derivation.amend(draft)
+
+    async def _load_roster(self, database: Database) -> None:
+        from firebrick.modeling.triggers.roster import Roster  # httpx is slow to import
+
+        roster = Roster(database, self._client)
+        if configured := [trigger for trigger in self.triggers if trigger.scope.covers(database.name)]:
+            await roster.resume(configured)
+        for trigger in self._registered.values():
+            if trigger.scope.covers(database.name):
+                roster.register(trigger)
+        self._rosters[database.name] = roster
+
+    async def _dispatch(self, database: Database) -> None:
+        await self._rosters[database.name].run()
+
+    @functools.cached_property
+    def _client(self) -> "httpx.AsyncClient":
+        from firebrick.modeling.triggers import endpoint
+
+        return endpoint.new_client()
+
+
+def _declared_in(tables: dict[str, Tables]) -> list[Declaration]:
+    sections: dict[str, Any] = {section: tables.get(section, ()) for section in SECTIONS}
+    try:
+        return model.load(Settings(config=Path("the request"), **sections))
+    except SetupError as error:
+        raise InvalidArgument(str(error)) from None

@@ -1,0 +1,1 @@
+"""Delivering document changes to HTTP endpoints as events."""

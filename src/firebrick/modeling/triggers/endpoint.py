@@ -1,0 +1,39 @@
+"""Sending one request to a trigger's URL."""
+
+import asyncio
+import ssl
+from typing import NamedTuple
+
+import httpx
+
+from firebrick.modeling.triggers.definitions import Trigger
+
+_ANSWER_BYTES = 64 * 1024  # read so that the connection can be used again; the content does not matter
+_OVERLOADED = (429, 502, 503, 504)
+
+
+class Failure(NamedTuple):
+    text: str
+    is_outage: bool  # the endpoint as a whole is in trouble, rather than its handling of this event
+
+
+def new_client() -> httpx.AsyncClient:
+    """Each trigger bounds its own connections and time. Proxy variables are ignored: most endpoints are local."""
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+    return httpx.AsyncClient(verify=ssl.create_default_context(), limits=limits, timeout=None, trust_env=False)
+
+
+async def post(client: httpx.AsyncClient, trigger: Trigger, headers: dict[str, str], body: bytes) -> Failure | None:
+    request = client.stream("POST", trigger.url, headers={**trigger.headers, **headers}, content=body)
+    try:
+        async with asyncio.timeout(trigger.timeout_seconds), request as response:
+            async for _ in response.aiter_raw():
+                if response.num_bytes_downloaded > _ANSWER_BYTES:
+                    break
+    except TimeoutError:
+        return Failure(f"no answer within {trigger.timeout_seconds:g} s", is_outage=False)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return Failure(f"{type(error).__name__}: {error}", is_outage=True)
+    if response.is_success:
+        return None
+    return Failure(f"HTTP {response.status_code} {response.reason_phrase}", response.status_code in _OVERLOADED)

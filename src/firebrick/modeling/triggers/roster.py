@@ -1,0 +1,44 @@
+"""The triggers of one database, each with its dispatcher."""
+
+import asyncio
+from collections.abc import Sequence
+
+import httpx
+
+from firebrick.database.database import Database
+from firebrick.modeling.triggers import cursors
+from firebrick.modeling.triggers.cursors import Cursor
+from firebrick.modeling.triggers.definitions import Trigger
+from firebrick.modeling.triggers.dispatcher import Dispatcher
+
+
+class Roster:
+    def __init__(self, database: Database, client: httpx.AsyncClient) -> None:
+        self.dispatchers: dict[str, Dispatcher] = {}
+        self._database = database
+        self._client = client
+        self._changed = asyncio.Event()
+
+    async def resume(self, triggers: Sequence[Trigger]) -> None:
+        """Take up the configured triggers at their stored cursors. Await this before the first client's write."""
+        starts = await cursors.resume(self._database, triggers)
+        for trigger in triggers:
+            self.dispatchers[trigger.name] = Dispatcher(self._database, trigger, self._client, starts[trigger.name])
+
+    def register(self, trigger: Trigger) -> None:
+        """Add a trigger for the commits from now on. It replaces a different one of the same name."""
+        if trigger.name not in self.dispatchers or self.dispatchers[trigger.name].trigger != trigger:
+            start = Cursor(trigger.documents.text, self._database.closed)
+            self.dispatchers[trigger.name] = Dispatcher(self._database, trigger, self._client, start)
+            self._changed.set()
+
+    async def run(self) -> None:
+        running: dict[Dispatcher, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._changed.clear()
+                for replaced in running.keys() - self.dispatchers.values():
+                    running.pop(replaced).cancel()
+                for added in self.dispatchers.values() - running.keys():
+                    running[added] = group.create_task(added.run())
+                await self._changed.wait()

@@ -1,0 +1,104 @@
+"""What cannot be brought about from outside: a damaged ledger, a trimmed Changelog, and an import. In process."""
+
+import asyncio
+import contextlib
+
+from firebrick.database import Databases, Options, trimming
+from firebrick.modeling.derived import ledger
+from firebrick.modeling.keeper import CheckRequest, Keeper
+from firebrick.modeling.triggers import dispatcher
+from firebrick.storage.engines import open_store
+from tests.support.modeling import Receiver, settings_of
+
+NAME = "projects/p/databases/(default)"
+COUNT = '[[count]]\nof = "likes/{like}"\ninto = "posts/{postId}"\nfield = "likes"\n'
+FORGETFUL = Options(retention_seconds=1e-3, hold_seconds=0)
+
+
+@contextlib.asynccontextmanager
+async def running(folder, toml, options=Options()):  # noqa: B008
+    store = await open_store(folder)
+    databases = Databases(store, options)
+    databases.hooks.jobs.remove(trimming.trim_forever)  # the tests choose when
+    keeper = Keeper(settings_of(toml), databases)
+    await databases.start()
+    try:
+        yield keeper, await databases.open(NAME)
+    finally:
+        await databases.stop()
+        await keeper.close()
+        await store.close()
+
+
+async def put(database, documents, imported=False):
+    async def prepare(draft):
+        draft.imported = imported
+        for path, data in documents.items():
+            await draft.update(path, {(name,): value for name, value in data.items()})
+
+    await database.transact(prepare)
+
+
+async def likes(keeper, database):
+    await keeper.status(database, wait=True)
+    return (await (await database.snapshot()).get("posts/p")).get(("likes",))
+
+
+async def trigger_status(keeper, database, condition):
+    while not condition(status := (await keeper.status(database)).triggers[0]):
+        await asyncio.sleep(0.01)
+    return status
+
+
+async def test_fix_rebuilds_a_damaged_ledger(tmp_path):
+    async with running(tmp_path, COUNT) as (keeper, database):
+        await put(database, {"posts/p": {}, "likes/1": {"postId": "p"}})
+        assert await likes(keeper, database) == 1
+
+        async def damage(draft):
+            draft.rows[ledger.total_key(draft.layout, keeper.declarations[0], "posts/p")] = b"[40,0,0,0,0]"
+
+        await database.transact(damage)
+        await put(database, {"likes/2": {"postId": "p"}})
+        assert await likes(keeper, database) == 41
+        (report,) = await keeper.check(database, CheckRequest(fix=True))
+        assert (report.drift, report.fixed) == (0, 1)
+        await put(database, {"likes/3": {"postId": "p"}})
+        assert await likes(keeper, database) == 3
+
+
+async def test_writes_made_without_the_declarations_are_caught_up_with(tmp_path):
+    async with running(tmp_path, COUNT) as (keeper, database):
+        await put(database, {"posts/p": {"likes": 9}, "likes/0": {"postId": "p"}}, imported=True)
+        assert await likes(keeper, database) == 1
+    for total, is_trimmed in ((2, False), (3, True)):
+        async with running(tmp_path, "", FORGETFUL) as (_, database):
+            await put(database, {"posts/p": {"likes": 9}, f"likes/{total}": {"postId": "p"}})
+            if is_trimmed:
+                await asyncio.sleep(0.01)
+                await database.strong_time()
+                await trimming.trim(database)
+        async with running(tmp_path, COUNT) as (keeper, database):
+            assert await likes(keeper, database) == total
+            assert ("no longer kept" in ((await keeper.status(database)).last_error or "")) == is_trimmed
+
+
+async def test_a_backlog_holds_the_changelog_up_to_the_cap(tmp_path, monkeypatch):
+    monkeypatch.setattr(dispatcher, "WINDOW_BYTES", 1)
+    for hold_seconds, expected in ((3600, ["a/0", "a/1", "a/2", "a/3"]), (0, ["a/0", "a/3"])):
+        with Receiver(lambda request: 503) as receiver:
+            toml = f'[[trigger]]\npath = "a/{{id}}"\nurl = "{receiver.url}"'
+            options = Options(retention_seconds=1e-3, hold_seconds=hold_seconds)
+            async with running(tmp_path / str(hold_seconds), toml, options) as (keeper, database):
+                await put(database, {"a/imported": {}}, imported=True)
+                for n in range(3):
+                    await put(database, {f"a/{n}": {}})
+                    await trigger_status(keeper, database, lambda status, n=n: status.backlog == n + 1)
+                await asyncio.sleep(0.01)
+                await database.strong_time()
+                await trimming.trim(database)
+                await put(database, {"a/3": {}})
+                receiver.answer = lambda request: 200
+                status = await trigger_status(keeper, database, lambda s, n=len(expected): s.delivered == n)  # noqa: B008
+                assert sorted(request.headers["ce-document"] for request in receiver.accepted) == expected
+                assert (status.backlog, bool(status.lost_until)) == (0, hold_seconds == 0)
