@@ -1,0 +1,170 @@
+"""One two-way stream, carried by many HTTP requests.
+
+Requests arrive in POSTs, the *forward channel*. They are numbered, because a POST may be retried, and because a page
+that was itself served over HTTP/2 sends several at once: each is passed on once, in order.
+
+Responses leave on a GET, the *back channel*, as numbered *arrays*. An array is kept until a later request
+acknowledges it, and is sent again if its GET broke. A browser that only listens makes no later request, so every GET
+ends after a bounded time and size. The next one is both an acknowledgement and a sign of life. While too much is
+unacknowledged the call is not read, which is the same back-pressure that it would feel from HTTP/2.
+"""
+
+import asyncio
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+
+from firebrick.model.errors import InvalidArgument, ResourceExhausted
+from firebrick.model.limits import MIB
+from firebrick.realtime.signal import Signal
+from firebrick.server.webchannel import framing
+
+Call = Callable[[AsyncIterator[bytes]], AsyncGenerator[list[bytes], None]]
+"""JSON requests in, batches of JSON responses out. A failure is its last response."""
+
+BACK_CHANNEL_SECONDS = 30.0  # the client gives up on a GET that is silent for 45 s, and many proxies after 60
+IDLE_SECONDS = 90.0  # a live client makes a request at least every BACK_CHANNEL_SECONDS
+BACK_CHANNEL_BYTES = MIB  # the browser keeps a whole response in memory
+UNACKNOWLEDGED_BYTES = 2 * BACK_CHANNEL_BYTES  # one response in flight, and the next one ready
+POST_BYTES = 64 * MIB  # up to ten batches of writes share a POST, and escaping about doubles JSON
+UNREAD_BYTES = MIB  # beyond this, a POST is answered only when the call has caught up
+_HELD_MESSAGES = 11 * framing.MESSAGES_PER_POST  # the client has at most ten POSTs in flight
+_HELD_BYTES = 2 * POST_BYTES
+
+
+class Channel:
+    def __init__(self, call: Call, on_close: Callable[[], object]) -> None:
+        self._on_close = on_close
+        self._closed = False
+        self._loop = asyncio.get_running_loop()
+
+        self._requests: dict[int, bytes] = {}  # by sequence number; still escaped
+        self._request_bytes = 0
+        self._next_request = 0
+        self._arrived = Signal()
+        self._consumed = Signal()
+
+        self._arrays: deque[bytes] = deque()
+        self._array_bytes = 0
+        self._acknowledged = 0  # the id before that of `_arrays[0]`; the handshake's answer has id 0
+        self._sent = 0
+        self._back_channel: object | None = None
+        self._produced = Signal()
+        self._room = Signal()
+
+        self._heard_at = self._loop.time()
+        self._expiry = self._loop.call_later(IDLE_SECONDS, self._expire)
+        self._task = self._loop.create_task(self._run(call))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._task.cancel()
+            self._expiry.cancel()
+            self._produced.notify()
+            self._consumed.notify()
+            self._on_close()
+
+    def receive(self, post: framing.Post) -> None:
+        for sequence, message in enumerate(post.messages, post.offset):
+            if sequence >= self._next_request and sequence not in self._requests and not self._task.done():
+                self._requests[sequence] = message
+                self._request_bytes += len(message)
+        if len(self._requests) > _HELD_MESSAGES or self._request_bytes > _HELD_BYTES:
+            self.close()
+            raise ResourceExhausted("Too many requests are waiting on this WebChannel.")
+        self._arrived.notify()
+
+    async def receipt(self) -> bytes:
+        """The answer to a POST. It tells the client whether its back channel is alive."""
+        while self._request_bytes > UNREAD_BYTES and not self._closed:
+            await self._consumed.wait()
+        return framing.frame(b"[%d,%d,%d]" % (self._back_channel is not None, self._sent, self._array_bytes))
+
+    def acknowledge(self, array_id: int) -> None:
+        if array_id > self._sent:
+            raise InvalidArgument(f"AID {array_id} acknowledges more than was sent on this WebChannel.")
+        self._heard_at = self._loop.time()
+        while self._acknowledged < array_id:
+            self._array_bytes -= len(self._arrays.popleft())
+            self._acknowledged += 1
+        self._room.notify()
+
+    async def back_channel(self, streaming: bool, seconds: float) -> AsyncGenerator[bytes, None]:
+        """The frames of one GET: all that is unacknowledged, and if `streaming`, what follows."""
+        self._back_channel = this = object()
+        self._produced.notify()  # ends the one before
+        timer = self._loop.call_later(min(seconds, BACK_CHANNEL_SECONDS), self._detach, this)
+        position, room = self._acknowledged, BACK_CHANNEL_BYTES
+        try:
+            while not streaming and not self._arrays and self._back_channel is this and not self._closed:
+                await self._produced.wait()
+            # An empty response is an error to the client, and a slow first frame makes it fall back to polling.
+            if not self._arrays:
+                self._append([b'["noop"]'])
+            while True:
+                position = max(position, self._acknowledged)
+                if position < self._acknowledged + len(self._arrays):
+                    frame, position = self._frame(position, room)
+                    room -= len(frame)
+                    yield frame
+                else:
+                    await self._produced.wait()
+                if not streaming or room <= 0 or self._back_channel is not this or self._closed:
+                    return
+        finally:
+            timer.cancel()
+            self._detach(this)
+
+    def _frame(self, position: int, room: int) -> tuple[bytes, int]:
+        """The arrays after `position`, until they fill `room`, and the id of the last."""
+        unsent = self._acknowledged + len(self._arrays) - position
+        arrays = []
+        for array in reversed(list(itertools.islice(reversed(self._arrays), unsent))):
+            arrays.append(array)
+            room -= len(array)
+            if room <= 0:
+                break
+        position += len(arrays)
+        self._sent = max(self._sent, position)
+        return framing.frame(b"[%b]" % b",".join(arrays)), position
+
+    def _detach(self, back_channel: object) -> None:
+        if self._back_channel is back_channel:
+            self._back_channel = None
+            self._produced.notify()
+
+    def _append(self, payloads: list[bytes], layout: bytes = b"[%d,%b]") -> None:
+        first = self._acknowledged + len(self._arrays) + 1
+        arrays = [layout % numbered for numbered in enumerate(payloads, first)]
+        self._arrays += arrays
+        self._array_bytes += sum(map(len, arrays))
+        self._produced.notify()
+
+    async def _run(self, call: Call) -> None:
+        async with contextlib.aclosing(call(self._read())) as batches:
+            async for batch in batches:
+                self._append(batch, b"[%d,[%b]]")
+                while self._array_bytes > UNACKNOWLEDGED_BYTES:
+                    await self._room.wait()
+        self._append([b'["close"]'])
+        self._requests.clear()
+        self._request_bytes = 0
+        self._consumed.notify()
+
+    async def _read(self) -> AsyncIterator[bytes]:
+        while True:
+            while (message := self._requests.pop(self._next_request, None)) is None:
+                await self._arrived.wait()
+            self._next_request += 1
+            self._request_bytes -= len(message)
+            self._consumed.notify()
+            yield framing.unescape(message)
+
+    def _expire(self) -> None:
+        remaining = self._heard_at + IDLE_SECONDS - self._loop.time()
+        if remaining > 0:
+            self._expiry = self._loop.call_later(remaining, self._expire)
+        else:
+            self.close()

@@ -1,0 +1,24 @@
+// Scenarios that need something from the test around them.
+import * as fs from "firebase/firestore";
+import { connect, equal, ids, watch } from "./helpers.mjs";
+
+// The test has stored `count` documents, whose `n` counts from 0.
+export async function manyDocuments(server) {
+  const db = connect(server);
+  const listener = watch(fs.collection(db, "rows"));
+  const snapshot = await listener.until((s) => s.size, server.count);
+  equal(snapshot.docs.filter((d) => d.get("n") !== Number(d.id) || d.get("text") !== `🧱 ${d.get("n")}`).length, 0);
+  await fs.deleteDoc(snapshot.docs[0].ref);
+  await listener.until((s) => s.size, server.count - 1);
+}
+
+// `restart()` kills the server, starts another in its place and deletes `notes/a`.
+export async function acrossRestart(server) {
+  const db = connect(server);
+  await Promise.all(["a", "b"].map((id) => fs.setDoc(fs.doc(db, "notes", id), {})));
+  const listener = watch(fs.collection(db, "notes"));
+  await listener.until(ids, ["a", "b"]);
+  await globalThis.restart();
+  await fs.setDoc(fs.doc(db, "notes/c"), {});
+  await listener.until(ids, ["b", "c"]);
+}
