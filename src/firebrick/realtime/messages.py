@@ -10,7 +10,7 @@ from firebrick.model import wire
 from firebrick.model.errors import FirestoreError, InvalidArgument
 
 _ADD, _REMOVE, _CURRENT, _RESET = 1, 2, 3, 4
-_TOKEN = struct.Struct(">cQ8s")
+_TOKEN = struct.Struct(">cQQ")
 _OUR_TAG, _HOSTED_TAG = b"F", b"\x0a"
 
 _BLOOM_BITS_PER_NAME, _BLOOM_PROBES = 20, 14  # one false match in 15,000, which costs the client a fresh query
@@ -18,10 +18,10 @@ _BLOOM_BYTES_MAX = 1 << 20  # gRPC clients refuse messages over 4 MiB by default
 
 
 class Position(NamedTuple):
-    """What a resume token says: a read time, in one lineage of the data. Clearing a database starts another."""
+    """What a resume token says. Two read times can be compared only if they are of one lineage."""
 
     time: int
-    lineage: bytes
+    lineage: int  # when the database was made, or last cleared
 
     def token(self) -> bytes:
         return _TOKEN.pack(_OUR_TAG, self.time, self.lineage)
@@ -32,8 +32,12 @@ class Position(NamedTuple):
             return Position(*_TOKEN.unpack(token)[1:])
         # An app keeps tokens in its offline cache. It must recover when it is pointed here from Google's servers.
         if token.startswith(_HOSTED_TAG):
-            return Position(0, b"")
+            return UNKNOWN
         raise InvalidArgument("The resume token is malformed.")
+
+
+UNKNOWN = Position(0, 0)
+"""The client holds something, but there is no telling what."""
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,0 +1,42 @@
+"""What a stream needs to know about its caller. The service layer supplies it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from firebrick.database import Database, Snapshot
+from firebrick.model.documents import Document
+from firebrick.query import Execution, Query
+
+
+class Grant(NamedTuple):
+    """What a permission rests on."""
+
+    lookups: frozenset[str] = frozenset()  # the paths of documents that rules read
+    timed: bool = False  # it may lapse as time passes
+
+
+class Access(Protocol):
+    is_admin: bool
+
+    async def open(self, database: str) -> Database: ...
+
+    def is_restricted(self, database: Database) -> bool:
+        """Whether rules stand between this caller and the database just now."""
+
+    async def check_query(self, database: Database, snapshot: Snapshot, query: Query) -> Grant:
+        """Raises PermissionDenied."""
+
+    async def check_document(
+        self, database: Database, snapshot: Snapshot, path: str, document: Document | None
+    ) -> Grant:
+        """Raises PermissionDenied."""
+
+    def acquire(self) -> None:
+        """Count one more listener against the quota. Raises ResourceExhausted."""
+
+    def release(self) -> None: ...
+
+    def queried(self, database: Database, execution: Execution, first: Sequence[Document], seconds: float) -> None:
+        """A target's result has been read, of which `first` was the first page."""
+
+    def looked_up(self, database: Database, paths: Sequence[str], seconds: float) -> None: ...

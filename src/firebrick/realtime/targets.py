@@ -1,0 +1,106 @@
+"""A target: one query, or some documents, that one stream listens to."""
+
+from typing import Protocol
+
+from firebrick.database import Database, Snapshot
+from firebrick.model import clock, paths
+from firebrick.model.errors import InvalidArgument
+from firebrick.model.protos import Message
+from firebrick.query import Query
+from firebrick.query.parse import parse_query
+from firebrick.realtime.access import Access, Grant
+from firebrick.realtime.deltas import Delta
+from firebrick.realtime.hub import Hub
+from firebrick.realtime.messages import UNKNOWN, Position
+from firebrick.realtime.views import View
+
+_UNCONDITIONAL = Grant()
+
+
+class Owner(Protocol):
+    def enqueue(self, target: "Target", delta: Delta) -> None: ...
+
+    def fall_behind(self, target: "Target") -> None: ...
+
+    def doubt(self, target: "Target") -> None: ...
+
+
+class Target:
+    __slots__ = ("_owner", "expected_count", "grant", "held", "id", "is_new", "once", "paths", "query", "views")
+
+    def __init__(self, owner: Owner, target_id: int, message: Message, hub: Hub) -> None:
+        """Raises InvalidArgument."""
+        self._owner = owner
+        self.id = target_id
+        self.once: bool = message.once
+        self.query: Query | None = None
+        self.paths: tuple[str, ...] = ()
+        if message.HasField("query"):
+            self.query = _parse_query(message.query, hub.database)
+        elif names := message.documents.documents:
+            self.paths = tuple(dict.fromkeys(paths.parse_document(name, hub.database.name) for name in names))
+        else:
+            raise InvalidArgument("A target needs a query or at least one document.")
+
+        self.is_new = True  # until its first CURRENT
+        self.held: Position | None = None  # while new: the result that the client says it has
+        if message.resume_token:
+            self.held = Position.parse(message.resume_token)
+        elif message.HasField("read_time"):
+            time, lineage = clock.from_proto(message.read_time), hub.position.lineage
+            self.held = Position(time, lineage) if time >= lineage else UNKNOWN
+        self.expected_count: int | None = message.expected_count.value if message.HasField("expected_count") else None
+        self.grant = _UNCONDITIONAL
+        self.views: list[View] = []
+
+    def subscribe(self, hub: Hub, access: Access) -> None:
+        """Raises ResourceExhausted, after which `unsubscribe` is still due."""
+        if not access.is_admin:
+            hub.end_users.add(self)
+        for subject in [self.query] if self.query else self.paths:
+            access.acquire()
+            self.views.append(hub.subscribe(subject, self))
+
+    def unsubscribe(self, hub: Hub, access: Access) -> None:
+        hub.end_users.discard(self)
+        self.rest_on(hub, _UNCONDITIONAL)
+        while self.views:
+            hub.unsubscribe(self.views.pop(), self)
+            access.release()
+
+    async def check(self, database: Database, snapshot: Snapshot, access: Access) -> Grant:
+        """Raises PermissionDenied."""
+        if self.query:
+            return await access.check_query(database, snapshot, self.query)
+        grants = [await access.check_document(database, snapshot, path, await snapshot.get(path)) for path in self.paths]
+        # Rules may read the document itself.
+        return Grant(frozenset(self.paths).union(*(g.lookups for g in grants)), any(g.timed for g in grants))
+
+    def rest_on(self, hub: Hub, grant: Grant) -> None:
+        hub.depend(self, self.grant.lookups, grant.lookups)
+        self.grant = grant
+
+    def deliver(self, delta: Delta) -> None:
+        self._owner.enqueue(self, delta)
+
+    def fall_behind(self) -> None:
+        self._owner.fall_behind(self)
+
+    def doubt(self) -> None:
+        self._owner.doubt(self)
+
+
+def _parse_query(message: Message, database: Database) -> Query:
+    if paths.split_name(message.parent)[0] != database.name:
+        raise InvalidArgument("A target must be in the database of its stream.")
+    query = parse_query(message.structured_query, message.parent, database.config.enterprise)
+    # Hosted Firestore refuses the same.
+    for refused, what in (
+        (query.select is not None, "'select' clauses"),
+        (query.nearest is not None, "'find_nearest' clauses"),
+        (query.collection_id is None, "Queries without a collection id"),
+        (query.all_descendants and query.parent, "Collection groups below a document"),
+    ):
+        if refused:
+            raise InvalidArgument(f"{what} are not supported for real-time queries.")
+    return query
