@@ -25,7 +25,7 @@ async def open_channel():
     opened = []
 
     def open_channel(call=echo, on_close=lambda: None):
-        opened.append(Channel(call, on_close))
+        opened.append(Channel(call, on_close, lambda size: None))
         return opened[-1]
 
     yield open_channel

@@ -36,6 +36,9 @@ class Access(Protocol):
 
     def release(self) -> None: ...
 
+    def asked(self, database: Database, query: Query) -> None:
+        """A new target's query has passed the rules."""
+
     def queried(self, database: Database, execution: Execution, first: Sequence[Document], seconds: float) -> None:
         """A target's result has been read, of which `first` was the first page."""
 

@@ -56,7 +56,7 @@ class CatchUp:
         return self._query(self.target.query) if self.target.query else self._documents()
 
     def _since(self) -> int:
-        """The client has the documents that were last updated by this time. 0 if that is not known."""
+        """The client has the documents that were last written by this time. 0 if that is not known."""
         held, goal = self.held, self.goal
         return held.time if held and held.lineage == goal.lineage and held.time <= goal.time else 0
 
@@ -69,7 +69,7 @@ class CatchUp:
                 if document is None:
                     name = paths.document_name(self.database.name, path)
                     batch.append(messages.deleted(target.id, name, snapshot.time))
-                elif document.update_time > since:
+                elif document.commit_time > since:
                     batch += messages.changed(target.id, [document.wire])
             yield batch
         self.access.looked_up(self.database, target.paths, perf_counter() - began)
@@ -79,6 +79,7 @@ class CatchUp:
         if query.whole != database.config.enterprise:
             raise Unavailable("The database's edition has changed.")
         if target.is_new:
+            self.access.asked(database, query)
             requirements.require(database, query)
         execution = await Execution.start(database.at(self.goal.time), query)
         requirements.improve(database, execution.plan)
@@ -105,9 +106,9 @@ class CatchUp:
                     bloom.add(document.name)
             if window:
                 members += [member(query, document) for document in page]
-                news = [d for d in page if gone.pop(d.path, True) or resend or d.update_time > since]
+                news = [d for d in page if gone.pop(d.path, True) or resend or d.commit_time > since]
             else:
-                news = [document for document in page if document.update_time > since] if since else page
+                news = [document for document in page if document.commit_time > since] if since else page
             unchanged += len(page) - len(news)
             yield messages.changed(target.id, [document.wire for document in news])
         self.access.queried(database, execution, first, perf_counter() - began)
@@ -137,7 +138,7 @@ class CatchUp:
     async def _departures(self, former: Sequence[str], unless_in: Query | None) -> list[bytes]:
         batch, time = [], self.goal.time
         for path, document in zip(former, await self.database.at(time).get_many(former), strict=True):
-            if document and unless_in and (document.update_time <= self._since() or unless_in.matches(document)):
+            if document and unless_in and (document.commit_time <= self._since() or unless_in.matches(document)):
                 continue
             departure = await readable(self.access, self.database, Departure.of(path, document), time)
             batch.append(departure.message(self.target.id, self.database.name, time))

@@ -55,12 +55,6 @@ class Hubs:
         if not hub.streams:
             self._hubs.pop(hub.database.name).close()
 
-    def rules_changed(self, database: str | None = None) -> None:
-        """Have the listeners of one database, or of all, checked again."""
-        for name, hub in self._hubs.items():
-            if database in (None, name):
-                hub.doubt_all()
-
 
 class Hub:
     def __init__(self, database: Database, hubs: Hubs) -> None:
@@ -71,6 +65,7 @@ class Hub:
         self._views: dict[Subject, View] = {}
         self._matcher: Matcher[View] = Matcher()
         self._dependents: dict[str, set[Dependent]] = {}  # by the path of a document that rules looked up
+        self._sections = database.config.sections  # the rules are among them
 
         self._backlog: dict[str, Change] = {}
         self._backlog_bytes = 0
@@ -132,15 +127,13 @@ class Hub:
             if not self._dependents[path]:
                 del self._dependents[path]
 
-    def doubt_all(self) -> None:
-        for dependent in self.end_users:
-            dependent.doubt()
-
     def _hear(self, commits: list[Commit], closed: int) -> None:
+        if self._sections is not (sections := self.database.config.sections):
+            for dependent in self.end_users if sections != self._sections else ():
+                dependent.doubt()
+            self._sections = sections
         backlog = self._backlog
         for commit in commits:
-            if commit.configured:  # rules may be kept there
-                self.doubt_all()
             if commit.cleared:
                 return self._start_afresh()
             for change in commit.changes:

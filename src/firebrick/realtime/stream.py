@@ -113,40 +113,23 @@ class ListenStream:
         """The responses. They end when the requests do, once those are answered."""
         if (first := await anext(requests, None)) is None:
             return
-        hub = self._hub = self._hubs.join(await self._access.open(first.database))
+        hub = self._hubs.join(await self._access.open(first.database))
         self._requests.append(first)
         self._is_due = True
         del first
         reader = asyncio.create_task(self._read(requests))
         reader.add_done_callback(self._wake)
         self._tick(UNKNOWN)
-        name, is_admin = hub.database.name, self._access.is_admin
         try:
             while self._requests or not reader.done():
                 while not self._is_due:
                     await self._woken.wait()
-                if self._requests or self._behind or self._doubted or self._is_idle:
-                    is_plain = False
-                else:
-                    is_plain = is_admin or not self._access.is_restricted(hub.database)
-
-                # One change may wake thousands of streams, and this is all that most of them have to do.
-                batch: list[bytes] = []
-                for target, delta in self._queue if is_plain else ():
-                    if delta.unfinished or delta.lost:
-                        is_plain = False
-                        break
-                    batch += delta.messages(target.id, name)
-                if is_plain:
-                    self._queue, self._queued_bytes, self._is_due = [], 0, False
-                    if batch:
-                        self._position = position = hub.position
-                        batch.append(messages.boundary(position))
-                        yield batch
-                else:
+                if (batch := self._plain_step(hub)) is None:
                     async for batch in self._step(hub):
                         yield batch
-                batch = target = delta = None  # type: ignore[assignment]  # an idle stream should not hold them
+                elif batch:
+                    yield batch
+                del batch  # an idle stream should not hold it
             reader.result()
         finally:
             reader.cancel()
@@ -154,6 +137,23 @@ class ListenStream:
             for target in self._targets.values():
                 target.unsubscribe(hub, self._access)
             self._hubs.leave(hub)
+
+    def _plain_step(self, hub: Hub) -> list[bytes] | None:
+        """A step that has only deltas to send, if this is one. A single change may wake thousands of streams for it."""
+        if self._requests or self._behind or self._doubted or self._is_idle:
+            return None
+        batch, database = [], hub.database
+        for target, delta in self._queue:
+            if delta.unfinished or delta.lost or target.grant.timed:
+                return None
+            if delta.departures and self._access.is_restricted(database):
+                return None
+            batch += delta.messages(target.id, database.name)
+        self._queue, self._queued_bytes, self._is_due = [], 0, False
+        if batch:
+            self._position = hub.position
+            batch.append(messages.boundary(self._position))
+        return batch
 
     async def _step(self, hub: Hub) -> AsyncIterator[list[bytes]]:
         database, batch = hub.database, []
@@ -178,7 +178,7 @@ class ListenStream:
                 if delta.lost:
                     behind[target] = None
             queue = [(target, delta) for target, delta in queue if target not in behind]
-            batch += await self._check_rules(hub, goal, queue, behind, doubted, is_idle)
+            await self._check_rules(hub, goal, queue, behind, doubted, is_idle, batch)
             is_silent = not (behind or is_idle)
             for target, delta in queue:
                 if target.views:
@@ -196,8 +196,10 @@ class ListenStream:
                     if pacer.due():
                         await pacer.rest()
             self._check_goal(hub, goal)
-        except _Overtaken:
-            # There will be no boundary. What has been sent is of no use, so the targets start again from nothing.
+        except Exception:
+            if hub.position.lineage == goal.lineage:
+                raise
+            # The database was cleared under us. There will be no boundary, and the targets start again from nothing.
             self._position = UNKNOWN
             for target in self._targets.values():
                 target.held = UNKNOWN
@@ -252,14 +254,14 @@ class ListenStream:
         return messages.removed(target.id, cause)
 
     async def _check_rules(
-        self, hub: Hub, goal: Position, queue: _Queue, behind: _Targets, doubted: _Targets, is_idle: bool
-    ) -> list[bytes]:
+        self, hub: Hub, goal: Position, queue: _Queue, behind: _Targets, doubted: _Targets, is_idle: bool, batch: list[bytes]
+    ) -> None:
         """Remove the targets that may not see the goal, or one of the moments on the way to it that they would."""
-        database, refusals = hub.database, []
+        database = hub.database
         if not self._access.is_restricted(database):
             for target in doubted:
                 target.rest_on(hub, Grant())
-            return []
+            return
         times: dict[Target, set[int]] = {target: {goal.time} for target in (*behind, *doubted)}
         for target, delta in queue:
             if target in doubted:
@@ -271,11 +273,10 @@ class ListenStream:
         for target, its_times in times.items():
             try:
                 for time in sorted(its_times):
-                    self._check_goal(hub, goal)
                     grant = await target.check(database, database.at(time), self._access)
             except _REFUSALS as error:
                 self._check_goal(hub, goal)
-                refusals.append(self._remove(hub, target, error))
+                batch.append(self._remove(hub, target, error))
                 continue
             # The hub knew nothing of a new look-up while it moved on from the goal.
             if not grant.lookups <= target.grant.lookups and hub.position != goal:
@@ -283,7 +284,6 @@ class ListenStream:
             target.rest_on(hub, grant)
             if pacer.due():
                 await pacer.rest()
-        return refusals
 
     async def _messages(self, hub: Hub, target: Target, delta: Delta) -> list[bytes]:
         database = hub.database
@@ -308,11 +308,6 @@ class ListenStream:
             yield [messages.current(target.id, goal)]
 
     def _check_goal(self, hub: Hub, goal: Position) -> None:
-        if hub.position.lineage != goal.lineage:
-            raise _Overtaken
+        """What was read at the goal, a refusal included, counts only if the goal could be read throughout."""
         if goal.time < hub.database.earliest_time:
-            raise Unavailable("The client took so long that what it was reading is no longer kept.")
-
-
-class _Overtaken(Exception):
-    """The database was cleared during a step."""
+            raise Unavailable("The snapshot that was being sent is no longer kept.")

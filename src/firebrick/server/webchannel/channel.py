@@ -34,7 +34,9 @@ _HELD_BYTES = 2 * POST_BYTES
 
 
 class Channel:
-    def __init__(self, call: Call, on_close: Callable[[], object]) -> None:
+    def __init__(self, call: Call, on_close: Callable[[], object], account: Callable[[int], None]) -> None:
+        """`account` is told of each change in the bytes of requests held, and raises ResourceExhausted to refuse."""
+        self._account = account
         self._on_close = on_close
         self._closed = False
         self._loop = asyncio.get_running_loop()
@@ -43,7 +45,7 @@ class Channel:
         self._request_bytes = 0
         self._next_request = 0
         self._arrived = Signal()
-        self._consumed = Signal()
+        self._progressed = Signal()
 
         self._arrays: deque[bytes] = deque()
         self._array_bytes = 0
@@ -56,6 +58,7 @@ class Channel:
         self._heard_at = self._loop.time()
         self._expiry = self._loop.call_later(IDLE_SECONDS, self._expire)
         self._task = self._loop.create_task(self._run(call))
+        self._task.add_done_callback(self._finish)
 
     def close(self) -> None:
         if not self._closed:
@@ -63,24 +66,35 @@ class Channel:
             self._task.cancel()
             self._expiry.cancel()
             self._produced.notify()
-            self._consumed.notify()
             self._on_close()
 
     def receive(self, post: framing.Post) -> None:
-        for sequence, message in enumerate(post.messages, post.offset):
-            if sequence >= self._next_request and sequence not in self._requests and not self._task.done():
-                self._requests[sequence] = message
-                self._request_bytes += len(message)
-        if len(self._requests) > _HELD_MESSAGES or self._request_bytes > _HELD_BYTES:
-            self.close()
+        if self._task.done():
+            return
+        numbered = enumerate(post.messages, post.offset)
+        fresh = {n: message for n, message in numbered if n >= self._next_request and n not in self._requests}
+        size = sum(map(len, fresh.values()))
+        if len(self._requests) + len(fresh) > _HELD_MESSAGES or self._request_bytes + size > _HELD_BYTES:
             raise ResourceExhausted("Too many requests are waiting on this WebChannel.")
+        self._hold(size)
+        self._requests.update(fresh)
         self._arrived.notify()
+
+    def _hold(self, size: int) -> None:
+        self._account(size)
+        self._request_bytes += size
+        self._progressed.notify()
 
     async def receipt(self) -> bytes:
         """The answer to a POST. It tells the client whether its back channel is alive."""
-        while self._request_bytes > UNREAD_BYTES and not self._closed:
-            await self._consumed.wait()
+        while self._request_bytes > UNREAD_BYTES:
+            await self._progressed.wait()
         return framing.frame(b"[%d,%d,%d]" % (self._back_channel is not None, self._sent, self._array_bytes))
+
+    async def delivered(self) -> None:
+        """Wait until the call has ended, and all that it said has been sent."""
+        while not self._closed and not (self._task.done() and self._sent == self._acknowledged + len(self._arrays)):
+            await self._progressed.wait()
 
     def acknowledge(self, array_id: int) -> None:
         if array_id > self._sent:
@@ -109,6 +123,8 @@ class Channel:
                     frame, position = self._frame(position, room)
                     room -= len(frame)
                     yield frame
+                elif self._task.done():
+                    return
                 else:
                     await self._produced.wait()
                 if not streaming or room <= 0 or self._back_channel is not this or self._closed:
@@ -128,6 +144,7 @@ class Channel:
                 break
         position += len(arrays)
         self._sent = max(self._sent, position)
+        self._progressed.notify()
         return framing.frame(b"[%b]" % b",".join(arrays)), position
 
     def _detach(self, back_channel: object) -> None:
@@ -148,18 +165,18 @@ class Channel:
                 self._append(batch, b"[%d,[%b]]")
                 while self._array_bytes > UNACKNOWLEDGED_BYTES:
                     await self._room.wait()
+
+    def _finish(self, task: asyncio.Task[None]) -> None:
         self._append([b'["close"]'])
         self._requests.clear()
-        self._request_bytes = 0
-        self._consumed.notify()
+        self._hold(-self._request_bytes)
 
     async def _read(self) -> AsyncIterator[bytes]:
         while True:
             while (message := self._requests.pop(self._next_request, None)) is None:
                 await self._arrived.wait()
             self._next_request += 1
-            self._request_bytes -= len(message)
-            self._consumed.notify()
+            self._hold(-len(message))
             yield framing.unescape(message)
 
     def _expire(self) -> None:

@@ -55,12 +55,12 @@ def parse_post(form: Form) -> Post:
         raise InvalidArgument(f"A WebChannel request with count={count} lacks {missing.args[0].decode()}.") from None
 
 
-def authorization(block: bytes) -> str | None:
+def authorization(block: bytes) -> bytes | None:
     """The Authorization header among the `Name:value` lines that a handshake carries."""
     for line in unescape(block).splitlines():
         name, _, value = line.partition(b":")
         if name.lower() == b"authorization":
-            return value.strip().decode("latin-1")
+            return value.strip()
     return None
 
 

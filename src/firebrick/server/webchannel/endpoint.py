@@ -1,0 +1,145 @@
+"""The HTTP side of WebChannel. One URL for each RPC takes four kinds of request:
+
+    POST without SID            the handshake, with the credentials and the first message
+    POST with SID               more messages
+    GET with SID                the back channel
+    either with TYPE=terminate  goodbye, which may never come
+
+The SID is the only credential after the handshake, so it is long and random.
+"""
+
+import asyncio
+import contextlib
+import functools
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+
+from starlette.routing import Route
+
+from firebrick.model.errors import FirestoreError, InvalidArgument, ResourceExhausted
+from firebrick.model.protos import Message
+from firebrick.server import protojson
+from firebrick.server.asgi import Receive, Scope, Send, error_json, read_body, respond
+from firebrick.server.calls import Call, Calls
+from firebrick.server.webchannel import framing
+from firebrick.server.webchannel.channel import BACK_CHANNEL_SECONDS, POST_BYTES, Channel
+from firebrick.server.webchannel.framing import Form
+from firebrick.service.api import FIRESTORE, Method, Service
+
+_HEADERS = [
+    (b"content-type", b"text/plain; charset=utf-8"),
+    (b"cache-control", b"no-store, no-transform"),
+    (b"x-content-type-options", b"nosniff"),  # or else the browser holds back the first frames, to sniff them
+    (b"x-accel-buffering", b"no"),  # the same for nginx
+]
+_JSON_INFLATION = 3
+_SHARED_BYTES = 16 * 1024  # the JSON of a message up to this size is kept for the next listener
+_DRAIN_SECONDS = 1  # for clients to fetch the outcome of their last writes
+
+
+class WebChannels:
+    def __init__(self, service: Service, calls: Calls) -> None:
+        self._service = service
+        self._calls = calls
+        self._channels: dict[bytes, Channel] = {}
+
+    def routes(self) -> list[Route]:
+        return [Route(f"{FIRESTORE}{rpc}/channel", self, methods=["GET", "POST"]) for rpc in ("Listen", "Write")]
+
+    async def drain(self) -> None:
+        """The calls have been told to end. A client that does not hear the outcome of a write sends it again."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                for channel in list(self._channels.values()):
+                    await channel.delivered()
+        for channel in list(self._channels.values()):
+            channel.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        query = framing.parse_form(scope["query_string"])
+        if b"SID" not in query:
+            return await respond(send, 200, self._handshake(scope, query, await self._form(receive)), _HEADERS)
+        channel = self._channels.get(query[b"SID"])
+        if query.get(b"TYPE") == b"terminate":
+            if channel:
+                channel.close()
+            return await respond(send, 200, b"", _HEADERS)
+        if channel is None:  # the client looks for these words, but not at the very start
+            return await respond(send, 400, b"Error: Unknown SID", _HEADERS)
+        channel.acknowledge(framing.number(query, b"AID", 0))
+        if scope["method"] == "POST":
+            channel.receive(framing.parse_post(await self._form(receive)))
+            return await respond(send, 200, await channel.receipt(), _HEADERS)
+        return await _back_channel(channel, query, send)
+
+    async def _form(self, receive: Receive) -> Form:
+        quotas, held = self._calls.quotas, 0
+
+        def check(size: int) -> None:
+            nonlocal held
+            if size > POST_BYTES:
+                raise InvalidArgument(f"A WebChannel request may be at most {POST_BYTES} bytes.")
+            quotas.buffered(size - held)
+            held = size
+
+        try:
+            return framing.parse_form(await read_body(receive, check))
+        finally:
+            quotas.buffered(-held)
+
+    def _handshake(self, scope: Scope, query: Form, form: Form) -> bytes:
+        if scope["method"] != "POST" or query.get(b"VER") != b"8":
+            raise InvalidArgument("A WebChannel begins with a POST that has VER=8.")
+        if len(self._channels) >= self._calls.settings.max_streams:
+            raise ResourceExhausted("The server has too many open streams (--max-streams).")
+        post = framing.parse_post(form)
+        authorization = framing.authorization(form.get(b"headers") or query.get(b"%24httpHeaders", b""))
+        method = self._service.methods[scope["path"].removesuffix("/channel")]
+        sid = secrets.token_urlsafe(24).encode()
+        call = functools.partial(self._call, method, authorization, scope)
+        self._channels[sid] = channel = Channel(call, lambda: self._channels.pop(sid), self._calls.quotas.buffered)
+        channel.receive(post)
+        return framing.frame(b'[[0,["c","%b","",8,12,%d]]]' % (sid, BACK_CHANNEL_SECONDS * 1000))
+
+    async def _call(
+        self, method: Method, authorization: bytes | None, scope: Scope, texts: AsyncIterator[bytes]
+    ) -> AsyncGenerator[list[bytes], None]:
+        """Failures go in the stream, refused credentials too: to the SDK, any HTTP status is just `unavailable`."""
+        try:
+            with self._calls.begin(method) as call:
+                caller = await call.admit(authorization, scope)
+                async with contextlib.aclosing(method.handler(caller, call.requests(_parse(call, texts)))) as batches:
+                    async for batch in batches:
+                        yield _to_json(method.response, batch)
+        except FirestoreError as error:
+            yield [error_json(error)]
+
+
+async def _parse(call: Call, texts: AsyncIterator[bytes]) -> AsyncIterator[Message]:
+    async for text in texts:
+        call.weigh(len(text), _JSON_INFLATION)
+        request = protojson.loads(call.method.request, text)
+        call.weigh(request.ByteSize())
+        yield request
+        call.weigh(0)
+
+
+_shared_json = functools.lru_cache(maxsize=512)(protojson.dumps)
+
+
+def _to_json(kind: Any, batch: list[bytes]) -> list[bytes]:
+    """A change goes to many listeners as the same bytes, so it is translated once. A large result is not shared."""
+    if len(batch) > 32:
+        return [protojson.dumps(kind, message) for message in batch]
+    return [(_shared_json if len(message) <= _SHARED_BYTES else protojson.dumps)(kind, message) for message in batch]
+
+
+async def _back_channel(channel: Channel, query: Form, send: Send) -> None:
+    streaming = query.get(b"CI") != b"1"
+    seconds = framing.number(query, b"TO", 0) / 1000 or BACK_CHANNEL_SECONDS
+    await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+    async with contextlib.aclosing(channel.back_channel(streaming, seconds)) as frames:
+        async for frame in frames:
+            await send({"type": "http.response.body", "body": frame, "more_body": True})
+    await send({"type": "http.response.body"})

@@ -1,0 +1,72 @@
+"""The Listen RPC: `realtime`'s streams, with the service's rules, quota and observer around them."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from typing import Any, Protocol
+
+from firebrick.database import Database, Snapshot
+from firebrick.model import protos
+from firebrick.model.documents import Document
+from firebrick.model.protos import Message
+from firebrick.query import Execution, Query
+from firebrick.realtime.access import Grant
+from firebrick.realtime.hub import Hubs
+from firebrick.realtime.stream import ListenStream
+from firebrick.service.api import FIRESTORE, Caller, Kind, Service
+
+
+class Quota(Protocol):
+    def acquire(self, caller: Caller) -> None: ...
+
+    def release(self, caller: Caller) -> None: ...
+
+
+def register(service: Service, hubs: Hubs, quota: Quota) -> None:
+    def listen(service: Service, caller: Caller, requests: AsyncIterator[Message]) -> AsyncGenerator[list[bytes], None]:
+        return ListenStream(hubs, _Access(service, caller, quota)).serve(requests)
+
+    service.add(FIRESTORE + "Listen", Kind.DUPLEX, protos.ListenRequest, protos.ListenResponse, listen)
+
+
+class _Access:
+    __slots__ = ("_caller", "_guard", "_quota", "_service", "is_admin")
+
+    def __init__(self, service: Service, caller: Caller, quota: Quota) -> None:
+        self._service = service
+        self._caller = caller
+        self._quota = quota
+        self._guard: Any = service.guard_for(caller)
+        self.is_admin = caller.admin
+
+    async def open(self, database: str) -> Database:
+        return await self._service.open(self._caller, database)
+
+    def is_restricted(self, database: Database) -> bool:
+        return self._guard is not None and not self._guard.is_open(database.config)
+
+    async def check_query(self, database: Database, snapshot: Snapshot, query: Query) -> Grant:
+        basis = await self._guard.check_list(self._caller, database, snapshot, query)
+        return Grant(frozenset(basis.looked_up), basis.used_time)
+
+    async def check_document(
+        self, database: Database, snapshot: Snapshot, path: str, document: Document | None
+    ) -> Grant:
+        basis = await self._guard.check_get(self._caller, database, snapshot, [(path, document)])
+        return Grant(frozenset(basis.looked_up), basis.used_time)
+
+    def acquire(self) -> None:
+        self._quota.acquire(self._caller)
+
+    def release(self) -> None:
+        self._quota.release(self._caller)
+
+    def asked(self, database: Database, query: Query) -> None:
+        if observer := self._service.observer:
+            observer.asked(database, query)
+
+    def queried(self, database: Database, execution: Execution, first: Sequence[Document], seconds: float) -> None:
+        if observer := self._service.observer:
+            observer.query(database, execution, first, seconds)
+
+    def looked_up(self, database: Database, paths: Sequence[str], seconds: float) -> None:
+        if observer := self._service.observer:
+            observer.lookup(database, paths, seconds)

@@ -1,0 +1,93 @@
+"""The Firebase JS SDK, unchanged: in Node over gRPC, and in Chromium over WebChannel and REST."""
+
+import functools
+import http.server
+import json
+import re
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import run_node
+
+WEB = Path(__file__).parent / "web"
+
+TRANSPORTS = {
+    "streaming": {"experimentalAutoDetectLongPolling": False},
+    "long polling": {"experimentalForceLongPolling": True, "experimentalLongPollingOptions": {"timeoutSeconds": 5}},
+}
+
+
+class QuietFiles(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def site(node_modules, tmp_path_factory):
+    """The URL of an app on another origin than the database."""
+    folder = shutil.copytree(WEB, tmp_path_factory.mktemp("site") / "app")
+    imports = {}
+    for module in ("app", "firestore", "firestore/lite"):
+        bundle = Path(shutil.copy(node_modules / "firebase" / f"firebase-{module.replace('/', '-')}.js", folder))
+        imports[f"firebase/{module}"] = f"./{bundle.name}"
+    # The bundles name each other by their address on Google's CDN.
+    imports[re.search(r"https://[\w./]+/firebase-app\.js", bundle.read_text())[0]] = imports["firebase/app"]
+    (folder / "index.html").write_text(f"<script type='importmap'>{json.dumps({'imports': imports})}</script>")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietFiles, directory=folder)) as files:
+        threading.Thread(target=files.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://localhost:{files.server_port}/"
+        files.shutdown()
+
+
+@pytest.fixture
+def page(browser, site):
+    with browser.new_page() as page:
+        page.goto(site)
+        yield page
+
+
+def run_in(page, module, server, project, **options):
+    script = """async ([module, options]) => (await import("./helpers.mjs")).run(await import(module), options)"""
+    return page.evaluate(script, [module, {"host": "127.0.0.1", "port": server.port, "project": project, **options}])
+
+
+def test_in_node(server, project):
+    options = {"host": "127.0.0.1", "port": server.port, "project": project}
+    assert json.loads(run_node(WEB / "node.mjs", json.dumps(options))) == {}
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_in_chromium(page, server, project, transport):
+    modes = set()
+    page.on("request", lambda request: modes.update(re.findall(r"&CI=(\d)", request.url)))
+    assert run_in(page, "./scenarios.mjs", server, project, settings=TRANSPORTS[transport]) == {}
+    assert modes == {"0" if transport == "streaming" else "1"}
+
+
+def test_twenty_thousand_documents_over_webchannel(page, server, project):
+    count, database = 20_000, f"projects/{project}-manydocuments/databases/(default)"
+    with server.grpc() as stub:
+        for start in range(0, count, 2000):
+            documents = [
+                {
+                    "name": f"{database}/documents/rows/{n}",
+                    "fields": {"n": {"integer_value": n}, "text": {"string_value": f"🧱 {n}"}},
+                }
+                for n in range(start, start + 2000)
+            ]
+            stub.Commit(database=database, writes=[{"update": document} for document in documents])
+    assert run_in(page, "./steps.mjs", server, project, names=["manyDocuments"], count=count) == {}
+
+
+def test_a_page_carries_on_across_a_server_restart(page, start_server, project):
+    server = start_server()
+
+    def restart():
+        server.restart()
+        server.client(f"{project}-acrossrestart").document("notes/a").delete()
+
+    page.expose_function("restart", restart)
+    assert run_in(page, "./steps.mjs", server, project, names=["acrossRestart"]) == {}
