@@ -254,7 +254,14 @@ class ListenStream:
         return messages.removed(target.id, cause)
 
     async def _check_rules(
-        self, hub: Hub, goal: Position, queue: _Queue, behind: _Targets, doubted: _Targets, is_idle: bool, batch: list[bytes]
+        self,
+        hub: Hub,
+        goal: Position,
+        queue: _Queue,
+        behind: _Targets,
+        doubted: _Targets,
+        is_idle: bool,
+        batch: list[bytes],
     ) -> None:
         """Remove the targets that may not see the goal, or one of the moments on the way to it that they would."""
         database = hub.database

@@ -72,7 +72,9 @@ class Target:
         """Raises PermissionDenied."""
         if self.query:
             return await access.check_query(database, snapshot, self.query)
-        grants = [await access.check_document(database, snapshot, path, await snapshot.get(path)) for path in self.paths]
+        grants = [
+            await access.check_document(database, snapshot, path, await snapshot.get(path)) for path in self.paths
+        ]
         # Rules may read the document itself.
         return Grant(frozenset(self.paths).union(*(g.lookups for g in grants)), any(g.timed for g in grants))
 

@@ -104,7 +104,8 @@ class Window(View):
     def absorb(self, changes: list[Change], time: int) -> Delta:
         delta, locate, moves = Delta(time), self._query.locate, []
         for change in changes:
-            old, new = change.old and locate(change.old), change.new and locate(change.new)
+            old = locate(change.old) if change.old else None
+            new = locate(change.new) if change.new else None
             if old or new:
                 moves.append(_Move(change.path, old, new, change.new))
         if not moves:
@@ -182,7 +183,9 @@ class Window(View):
             delta.lose()
             members = []
         elif query.offset:  # whatever happens ahead of the window slides it, so it is read afresh
-            departures = {path: Departure.of(path, changed[path]) if path in changed else Departure(path) for _, path in members}
+            departures = {
+                path: Departure.of(path, changed[path]) if path in changed else Departure(path) for _, path in members
+            }
             members = []
         else:
             must_read, edge = self._needs_reading(members, moves), self._edge(members)
