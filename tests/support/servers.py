@@ -1,5 +1,6 @@
 """Running the `firebrick` command as a user would."""
 
+import contextlib
 import os
 import re
 import signal
@@ -128,3 +129,16 @@ class Server(Endpoint):
         self.stop()
         print(self.output, file=sys.stderr)  # pytest shows this for a test that failed
         self._scratch.cleanup()
+
+
+@contextlib.contextmanager
+def embedded(**settings):
+    """A server in a thread of this process, which starts far sooner. It is an Endpoint, with its `node`."""
+    from firebrick.app import running
+    from firebrick.settings import Settings
+
+    with running.in_thread(Settings(**{"port": 0, "ephemeral": "data" not in settings, **settings})) as node:
+        endpoint = Endpoint()
+        endpoint.node = node
+        endpoint.scheme, endpoint.address = node.url.split("://")
+        yield endpoint

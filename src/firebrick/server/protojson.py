@@ -160,9 +160,8 @@ def _read_message(message: Message, data: Any, depth: int) -> None:
     if depth > _DEPTH:
         raise _Invalid("it is nested too deeply")
     readers, oneofs = _field_readers(message.DESCRIPTOR)
-    if not data:
-        message.SetInParent()
-    elif oneofs and len(data) > 1:
+    message.SetInParent()
+    if oneofs and len(data) > 1:
         _check_alternatives(data, oneofs)
     for name, value in data.items():
         if name not in readers:
@@ -208,7 +207,6 @@ def _field_reader(field: Any) -> _Reader:
         return lambda message, data, depth: read(getattr(message, name), data, depth)
 
     def read_each(message: Message, data: Any, depth: int) -> None:
-        message.SetInParent()
         add = getattr(message, name).add
         for element in _as_list(data):
             read(add(), element, depth)
@@ -223,7 +221,6 @@ def _map_reader(name: str, entry: Any) -> _Reader:
     read = _message_reader(entry.message_type)
 
     def read_entries(message: Message, data: Any, depth: int) -> None:
-        message.SetInParent()
         entries = getattr(message, name)
         for key, value in data.items():
             try:

@@ -1,0 +1,99 @@
+import grpc
+import pytest
+
+from firebrick.model.errors import PermissionDenied
+from firebrick.server.guard import Guard
+from firebrick.settings import Settings
+
+TUNNEL = {"x-forwarded-for": "203.0.113.9", "x-forwarded-host": "app.tunnel.example"}
+
+
+def verdict(headers, **settings):
+    """None, or the flag that the refusal names."""
+    guard = Guard(Settings(**settings))
+    guard.check({b"host": b"localhost:8080"})  # what it remembers of this must not admit the next
+    try:
+        guard.check({name.encode(): text.encode() for name, text in {"host": "localhost:8080", **headers}.items()})
+    except PermissionDenied as error:
+        return str(error).rpartition(" with ")[2].removesuffix(".")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        *({"host": host} for host in ["LOCALHOST", "127.0.0.1:1", "[::1]:8080", "10.0.2.2:8080", "app.localhost"]),
+        *(
+            {"origin": o}
+            for o in ["http://localhost:5173", "https://127.0.0.1", "http://[::1]:3", "capacitor://localhost"]
+        ),
+        {"host": "192.168.1.5:8080", "origin": "http://192.168.1.5:8080"},
+    ],
+    ids=str,
+)
+def test_dev_admits_what_is_local(headers):
+    assert verdict(headers) is None
+
+
+@pytest.mark.parametrize(
+    ("headers", "flag", "value"),
+    [
+        ({"host": "firestore:8080"}, "host", "firestore"),
+        ({"host": "localhost.evil.example"}, "host", "localhost.evil.example"),
+        ({"host": "evil.example:8080", "origin": "http://evil.example:8080"}, "host", "evil.example"),
+        ({"origin": "https://evil.example"}, "origin", "https://evil.example"),
+        ({"origin": "null"}, "origin", "null"),
+        ({"origin": "http://localhost@evil.example"}, "origin", "http://localhost@evil.example"),
+        ({"origin": "http://127.0.0.1.evil.example"}, "origin", "http://127.0.0.1.evil.example"),
+        ({"origin": "http://192.168.1.5:5173"}, "origin", "http://192.168.1.5:5173"),
+        ({"origin": "http://[2001:db8::1]:5173"}, "origin", "http://[2001:db8::1]:5173"),
+        (TUNNEL, "host", "app.tunnel.example"),
+        ({"via": "1.1 proxy"}, "host", "localhost"),
+        ({"forwarded": "for=203.0.113.9"}, "host", "localhost"),
+    ],
+    ids=str,
+)
+def test_a_refusal_names_the_flag_that_lifts_it(headers, flag, value):
+    assert verdict(headers) == f"--allow-{flag} '{value}'"
+    assert verdict(headers, **{f"allow_{flag}": (value,)}) is None
+
+
+def test_wildcards():
+    assert verdict(TUNNEL, allow_host=("*.tunnel.example",)) is None
+    assert verdict({"origin": "http://192.168.1.5:5173"}, allow_origin=("http://192.168.1.5:*",)) is None
+    assert verdict({"origin": "https://a.example.evil"}, allow_origin=("https://*.example",))
+
+
+def test_serve_admits_all_unless_origins_are_listed():
+    headers = {**TUNNEL, "host": "db.example", "origin": "https://any.example"}
+    assert verdict(headers, production=True) is None
+    assert verdict(headers, production=True, allow_origin=("https://app.example/",))
+    assert (
+        verdict({**headers, "origin": "https://app.example"}, production=True, allow_origin=("https://app.example/",))
+        is None
+    )
+
+
+def test_a_foreign_page_changes_and_learns_nothing(rest, db, database):
+    db.document("c/a").set({})
+    for verb, path in [("DELETE", f"/emulator/v1/{database}/documents"), ("OPTIONS", "/"), ("GET", "/metrics")]:
+        response = rest.request(verb, path, headers={"origin": "https://evil.example"})
+        assert response.status_code == 403 and "access-control-allow-origin" not in response.headers
+    assert db.document("c/a").get().exists
+
+
+def test_grpc_is_told_the_flag_too(server, database):
+    with (
+        server.grpc(options=[("grpc.default_authority", "firestore:8080")]) as stub,
+        pytest.raises(grpc.RpcError) as raised,
+    ):
+        stub.Commit(database=database)
+    assert "--allow-host 'firestore'" in raised.value.details()
+
+
+def test_cors_for_a_local_page(rest, database):
+    origin, path = {"origin": "http://localhost:5173"}, f"/v1/{database}/documents/c/missing"
+    preflight = rest.options(path, headers={**origin, "access-control-request-headers": "authorization,x-goog-api-key"})
+    assert preflight.headers["access-control-allow-headers"] == "authorization,x-goog-api-key"
+    for response in (preflight, rest.get(path, headers=origin)):
+        assert response.headers["access-control-allow-origin"] == origin["origin"]
+        assert response.headers["access-control-allow-credentials"] == "true"

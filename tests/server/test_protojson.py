@@ -1,0 +1,124 @@
+"""Our conversions against protobuf's own, on random messages of every type in the API."""
+
+import json
+import random
+
+import pytest
+from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor as Field
+
+from firebrick.model import protos
+from firebrick.model.errors import InvalidArgument
+from firebrick.server import protojson
+
+KINDS = [
+    kind
+    for name, kind in {**vars(protos), **vars(protos.admin())}.items()
+    if name.endswith(("Request", "Response")) or name in ("Document", "Database", "Index")
+]
+TEXTS = ["", "plain", 'a"b\\c', "\0\n\x1f\x7f", "é😀\u2028", "x" * 127, "x" * 128, "é" * 9000]
+SCALARS = {
+    Field.CPPTYPE_BOOL: [False, True],
+    Field.CPPTYPE_INT32: [0, 1, -1, 2**31 - 1],
+    Field.CPPTYPE_INT64: [0, 1, -1, 127, 128, 300, 70_000, 2**40, 2**63 - 1, -(2**63)],
+    Field.CPPTYPE_DOUBLE: [0.0, -0.0, 0.1, 1e22, 5e-324, float("inf"), float("-inf"), float("nan")],
+    Field.CPPTYPE_STRING: TEXTS,
+}
+JUNK = [None, True, 0, -1, 1.5, 1e300, 2**70, "", "x", "NaN", [], [None], [[]], {}, {"a": None}, {"@type": 1}]
+
+
+def scalar(rng, field):
+    if field.enum_type:
+        return rng.choice(field.enum_type.values).number
+    return rng.choice(TEXTS).encode() if field.type == Field.TYPE_BYTES else rng.choice(SCALARS[field.cpp_type])
+
+
+def fill(rng, message, depth=0):
+    message.SetInParent()
+    name = message.DESCRIPTOR.full_name
+    if name == "google.protobuf.Timestamp":
+        message.seconds = rng.choice([0, -1, -62135596800, 253402300799, 1_700_000_000])
+        message.nanos = rng.choice([0, 1, 1000, 120_000_000, 999_999_999])
+    elif name.startswith("google.protobuf.") and "value" not in message.DESCRIPTOR.fields_by_name:
+        return
+    elif name == "google.protobuf.Any":
+        message.Pack(protos.Document(name="packed"))
+    else:
+        fields = list(message.DESCRIPTOR.fields)
+        for field in rng.sample(fields, min(len(fields), 1 if name.endswith(".Value") else max(0, 6 - depth // 2))):
+            fill_field(rng, message, field, depth + 1)
+
+
+def fill_field(rng, message, field, depth):
+    target = getattr(message, field.name)
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        for key in rng.sample(TEXTS[:-1], 3):
+            if (entry := field.message_type.fields_by_name["value"]).message_type:
+                fill(rng, target[key], depth)
+            else:
+                target[key] = scalar(rng, entry)
+    elif field.is_repeated:
+        for _ in range(rng.randrange(3)):
+            fill(rng, target.add(), depth) if field.message_type else target.append(scalar(rng, field))
+    elif field.message_type:
+        fill(rng, target, depth)
+    else:
+        setattr(message, field.name, scalar(rng, field))
+
+
+def samples(count):
+    rng = random.Random(1)
+    for kind in KINDS + [protos.Document, protos.RunQueryResponse, protos.CommitRequest] * 20:
+        for _ in range(count):
+            fill(rng, message := kind())
+            yield rng, kind, message, json_format.MessageToDict(message, descriptor_pool=protos.POOL)
+
+
+def test_both_ways_agree_with_protobuf():
+    for _, kind, message, expected in samples(4):
+        serialized = message.SerializeToString(deterministic=True)
+        written = json.loads(protojson.dumps(kind, serialized))
+        assert json.dumps(written, sort_keys=True) == json.dumps(expected, sort_keys=True)
+        assert json.loads(b"[%s]" % protojson.dumps_all(kind, [serialized] * 2)) == [written] * 2
+        other_form = json_format.MessageToJson(
+            message, preserving_proto_field_name=True, use_integers_for_enums=True, descriptor_pool=protos.POOL
+        )
+        for text in (json.dumps(expected), other_form):
+            assert protojson.loads(kind, text).SerializeToString(deterministic=True) == serialized
+
+
+def spoil(rng, data):
+    if not data or not isinstance(data, dict | list) or rng.random() < 0.15:
+        return rng.choice(JUNK)
+    key = rng.choice(list(data) if isinstance(data, dict) else range(len(data)))
+    copy = data.copy()
+    copy[key] = spoil(rng, data[key])
+    return copy
+
+
+def test_spoiled_json_is_read_or_refused_but_never_crashes():
+    refused = 0
+    for rng, kind, _, data in samples(2):
+        for _ in range(8):
+            try:
+                kind.FromString(protojson.loads(kind, json.dumps(spoil(rng, data))).SerializeToString())
+            except InvalidArgument:
+                refused += 1
+    assert refused > 1000
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"doubleValue": "-0"}', protos.Value(double_value=-0.0)),
+        ('{"integerValue": 1e3}', protos.Value(integer_value=1000)),
+        ('{"nullValue": "NULL_VALUE"}', protos.Value(null_value=0)),
+        ('{"bytesValue": "-_8"}', protos.Value(bytes_value=b"\xfb\xff")),
+        ('{"timestampValue": "1970-01-01T01:00:01+01:00"}', protos.Value(timestamp_value={"seconds": 1})),
+        ('{"mapValue": {"fields": {}}}', protos.Value(map_value={})),
+        ('{"arrayValue": {"values": []}}', protos.Value(array_value={})),
+        ('{"arrayValue": {"values": null}}', protos.Value(array_value={})),
+    ],
+)
+def test_other_spellings(text, expected):
+    assert protojson.loads(protos.Value, text).SerializeToString() == expected.SerializeToString()

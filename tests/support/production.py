@@ -1,0 +1,109 @@
+"""What a test of `firebrick serve` needs: certificates, keys, and an OpenID Connect provider."""
+
+import collections
+import datetime
+import ipaddress
+import json
+import threading
+import time
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import jwt
+from click.testing import CliRunner
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from firebrick import cli
+from firebrick.server.auth.keyfile import KeyFile
+
+
+def write_certificate(folder):
+    """Write a new self-signed `cert.pem` for localhost, and its `key.pem`. Returns the flags that use them."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, uuid.uuid4().hex)])
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    (folder / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
+    return ["--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem"]
+
+
+class Key:
+    """A new service-account key for a server whose data is in `data`: `.path`, `.id` and `.token`."""
+
+    def __init__(self, data, project, *flags):
+        self._data = data
+        self.path = data.parent / f"key-{uuid.uuid4().hex}.json"
+        self._keys("create", "--project", project, "--output", self.path, *flags)
+        self.file = KeyFile.read(self.path)
+        self.id, self.token = self.file.private_key_id, self.file.token()
+
+    def revoke(self):
+        self._keys("revoke", self.id)
+
+    def _keys(self, *arguments):
+        result = CliRunner().invoke(cli.main, ["keys", *map(str, arguments), "--data", str(self._data)])
+        assert result.exit_code == 0, result.output or result.exception
+
+
+class Provider:
+    """Signs users in. Start a server with its `flags`, and call with `token(uid)`."""
+
+    audience = "our-app"
+
+    def __init__(self, max_age=3600):
+        self.keys = {}
+        self.requests = collections.Counter()
+        self.is_up = True
+        self.rotate()
+        provider = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                provider.requests[self.path] += 1
+                self.send_response(200 if provider.is_up else 503)
+                self.send_header("cache-control", f"max-age={max_age}")
+                self.end_headers()
+                self.wfile.write(json.dumps(provider._answer(self.path)).encode())
+
+            def log_message(self, *arguments):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.flags = ["--oidc-issuer", self.url, "--oidc-audience", self.audience]
+
+    def _answer(self, path):
+        if path == "/.well-known/openid-configuration":
+            return {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
+        as_jwk = jwt.algorithms.RSAAlgorithm.to_jwk
+        return {"keys": [{**as_jwk(key.public_key(), as_dict=True), "kid": kid} for kid, key in self.keys.items()]}
+
+    def rotate(self):
+        """Sign with a new key from now on, and withdraw the old."""
+        self.keys = {uuid.uuid4().hex: rsa.generate_private_key(65537, 2048)}
+
+    def claims(self, uid, **claims):
+        now = int(time.time())
+        defaults = {"iss": self.url, "aud": self.audience, "sub": uid, "iat": now - 10, "exp": now + 3600}
+        return {name: value for name, value in {**defaults, **claims}.items() if value is not None}
+
+    def token(self, uid, **claims):
+        ((kid, key),) = self.keys.items()
+        return jwt.encode(self.claims(uid, **claims), key, "RS256", headers={"kid": kid})
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._server.shutdown()
+        self._server.server_close()
