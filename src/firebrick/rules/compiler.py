@@ -1,0 +1,187 @@
+"""From expressions to the closures of `closures`. Names are resolved here, once, so running a rule is a few calls."""
+
+import graphlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from firebrick.model.values import INT64_MAX
+from firebrick.rules import closures, library, limits, operators, patterns, syntax
+from firebrick.rules.closures import Closure, Function
+from firebrick.rules.coverage import Coverage, Probe
+from firebrick.rules.evaluation import Operation
+from firebrick.rules.syntax import Expression, Problem, Source
+from firebrick.rules.values import Failure, Value
+
+_LOOKUPS = ("get", "getAfter", "exists", "existsAfter")
+_REQUEST_MEMBERS: dict[str, Closure] = {
+    "auth": lambda op: op.request.auth,
+    "method": lambda op: op.method,
+    "path": Operation.request_path,
+    "query": Operation.request_query,
+    "resource": Operation.request_resource,
+    "time": Operation.request_time,
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    variables: Mapping[str, Closure]
+    functions: Mapping[str, Function]
+
+
+GLOBALS = Scope({"request": Operation.whole_request, "resource": Operation.resource}, {})
+
+
+class Compiler:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.coverage = Coverage(source)
+        self.warnings: list[Problem] = []
+        self._calls: dict[Function, set[Function]] = {}
+        self._called: set[Function] = set()  # by what is being compiled
+        self._probe: Probe | None = None  # the nearest one around what is being compiled
+        self._cost = 0  # the expressions that it will charge for
+        self._depth = 0
+
+    def condition(self, node: Expression, scope: Scope) -> Closure:
+        self._called = set()
+        return self._probed(node, scope, boolean=True)
+
+    def define(self, function: Function, scope: Scope) -> None:
+        node = function.node
+        if len(node.parameters) > limits.ARGUMENTS:
+            raise self.source.error(node.start, f"a function may have at most {limits.ARGUMENTS} parameters")
+        if len(node.lets) > limits.LETS:
+            raise self.source.error(node.start, f"a function may have at most {limits.LETS} let statements")
+        self._called = self._calls[function] = set()
+        self._cost = 0
+        local: dict[str, Closure] = {}
+        for name, value in [*((parameter, None) for parameter in node.parameters), *node.lets]:
+            if name.text in local:
+                raise self.source.error(name.start, f"{name.text} is already defined in this function")
+            if value:
+                function.lets.append(self._compile(value, Scope({**scope.variables, **local}, scope.functions)))
+            local[name.text] = closures.local(len(local))
+        function.result = self._probed(node.result, Scope({**scope.variables, **local}, scope.functions), self._cost)
+
+    def check_calls(self) -> None:
+        depths: dict[Function, int] = {}
+        try:
+            for function in graphlib.TopologicalSorter(self._calls).static_order():
+                depths[function] = 1 + max((depths[callee] for callee in self._calls[function]), default=0)
+                if depths[function] > limits.CALL_DEPTH:
+                    raise self.source.error(function.node.start, f"calls may nest at most {limits.CALL_DEPTH} deep")
+        except graphlib.CycleError as cycle:
+            node = cycle.args[1][0].node
+            raise self.source.error(node.start, f"{node.name}() calls itself; recursion is not allowed") from None
+
+    def _probed(self, node: Expression, scope: Scope, cost: int = 0, boolean: bool = False) -> Closure:
+        outer = self._probe, self._cost
+        self._probe, self._cost = (probe := self.coverage.add(node, self._probe)), cost
+        inner = self._compile(node, scope)
+        cost, (self._probe, self._cost) = self._cost, outer
+        # A compound condition is explained by its parts.
+        compound = isinstance(node, syntax.Logical | syntax.Choice) or (
+            isinstance(node, syntax.Call) and node.target is None and node.name in scope.functions
+        )
+        return closures.probed(inner, probe, cost, boolean, blamed=not compound)
+
+    def _compile(self, node: Expression, scope: Scope) -> Closure:
+        self._cost += 1
+        self._depth += 1
+        if self._depth > limits.EXPRESSION_DEPTH:
+            raise self.source.error(node.start, f"an expression may nest at most {limits.EXPRESSION_DEPTH} deep")
+        closure = self._dispatch(node, scope)
+        self._depth -= 1
+        return closure
+
+    def _dispatch(self, node: Expression, scope: Scope) -> Closure:
+        match node:
+            case syntax.Literal(value=value):
+                if type(value) is int and value > INT64_MAX:
+                    raise self.source.error(node.start, "this integer does not fit in 64 bits")
+                return lambda op: value
+            case syntax.Variable(name=name):
+                return scope.variables.get(name) or self._broken(node, f"there is no variable {name}")
+            case syntax.Field():
+                return self._field(node, scope)
+            case syntax.Call():
+                return self._call(node, scope)
+            case syntax.Operation():
+                return self._operation(node, scope)
+            case syntax.Logical(operator=operator, operands=(first, *rest)):
+                self._cost -= 1  # Firestore counts two expressions for each of these operators
+                operands = [self._probed(part, scope, 0 if part is first else 2, True) for part in (first, *rest)]
+                return closures.every(operands) if operator == "&&" else closures.some(operands)
+            case syntax.Not(operand=operand):
+                return closures.negation(self._probed(operand, scope, boolean=True))
+            case syntax.Choice():
+                test = self._probed(node.test, scope, boolean=True)
+                return closures.choice(test, self._probed(node.then, scope), self._probed(node.otherwise, scope))
+        raise AssertionError(node)
+
+    def _broken(self, node: Expression, problem: str) -> Closure:
+        """Firestore loads rules with an unknown name in them, warns, and makes the expression an error."""
+        self.warnings.append(self.source.problem(node.start, problem))
+
+        def fail(op: Operation) -> Value:
+            raise Failure(problem)
+
+        return fail
+
+    def _field(self, node: syntax.Field, scope: Scope) -> Closure:
+        target = self._compile(node.target, scope)
+        if target is Operation.whole_request and node.name in _REQUEST_MEMBERS:
+            return _REQUEST_MEMBERS[node.name]
+        general = closures.field(target, node.name)
+        match node.target:  # one field of a document is read without decoding the others
+            case syntax.Field(name="data", target=syntax.Variable(name="resource")) if _is_global(scope, "resource"):
+                return closures.document_field(node.name, general, after=False)
+            case syntax.Field(
+                name="data", target=syntax.Field(name="resource", target=syntax.Variable(name="request"))
+            ) if _is_global(scope, "request"):
+                return closures.document_field(node.name, general, after=True)
+        return general
+
+    def _operation(self, node: syntax.Operation, scope: Scope) -> Closure:
+        operands = [self._compile(operand, scope) for operand in node.operands]
+        if node.operator == "list":
+            constants = [operand.value for operand in node.operands if isinstance(operand, syntax.Literal)]
+            if len(constants) == len(operands):
+                return lambda op: constants
+        return closures.strict(node.operator, operators.OPERATORS[node.operator], operands)
+
+    def _call(self, node: syntax.Call, scope: Scope) -> Closure:
+        name, target = node.name, node.target
+        if isinstance(target, syntax.Variable) and target.name in library.NAMESPACES - scope.variables.keys():
+            name, target = f"{target.name}.{name}", None
+        arguments = [self._compile(part, scope) for part in (target, *node.arguments) if part]
+        if target:
+            if name not in library.METHODS:
+                return self._broken(node, f"there is no method {name}()")
+            if name in ("matches", "split", "replace") and node.arguments:
+                self._check_pattern(node.arguments[0])
+            return closures.strict(name, library.resolve(name, library.METHODS[name]), arguments)
+        if function := scope.functions.get(name):
+            if len(arguments) != (wanted := len(function.node.parameters)):
+                return self._broken(node, f"{name}() takes {wanted} argument{'s' * (wanted != 1)}")
+            self._called.add(function)
+            return closures.call(function, arguments)
+        if name in library.FUNCTIONS:
+            return closures.strict(name, library.resolve(name, library.FUNCTIONS[name]), arguments)
+        if name not in (*_LOOKUPS, "debug"):
+            return self._broken(node, f"there is no function {name}()")
+        if len(arguments) != 1:
+            return self._broken(node, f"{name}() takes 1 argument")
+        return closures.debug(arguments[0]) if name == "debug" else closures.lookup(name, arguments[0])
+
+    def _check_pattern(self, node: Expression) -> None:
+        if isinstance(node, syntax.Literal) and type(node.value) is str:
+            try:
+                patterns.compiled(node.value)
+            except Failure as failure:
+                raise self.source.error(node.start, str(failure)) from None
+
+
+def _is_global(scope: Scope, name: str) -> bool:
+    return scope.variables[name] is GLOBALS.variables[name]

@@ -1,0 +1,144 @@
+"""What rules can see while they judge one operation: `request`, `resource` and the documents that they look up.
+
+Evaluation never waits. When it needs a document that it does not have, it raises `Needed`; the caller reads the
+document and starts again. That happens at most ten times, and keeps `await` out of every closure.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from firebrick.model import paths
+from firebrick.model.documents import Document
+from firebrick.model.errors import InvalidArgument, excerpt
+from firebrick.rules import limits
+from firebrick.rules.partial import Constrained
+from firebrick.rules.values import Failure, Path, Time, Value, adopt, type_name
+
+Method: TypeAlias = Literal["get", "list", "create", "update", "delete"]
+
+ROOT_SEGMENTS = 3  # databases, its id, documents
+
+
+class Exceeded(Exception):
+    """A limit was passed. Unlike a `Failure`, this denies the operation whatever else the rules say."""
+
+
+class Needed(Exception):
+    """Put this document in `Request.documents`, under this key, and evaluate again."""
+
+    def __init__(self, path: str, after: bool) -> None:
+        self.key = (path, after)
+
+
+class Request(Struct):
+    """What the operations of one request share."""
+
+    root: str  # "databases/{id}/documents/"
+    auth: dict[str, Value] | None
+    time: int
+    debug: Callable[[Value], None] | None = None
+    documents: dict[tuple[str, bool], Document | None] = {}
+    used_time: bool = False
+
+    @property
+    def looked_up(self) -> set[str]:
+        return {path for path, _ in self.documents}
+
+
+class Operation(Struct):
+    """One thing to allow or deny, and the state of the evaluation that decides it."""
+
+    request: Request
+    method: Method
+    segments: list[Any]  # of the full path; for a query, None where documents differ
+    before: Document | Constrained | None
+    after: Document | None = None
+    query: dict[str, Value] | None = None
+    gap: int = 0  # for a collection group, where in `segments` any number of further ones may come
+
+    span: int = 0  # how many segments the recursive wildcard of the current `match` took
+    frame: list[Value] = []
+    budget: int = limits.EXPRESSIONS
+    trail: list[int] = []
+    blame: list[tuple[Any, Failure | None]] = []
+    decoded: dict[Any, Value] = {}
+    fetched: int = 0  # documents read for this operation
+
+    def restart(self) -> None:
+        self.budget = limits.EXPRESSIONS
+        self.trail.clear()
+        self.blame.clear()
+
+    def resource(self) -> Value:
+        return self._resource(self.before) if type(self.before) is Document else self.before
+
+    def request_resource(self) -> Value:
+        if self.method in ("get", "list"):
+            raise Failure("only a write has request.resource")
+        return self.after and self._resource(self.after)
+
+    def request_query(self) -> Value:
+        if self.query is None:
+            raise Failure("only a query has request.query")
+        return self.query
+
+    def request_time(self) -> Time:
+        self.request.used_time = True
+        return Time(self.request.time * 1000)
+
+    def request_path(self) -> Value:
+        return self.path(0, len(self.segments), "request.path")
+
+    def whole_request(self) -> Value:
+        """`request` as a map, for rules that pass it around. Most name a member, which the compiler reads directly."""
+        parts = {"auth": self.request.auth, "method": self.method, "path": self.request_path()}
+        parts["time"] = self.request_time()
+        if self.method == "list":
+            return Constrained("request", dict, parts if self.query is None else {**parts, "query": self.query})
+        return parts if self.method == "get" else {**parts, "resource": self.request_resource()}
+
+    def path(self, start: int, end: int, label: str) -> Value:
+        """Some of `segments`, as a path."""
+        has_gap = self.gap and start <= self.gap <= end
+        segments = self.segments[start : self.gap if has_gap else end]
+        if has_gap or None in segments:
+            return Constrained(label, Path, {i: segment for i, segment in enumerate(segments) if segment is not None})
+        return Path(tuple(segments))
+
+    def get(self, path: Value, after: bool) -> Value:
+        document = self.look_up(path, after)
+        return document and self._resource(document)
+
+    def look_up(self, path: Value, after: bool) -> Document | None:
+        request = self.request
+        key = (self._document_path(path), after)
+        if key in request.documents:
+            return request.documents[key]
+        if key[0] not in (looked_up := request.looked_up):
+            self.fetched += 1
+            if self.fetched > limits.LOOKUPS_PER_OPERATION:
+                raise Exceeded(f"rules may look up {limits.LOOKUPS_PER_OPERATION} documents for one operation")
+            if len(looked_up) >= limits.LOOKUPS_PER_REQUEST:
+                raise Exceeded(f"rules may look up {limits.LOOKUPS_PER_REQUEST} documents for one request")
+        raise Needed(*key)
+
+    def _document_path(self, path: Value) -> str:
+        if type(path) is not Path:
+            raise Failure(f"a look-up needs a path, not a {type_name(path)}")
+        full, root = "/".join(path.segments), self.request.root
+        if not full.startswith(root):
+            raise Failure(f"{excerpt(str(path))} does not start with /{root}")
+        try:
+            if full.count("/") >= len(path.segments):
+                raise InvalidArgument(f"A segment of {excerpt(str(path))} holds a slash.")
+            return paths.check_document_path(full[len(root) :])
+        except InvalidArgument as error:
+            raise Failure(str(error).removesuffix(".")) from None
+
+    def _resource(self, document: Document) -> Value:
+        if document not in self.decoded:
+            name = Path(tuple((self.request.root + document.path).split("/")))
+            self.decoded[document] = {"data": adopt(document.fields), "id": name.segments[-1], "__name__": name}
+        return self.decoded[document]

@@ -1,0 +1,101 @@
+"""The rules endpoints of Google's emulator, which `@firebase/rules-unit-testing` and the Firebase CLI call.
+
+They take no credentials, so only `dev` has them. Each is for a project, or with `/databases/{id}` for one database.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from firebrick.database import Databases
+from firebrick.model import paths
+from firebrick.model.errors import FailedPrecondition, InvalidArgument
+from firebrick.rules import coverage_page, limits
+from firebrick.rules.coverage import Coverage
+from firebrick.rules.stored import StoredRules
+from firebrick.rules.syntax import Problem, RulesError
+from firebrick.server.asgi import read_body
+from firebrick.service.rules import RulesGuard
+
+_BODY_BYTES = 7 * limits.SOURCE_BYTES  # JSON takes up to six bytes for one
+_NAME_LENGTH = 500
+
+
+class _File(msgspec.Struct):
+    content: str
+    name: str = "firestore.rules"
+
+
+class _Files(msgspec.Struct):
+    files: tuple[_File]
+
+
+class _Upload(msgspec.Struct):
+    rules: _Files
+    ignore_errors: bool = False
+
+
+def routes(
+    databases: Databases, guard: RulesGuard, push: Callable[[str, str | None, StoredRules], Awaitable[None]]
+) -> list[Route]:
+    async def put_rules(request: Request) -> Response:
+        from firebrick.rules.ruleset import Ruleset  # lark is slow to import
+
+        upload = await _read_upload(request)
+        (file,) = upload.rules.files
+        rules = StoredRules(file.content.removeprefix("\ufeff"), file.name[:_NAME_LENGTH], "endpoint")
+        try:
+            ruleset = await asyncio.to_thread(Ruleset, rules.source)
+        except RulesError as error:
+            if not upload.ignore_errors:
+                raise InvalidArgument(f"Error compiling rules:\n{error}") from None
+            return JSONResponse({"issues": [_issue(error.problem, "ERROR")]})
+        await push(request.path_params["project"], request.path_params.get("database"), rules)
+        issues = [_issue(warning, "WARNING") for warning in ruleset.warnings]
+        return JSONResponse({"issues": issues} if issues else {})
+
+    async def coverage_of(request: Request) -> Coverage:
+        database = await databases.open(paths.database_name(**request.path_params))
+        ruleset = guard.state(database).ruleset(database.config)
+        if ruleset is None:
+            raise FailedPrecondition("This database has no rules, so there is no coverage to report.")
+        return ruleset.coverage
+
+    async def get_coverage(request: Request) -> Response:
+        return JSONResponse((await coverage_of(request)).report())
+
+    async def get_coverage_page(request: Request) -> Response:
+        return HTMLResponse(coverage_page.render(await coverage_of(request)))
+
+    return [
+        Route(f"/emulator/v1/projects/{{project}}{database}:{verb}", handler, methods=[method])
+        for database in ("", "/databases/{database}")
+        for method, verb, handler in (
+            ("PUT", "securityRules", put_rules),
+            ("GET", "ruleCoverage", get_coverage),
+            ("GET", "ruleCoverage.html", get_coverage_page),
+        )
+    ]
+
+
+async def _read_upload(request: Request) -> _Upload:
+    def check(size: int) -> None:
+        if size > _BODY_BYTES:
+            raise InvalidArgument(f"Rules may be at most {limits.SOURCE_BYTES:,} bytes long.")
+
+    try:
+        return msgspec.json.decode(await read_body(request.receive, check), type=_Upload)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidArgument(
+            f'Send {{"rules": {{"files": [{{"content": "..."}}]}}}}, with one file: {error}'
+        ) from None
+
+
+def _issue(problem: Problem, severity: str) -> dict[str, Any]:
+    position = {"line": problem.line, "column": problem.column}
+    return {"severity": severity, "description": problem.description, "sourcePosition": position}
