@@ -5,7 +5,7 @@ import { dateAndTime, timeOfDay } from "../lib/format.js";
 import { colour, heatOf } from "./palette.js";
 
 const TIME_LABELS = 6;
-const LABEL_SHARE = 0.03; // of the height: a smaller group of keys has no room for its name
+const LABEL_SHARE = 0.04; // of the height, between the names of two groups of keys
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 const percent = (share) => `${100 * share}%`;
@@ -69,10 +69,14 @@ export class Chart {
   #groupLabels() {
     const { rows } = this.#map;
     const starts = [...rows.keys()].filter((at) => rows[at].group !== rows[at - 1]?.group);
-    return starts.map((start, at) => {
-      const height = ((starts[at + 1] ?? rows.length) - start) / rows.length;
-      const { group } = rows[start];
-      return placed(h("div", { title: group }, height >= LABEL_SHARE && h("span", group)), { top: start / rows.length, height });
+    const groups = starts.map((start, at) => ({ start, size: (starts[at + 1] ?? rows.length) - start }));
+    const middles = []; // of the names so far; the largest groups choose first
+    return groups.sort((a, b) => b.size - a.size).map(({ start, size }) => {
+      const { group, first, last } = rows[start];
+      const middle = (start + size / 2) / rows.length;
+      const fits = middles.every((other) => Math.abs(other - middle) >= LABEL_SHARE) && middles.push(middle);
+      const name = size === 1 && first === last && !group.includes(" ") ? first : group;
+      return placed(h("div", { title: name }, fits && h("span", name)), { top: start / rows.length, height: size / rows.length });
     });
   }
 

@@ -39,6 +39,8 @@ async function json(response) {
   return answer;
 }
 
+const encodePath = (path) => path.split("/").map(encodeURIComponent).join("/");
+
 export const session = () => json(send("GET", SESSION));
 
 export class Database {
@@ -49,7 +51,7 @@ export class Database {
 
   /** Firestore's API. `resource` is relative to the database, such as `documents/users/ann`. */
   rest(method, resource, { verb, ...options } = {}) {
-    const path = `${this.name}/${resource}`.split("/").map(encodeURIComponent).join("/");
+    const path = encodePath(`${this.name}/${resource}`);
     return json(send(method, `../v1/${path}${verb ? `:${verb}` : ""}`, options));
   }
 
@@ -64,6 +66,11 @@ export class Database {
 
   commit(...writes) {
     return this.call("commit", { writes });
+  }
+
+  /** A status report of Firebrick's own, such as `indexes`. */
+  report(name) {
+    return json(send("GET", `../firebrick/v1/${encodePath(this.name)}/${name}`));
   }
 
   /** The console's API. */

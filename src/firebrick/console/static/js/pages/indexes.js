@@ -102,6 +102,6 @@ export default function indexesPage({ database, params, signal }) {
     pageHeader("Indexes", "Indexes are built in the background while reads and writes go on.",
       h("button", { onclick: () => createDialog(database) }, icon("plus"), "Create index")),
     params.create && offer(database, params.create),
-    liveView(signal, () => database.get("indexes"), (data) => report(database, data)),
+    liveView(signal, () => database.report("indexes"), (data) => report(database, data)),
   ];
 }

@@ -45,6 +45,6 @@ function report({ declarations, triggers, lag_seconds: lag, last_error: error })
 export default function modelingPage({ database, signal }) {
   return [
     pageHeader("Derived fields and triggers", "The work that follows a commit, and how much of it is waiting."),
-    liveView(signal, () => database.get("modeling"), report),
+    liveView(signal, () => database.report("model"), report),
   ];
 }
