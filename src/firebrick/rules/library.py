@@ -42,7 +42,7 @@ Overload: TypeAlias = tuple[tuple[Types, ...], Callable[..., Value]]
 _ANY, _REAL, _DATA, _COLLECTION = object, (int, float), (str, bytes), (list, Set)
 _DAY = 86_400 * NANOS_PER_SECOND
 _UNITS = {"w": 7 * _DAY, "d": _DAY, "h": _DAY // 24, "m": _DAY // 1440, "s": NANOS_PER_SECOND, "ms": 10**6, "ns": 1}
-_EARTH_RADIUS_METRES = 6_371_010
+_EARTH_RADIUS_METRES = 6_371_009
 # Firestore changes the case of ASCII letters only, and trims only spaces and control characters.
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)

@@ -1,0 +1,65 @@
+"""Writing rules in tests, and running them without a server."""
+
+from firebrick.model import codec, paths, protos
+from firebrick.model.documents import Document
+from firebrick.rules import proof
+from firebrick.rules.evaluation import Needed, Operation, Request
+from firebrick.rules.ruleset import Ruleset
+from firebrick.rules.syntax import Source
+
+DATABASE = "projects/p/databases/(default)"
+ROOT = "databases/(default)/documents/"
+NOW = 1_700_000_000_000_000
+ANN = {"uid": "ann", "token": {"sub": "ann", "email": "ann@example.com", "level": 3, "teams": ["red", "blue"]}}
+
+
+def wrap(body, version=2):
+    """A whole rules file. The body starts on line 3."""
+    head = f"rules_version = '{version}';\nservice cloud.firestore {{ match /databases/{{database}}/documents {{\n"
+    return head + body + "\n}}\n"
+
+
+def load(body, version=2):
+    return Ruleset(Source(wrap(body, version), "firestore.rules"))
+
+
+def upload(endpoint, project, body):
+    with endpoint.rest(None) as client:
+        rules = {"rules": {"files": [{"content": wrap(body)}]}}
+        response = client.put(f"/emulator/v1/projects/{project}:securityRules", json=rules)
+    assert response.status_code == 200, response.text
+
+
+def message(name, fields):
+    document = protos.Document(name=name)
+    codec.encode_fields(fields, document.fields)
+    return document
+
+
+def document(path, fields):
+    return Document(
+        Document.build(message(paths.document_name(DATABASE, path), fields).SerializeToString(), 1, 1), path
+    )
+
+
+def run(ruleset, op, stored):
+    while True:
+        try:
+            return ruleset.decide(op)
+        except Needed as needed:
+            path = needed.key[0]
+            op.request.documents[needed.key] = document(path, stored[path]) if path in stored else None
+            op.restart()
+
+
+def decide(ruleset, path, method="get", *, stored=None, after=None, auth=ANN):
+    """The verdict on one document. `stored` maps paths to fields."""
+    stored = stored or {}
+    before = document(path, stored[path]) if path in stored else None
+    after = None if after is None else document(path, after)
+    return run(ruleset, Operation(Request(ROOT, auth, NOW), method, (ROOT + path).split("/"), before, after), stored)
+
+
+def proves(ruleset, query, stored=None, auth=ANN):
+    operations = proof.operations(Request(ROOT, auth, NOW), query)
+    return all(run(ruleset, op, stored or {}).allowed for op in operations)
