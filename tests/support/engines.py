@@ -3,11 +3,11 @@
 import atexit
 import contextlib
 import functools
-import importlib.util
 import uuid
 
 import pytest
 
+from firebrick.cluster import local
 from firebrick.cluster.local.engine import LAYOUTS
 from firebrick.model.errors import SetupError
 
@@ -19,17 +19,8 @@ atexit.register(_running.close)
 
 def local_engine(name, zones):
     """An engine to enter with `with`. Skips the test if it is not installed."""
-    driver = {"postgres": "asyncpg", "mongodb": "pymongo"}[name]
-    if not importlib.util.find_spec(driver):
-        pytest.skip(f"{driver} is not installed")
     try:
-        if name == "postgres":
-            from firebrick.cluster.local.postgres import LocalPostgres
-
-            return LocalPostgres(zones)
-        from firebrick.cluster.local.mongodb import LocalMongo
-
-        return LocalMongo(zones)
+        return local.local_engine(name, zones)
     except SetupError as error:
         pytest.skip(str(error))
 

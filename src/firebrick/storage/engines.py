@@ -1,6 +1,6 @@
 """Opening a store from what the user typed: a folder, or the URL of an engine."""
 
-import importlib
+import importlib.util
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -8,13 +8,9 @@ from urllib.parse import unquote
 from firebrick.model.errors import SetupError
 from firebrick.storage.contract import StorageError, Store
 
-# By URL scheme: our module, which is also the name of the extra, and the driver that it imports.
-_ENGINES = {
-    "postgresql": ("postgres", "asyncpg"),
-    "postgres": ("postgres", "asyncpg"),
-    "mongodb": ("mongodb", "pymongo"),
-    "mongodb+srv": ("mongodb", "pymongo"),
-}
+# By URL scheme: our package, which is also the name of its extra.
+_ENGINES = {"postgresql": "postgres", "postgres": "postgres", "mongodb": "mongodb", "mongodb+srv": "mongodb"}
+_DRIVERS = {"postgres": "asyncpg", "mongodb": "pymongo"}
 # The first is greedy, so that it also hides a password with an unescaped "@", "/" or "?".
 _PASSWORDS = (re.compile(r"(://[^:/]*:)(.*)(?=@)", re.S), re.compile(r"((?:password|token)[=:])([^&]*)", re.I))
 
@@ -39,6 +35,12 @@ def explain(error: BaseException, url: str) -> str:
     return text
 
 
+def require_extra(extra: str) -> None:
+    for module in (_DRIVERS[extra], "websockets"):  # servers on a shared engine talk over the second
+        if not importlib.util.find_spec(module):
+            raise SetupError(f"this storage needs {module}: pip install 'firebrick[{extra}]'")
+
+
 async def open_store(location: str | Path | None) -> Store:
     """Open a URL or a data folder, or with None a store in memory. Raises SetupError."""
     if not isinstance(location, str) or not is_url(location):
@@ -53,11 +55,8 @@ async def open_store(location: str | Path | None) -> Store:
     if ":" in credentials and re.search(r"[@/?#\[\]]", credentials):
         # A driver would take a piece of the password for a host or a port, and quote it in its error.
         raise SetupError(f"cannot use {redact(location)}: percent-encode @ / ? # [ ] in the user name and password")
-    extra, driver = _ENGINES[scheme]
-    try:
-        importlib.import_module(driver)
-    except ImportError:
-        raise SetupError(f"{scheme}:// storage needs its driver: pip install 'firebrick[{extra}]'") from None
+    extra = _ENGINES[scheme]
+    require_extra(extra)
     try:
         store: Store = await importlib.import_module(f"firebrick.storage.{extra}").connect(location)
     except StorageError as error:

@@ -70,6 +70,9 @@ class SharedStore(Store):
     async def topology(self) -> Topology:
         """Ask the engine how it is laid out now."""
 
+    async def restore_leaders(self) -> None:
+        """Move leadership back to the replicas that are preferred, for an engine that does not do so by itself."""
+
     async def isolate(self, start: bytes, end: bytes, shard: str | None = None) -> str:
         """Make `start <= key < end` a range of its own, move it, and keep it there until `release`.
 

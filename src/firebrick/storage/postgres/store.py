@@ -152,6 +152,12 @@ class PostgresStore(SharedStore):
         )
         return Topology("postgresql", (Shard("main", replicas),), (Range(b"", None, "main"),))
 
+    async def restore_leaders(self) -> None:
+        if self.hosts.patroni:
+            from firebrick.storage.postgres import patroni  # httpx is slow to import
+
+            await patroni.switch_to_preferred(self.hosts.patroni)
+
     async def close(self) -> None:
         await self.hosts.close()
 

@@ -1,0 +1,201 @@
+"""Sending writes and read-write transactions to the server that sequences their database.
+
+Whole service calls are forwarded, with their caller, so that locks, rules and the commit path run in one place and
+know nothing of clusters. Everything else is answered where it arrives.
+
+A write is tried until its outcome is known. Every attempt carries the same id, and each after the first begins by
+looking for that id in the Changelog (see `receipts`). By then no earlier attempt can still commit:
+
+- one sent to an earlier sequencer is fenced by the new epoch, and refused if that server ever sequences again;
+- one sent to this sequencer was cancelled when its connection was replaced, and the look-up waits for any batch that
+  it had already joined.
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+from msgspec import Struct, json, msgpack, structs
+
+from firebrick.cluster import receipts
+from firebrick.cluster.link import SendPart
+from firebrick.cluster.roles import PATIENCE_SECONDS, Role, Seat
+from firebrick.database import transactions
+from firebrick.model import paths
+from firebrick.model.errors import Unavailable, Unimplemented, Unknown
+from firebrick.model.protos import Message
+from firebrick.service.api import FIRESTORE, Caller, Kind, Method, Service
+
+_DOUBT_SECONDS = 40  # how much longer a write whose fate is open is pursued: enough for an engine's failover
+
+
+class _Call(Struct, array_like=True):
+    path: str
+    database: str
+    epoch: int
+    caller: bytes  # as JSON, like the claims in it
+    request: bytes
+    retried_after: int | None = None  # a closed time from before the first attempt
+
+
+_decode_call = msgpack.Decoder(_Call).decode
+_decode_caller = json.Decoder(Caller).decode
+
+
+def _database_of(request: Message) -> str:
+    fields = request.DESCRIPTOR.fields_by_name
+    if "database" in fields:
+        return str(request.database)
+    name = request.parent if "parent" in fields else request.name if "name" in fields else request.document.name
+    return paths.split_name(name)[0]
+
+
+def _transaction_test(method: Method) -> Callable[[Message], bool] | None:
+    """How to tell whether a request belongs to a read-write transaction, for a method where one can."""
+    fields = method.request.DESCRIPTOR.fields_by_name
+    if method.path == FIRESTORE + "BeginTransaction":
+        return lambda request: not request.options.HasField("read_only")
+    if "new_transaction" in fields:
+        return lambda request: (
+            transactions.is_read_write(request.transaction) or request.new_transaction.HasField("read_write")
+        )
+    if "transaction" in fields:
+        return lambda request: transactions.is_read_write(request.transaction)
+    return None
+
+
+class Forwarding:
+    def __init__(self, service: Service, role_of: Callable[[str], Role]) -> None:
+        self._service = service
+        self._role_of = role_of
+        self._originals: dict[str, Method] = {}
+        service.databases.hooks.amenders.append(receipts.check_epoch)
+
+    def take_over_methods(self) -> None:
+        """Put ourselves in front of the Firestore methods that the service has so far."""
+        for path, method in self._service.methods.items():
+            if path.startswith(FIRESTORE) and path not in self._originals and method.kind is not Kind.DUPLEX:
+                self._originals[path] = method
+                self._service.methods[path] = dataclasses.replace(method, handler=self._routed(method))
+
+    def _routed(self, method: Method) -> Callable[..., Any]:
+        if method.writes and method.kind is Kind.UNARY:
+            return lambda caller, request: self._write(method, caller, request)
+        is_read_write = _transaction_test(method)
+        if is_read_write is None:
+            return method.handler
+        forward = self._read if method.kind is Kind.UNARY else self._stream
+        return lambda caller, request: (
+            forward(method, caller, request) if is_read_write(request) else method.handler(caller, request)
+        )
+
+    async def _role_for(self, caller: Caller, request: Message) -> Role:
+        return self._role_of((await self._service.open(caller, _database_of(request))).name)
+
+    @staticmethod
+    def _encode(method: Method, role: Role, seat: Seat, caller: Caller, request: Message, after: int | None) -> bytes:
+        call = _Call(
+            method.path, role.database.name, seat.epoch, json.encode(caller), request.SerializeToString(), after
+        )
+        return msgpack.encode(call)
+
+    async def _write(self, method: Method, caller: Caller, request: Message) -> bytes:
+        role = await self._role_for(caller, request)
+        write_id, closed = os.urandom(receipts.ID_BYTES), role.database.closed
+        tried = in_doubt = False
+
+        async def attempt(seat: Seat) -> bytes:
+            nonlocal tried, in_doubt
+            after, tried = closed if tried else None, True
+            marked = structs.replace(caller, request_id=receipts.request_id(write_id, seat.epoch))
+            try:
+                if seat.peer:
+                    return await seat.peer.call("forward", self._encode(method, role, seat, marked, request, after))
+                role.require_seat(seat.epoch)
+                return await self._run(method, role, marked, request, after)
+            except Unknown as error:
+                in_doubt = True
+                raise Unavailable(str(error)) from None
+
+        try:
+            return await role.at_sequencer(attempt)
+        except Unavailable:
+            if not in_doubt:
+                raise
+        try:
+            return await role.at_sequencer(attempt, _DOUBT_SECONDS - PATIENCE_SECONDS)
+        except Unavailable as error:
+            raise Unknown(f"The write may or may not have been applied: {error}") from None
+
+    async def _run(self, method: Method, role: Role, caller: Caller, request: Message, after: int | None) -> bytes:
+        if after is not None and (found := await receipts.find(role.database, caller.request_id, after)):
+            return await receipts.answer(self._service, role.database, method, caller, request, found)
+        await _confirm_if_unknown(role, request)
+        response: bytes = await method.handler(caller, request)
+        return response
+
+    async def _read(self, method: Method, caller: Caller, request: Message) -> bytes:
+        role = await self._role_for(caller, request)
+
+        async def attempt(seat: Seat) -> bytes:
+            if seat.peer:
+                return await seat.peer.call("forward", self._encode(method, role, seat, caller, request, None))
+            return await self._run(method, role, caller, request, None)
+
+        return await role.at_sequencer(attempt)
+
+    async def _stream(self, method: Method, caller: Caller, request: Message) -> AsyncGenerator[list[bytes], None]:
+        role = await self._role_for(caller, request)
+
+        async def begin(seat: Seat) -> tuple[list[bytes] | None, AsyncGenerator[list[bytes], None]]:
+            """Only a stream that has not yet answered can be tried again."""
+            if seat.peer:
+                call = self._encode(method, role, seat, caller, request, None)
+                batches = _decoded(seat.peer.stream("forward", call))
+            else:
+                await _confirm_if_unknown(role, request)
+                batches = method.handler(caller, request)
+            return await anext(batches, None), batches
+
+        first, batches = await role.at_sequencer(begin)
+        async with contextlib.aclosing(batches):
+            if first is not None:
+                yield first
+                async for batch in batches:
+                    yield batch
+
+    async def serve(self, message: bytes, send_part: SendPart) -> bytes:
+        """Answer a call that another server has forwarded."""
+        call = _decode_call(message)
+        role = self._role_of(call.database)
+        role.require_seat(call.epoch)
+        method = self._originals.get(call.path)
+        if method is None:
+            raise Unimplemented(f"The server that sequences this database runs a release that has no {call.path}.")
+        caller, request = _decode_caller(call.caller), method.request.FromString(call.request)
+        if method.kind is Kind.UNARY:
+            return await self._run(method, role, caller, request, call.retried_after)
+        await _confirm_if_unknown(role, request)
+        async with contextlib.aclosing(method.handler(caller, request)) as batches:
+            async for batch in batches:
+                await send_part(msgpack.encode(batch))
+        return b""
+
+
+async def _confirm_if_unknown(role: Role, request: Message) -> None:
+    """A transaction that we do not know may be our successor's. If we have one, this raises Unavailable."""
+    transaction = getattr(request, "transaction", b"")
+    if transactions.is_read_write(transaction) and transaction not in role.database.leader().transactions.open:
+        await role.database.strong_time()
+
+
+async def _decoded(parts: AsyncGenerator[bytes, None]) -> AsyncGenerator[list[bytes], None]:
+    async with contextlib.aclosing(parts):
+        try:
+            async for part in parts:
+                if part:
+                    yield msgpack.decode(part)
+        except Unknown as error:
+            raise Unavailable(str(error)) from None  # it only reads
