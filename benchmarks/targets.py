@@ -21,6 +21,7 @@ EMULATOR_JAR = Path(
     os.environ.get("FIRESTORE_EMULATOR_JAR")
     or "/usr/lib/google-cloud-sdk/platform/cloud-firestore-emulator/cloud-firestore-emulator.jar"
 )
+_EMULATOR_CLASS = "com.google.cloud.datastore.emulator.firestore.CloudFirestore"
 _START_SECONDS = 120
 
 
@@ -43,19 +44,19 @@ class Target:
 
 def firebrick(*flags: object, name: str = "Firebrick", cwd: Path | None = None):
     """`async with firebrick(...) as target:` runs `firebrick dev`, durable, in a folder of its own."""
-    return _run(name, [sys.executable, "-m", "firebrick", "dev", *map(str, flags), "--port"], cwd)
+    return run(name, [sys.executable, "-m", "firebrick", "dev", *map(str, flags), "--port"], cwd)
 
 
 def emulator():
-    return _run("Emulator", ["java", "-jar", str(EMULATOR_JAR), "--host", "127.0.0.1", "--port"])
+    return run("Emulator", ["java", "-cp", str(EMULATOR_JAR), _EMULATOR_CLASS, "--host", "127.0.0.1", "--port"])
 
 
 def empty_handler():
-    return _run("Empty handler", [sys.executable, str(Path(__file__).with_name("empty_handler.py"))])
+    return run("Empty handler", [sys.executable, str(Path(__file__).with_name("empty_handler.py"))])
 
 
 @contextlib.asynccontextmanager
-async def _run(name: str, command: list[str], cwd: Path | None = None) -> AsyncIterator[Target]:
+async def run(name: str, command: list[str], cwd: Path | None = None) -> AsyncIterator[Target]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="firebrick-benchmark-") as scratch, Path(scratch, "log").open("w") as log:
@@ -70,7 +71,8 @@ async def _run(name: str, command: list[str], cwd: Path | None = None) -> AsyncI
             target.start_seconds = time.perf_counter() - began
             yield target
         finally:
-            process.kill()
+            if process.poll() is None:
+                process.kill()
             process.wait()
 
 

@@ -67,23 +67,23 @@ class _File(msgspec.Struct, rename="camel"):
 
 def read(file: Path) -> tuple[list[IndexSpec], list[Override]]:
     try:
-        content = jsonc.parse(file.read_bytes(), file)
+        content = jsonc.parse(data := file.read_bytes(), file)
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
     specs, overrides = [], []
-    place = "the top level"
+    place: jsonc.Place = ()
     try:
         parts = msgspec.convert(content, _File)
         if content and not {"indexes", "fieldOverrides"} & content.keys():
             raise InvalidArgument('expected "indexes" or "fieldOverrides"')
         for number, entry in enumerate(parts.indexes):
-            place = f"indexes[{number}]"
+            place = ("indexes", number)
             specs.append(_spec(msgspec.convert(entry, _Index, strict=False)))
         for number, entry in enumerate(parts.field_overrides):
-            place = f"fieldOverrides[{number}]"
+            place = ("fieldOverrides", number)
             overrides.append(_override(msgspec.convert(entry, _Override)))
     except (msgspec.ValidationError, FirestoreError) as error:
-        raise SetupError(f"{file}: in {place}: {error}") from None
+        raise SetupError(f"{file}:{jsonc.line_of(data, place)}: {error}") from None
     return specs, overrides
 
 

@@ -1,0 +1,76 @@
+import asyncio
+
+import pytest
+
+from firebrick.model import limits
+from firebrick.model.errors import Aborted, InvalidArgument
+from tests.support import embedded
+
+
+@pytest.fixture
+async def database():
+    async with embedded.open_database() as database:
+        yield database
+
+
+def begin(database, retry_of=b""):
+    return database.sequencer.transactions.begin(False, retry_of)
+
+
+async def read(database, transaction, path):
+    document = await (await database.locked_snapshot(transaction, [path], None)).get(path)
+    return document.fields if document else {}
+
+
+async def test_a_client_that_vanishes_holds_others_up_only_until_the_lock_deadline(database, monkeypatch):
+    monkeypatch.setattr(limits, "LOCK_SECONDS", 0.05)
+    vanished = begin(database)
+    await read(database, vanished, "c/d")
+    await embedded.write(database, {"c/d": {}})
+    with pytest.raises(Aborted):
+        await embedded.write(database, {"c/d": {"n": 1}}, vanished)
+
+
+@pytest.mark.parametrize("limit", ["TRANSACTION_IDLE_SECONDS", "TRANSACTION_SECONDS"])
+async def test_transactions_expire(database, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 0.05)
+    transaction = begin(database)
+    await read(database, transaction, "c/d")
+    while database.sequencer.locks:
+        await asyncio.sleep(0.05)
+    with pytest.raises(InvalidArgument, match="transaction has expired"):
+        database.sequencer.transactions.get(transaction.id)
+
+
+async def test_a_deadlock_between_retries_costs_the_younger(database):
+    older, younger = (begin(database, begin(database).id) for _ in range(2))
+    await read(database, older, "c/a"), await read(database, younger, "c/b")
+    await asyncio.wait_for(asyncio.gather(read(database, older, "c/b"), read(database, younger, "c/a")), 10)
+    await embedded.write(database, {"c/a": {}}, older)
+    with pytest.raises(Aborted):
+        await embedded.write(database, {"c/b": {}}, younger)
+
+
+async def test_transfers_among_few_accounts_never_need_five_attempts(database):
+    async def transfer(source, target):
+        first = b""
+        for _ in range(5):
+            transaction = begin(database, first)
+            first = first or transaction.id
+            balances = [(await read(database, transaction, path)).get("n", 0) for path in (source, target)]
+            await asyncio.sleep(0)
+            try:
+                return await embedded.write(
+                    database, {source: {"n": balances[0] - 1}, target: {"n": balances[1] + 1}}, transaction
+                )
+            except Aborted:
+                continue
+        raise AssertionError("gave up")
+
+    async def client(number):
+        for turn in range(10):
+            await transfer(f"c/{(number + turn) % 4}", f"c/{(number + turn + 1 + number % 3) % 4}")
+
+    await asyncio.gather(*map(client, range(32)))
+    assert sum(fields["n"] for fields in (await embedded.contents(await database.snapshot())).values()) == 0
+    assert not database.sequencer.locks
