@@ -113,6 +113,10 @@ class LockTable:
         if rivals and writer.released_at is None:
             await self._wait(writer, rivals[0])
 
+    def holders_of(self, staged: Staged) -> Iterator[Holder]:
+        """Everyone whose locks cover a document."""
+        return self._rivals(Holder(0), [staged])
+
     def release(self, holder: Holder) -> None:
         """End or wound a holder."""
         if holder.released_at is not None:

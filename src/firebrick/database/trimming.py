@@ -14,11 +14,11 @@ _KEYS_PER_BATCH = 2000
 
 
 async def trim_forever(database: Database) -> None:
-    swept = 0
+    swept = trimmed = 0
     while True:
         config = database.config  # reads that began before its clear get one interval to finish
         await asyncio.sleep(min(_INTERVAL_SECONDS, database.retention_seconds / 4))
-        await trim(database)
+        trimmed = await trim(database, trimmed)
         if config.generation > swept and config.cleared_at <= _held_from(database):
             await sweep(database, config.generation, config.cleared_at)
             swept = config.generation
@@ -29,17 +29,21 @@ def _held_from(database: Database) -> int:
     return max(cap, min(database.holds.values(), default=database.closed))
 
 
-async def trim(database: Database) -> None:
-    """Remove the Changelog entries that are past retention, and the History rows that they list."""
+async def trim(database: Database, since: int = 0) -> int:
+    """Remove the Changelog entries that are past retention, and the History rows that they list.
+
+    Returns a time to give as `since` when next called, which saves walking over what was removed.
+    """
     journal, layout = database.leader().journal, database.layout
     # A read that began at the edge of retention may take as long as a transaction.
     keep_seconds = database.retention_seconds + min(database.retention_seconds, limits.TRANSACTION_SECONDS)
     while True:
         until = min(clock.now() - int(keep_seconds * clock.SECOND), _held_from(database))
-        start, end = layout.changelog(journal.head.horizon), layout.changelog(max(until, 0))
-        rows, _ = await database.reader().scan(start, end, 256)
+        end = layout.changelog(max(until, journal.head.horizon + 1))
+        rows, _ = await database.reader().scan(layout.changelog(since), end, 256)
         if not rows:
-            return
+            return since
+        since = changelog.time_of(rows[-1][0])
         removals: list[bytes] = []
         for key, row in rows:
             removals += [*changelog.ended_of(row), key]
