@@ -16,9 +16,7 @@ def seeded():
 def one_second(sampler, requests, size=1):
     samples = []
     for request in range(requests):
-        sampler.skip -= size
-        if sampler.skip < 0:
-            samples += [(request * size + at, weight) for at, weight in sampler.take(size)]
+        samples += [(request * size + at, weight) for at, weight in sampler.offer(size)]
     sampler.next_second()
     return samples
 

@@ -1,15 +1,17 @@
-"""The endpoints that answer from `insight`: heat maps, the doctor, the bill and the life of a write."""
+"""The endpoints that answer from `insight`: heat maps, the doctor, the bill, ranges and the life of a write."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from firebrick.console.api import Api
+from firebrick.console.api import Api, Nothing
 from firebrick.database import Database, mutations
-from firebrick.insight import billing, doctor, heatmap, write_plan
+from firebrick.database.system import SystemTable
+from firebrick.insight import billing, doctor, heatmap, splitting, write_plan
 from firebrick.insight.history import MINUTE, TRAFFIC
+from firebrick.insight.keynames import name_bound
 from firebrick.insight.recorder import Recorder
-from firebrick.model import paths, protos
+from firebrick.model import order, paths, protos
 from firebrick.model.errors import InvalidArgument
 from firebrick.server import protojson
 from firebrick.storage import topology
@@ -28,6 +30,12 @@ class Write(Struct):
     path: str
     fields: str = "{}"  # JSON as text, so that a browser's numbers neither round integers nor turn 1.0 into one
     mode: Literal["update", "replace", "delete"] = "update"
+
+
+class KeyRange(Struct):
+    start: str
+    shard: str
+    kept_until: int | None  # if it was split off for its load
 
 
 def register(api: Api, recorder: Recorder) -> None:
@@ -52,7 +60,24 @@ def register(api: Api, recorder: Recorder) -> None:
     api.add("GET", "heatmap", heatmap.View, draw)
     api.add("GET", "doctor", Period, diagnose)
     api.add("GET", "billing", Period, bill)
+    api.add("GET", "ranges", Nothing, ranges)
     api.add("POST", "explain-write", Write, explain_write)
+
+
+async def ranges(database: Database, _: Nothing) -> list[KeyRange]:
+    """The engine's ranges that hold some of this database."""
+    snapshot, engine = await database.snapshot(), await topology.describe(database.store)
+    splits = await splitting.splits(SystemTable(database.store))
+    low, high = snapshot.layout.prefix, order.after(snapshot.layout.prefix)
+    return [
+        KeyRange(
+            name_bound(span.start, snapshot.layout, snapshot.config),
+            span.shard,
+            next((split.kept_until for split in splits if split.start <= span.start < split.end), None),
+        )
+        for span in engine.ranges
+        if span.start < high and (span.end is None or span.end > low)
+    ]
 
 
 async def explain_write(database: Database, write: Write) -> write_plan.WritePlan:

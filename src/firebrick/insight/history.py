@@ -26,6 +26,7 @@ from firebrick.model import order
 from firebrick.storage.contract import Batch, Conflict, Store, Swap
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
+FLUSH_SECONDS = 5  # how often each server stores its samples
 
 _PREFIX, _SWAP_PREFIX = b"\x00i", b"\x00j"
 _BASE_BYTES = len(Layout(0).base)

@@ -45,8 +45,6 @@ from firebrick.storage.contract import StorageError
 
 logger = logging.getLogger(__name__)
 
-FLUSH_SECONDS = 5
-
 # Samples a second. Together with flushing they take about a hundredth of a core, whatever the load.
 _READ_SAMPLES, _QUERY_SAMPLES, _WRITE_SAMPLES = 200, 60, 120
 _INDEX_ROWS_PER_SAMPLE = 6
@@ -59,6 +57,7 @@ LARGE_COMMIT_WRITES = 500  # hosted Firestore's limit until 2023, and still wher
 LARGE_TRANSACTION_DOCUMENTS = 250
 LARGE_COMMIT_BYTES = limits.REQUEST_BYTES // 2
 _SUSPECT_BYTES, _SUSPECT_INDEX_ROWS = limits.DOCUMENT_BYTES // 3, 100
+_BILLED_AS = {"update": ("write", "writes"), "delete": ("delete", "deletes"), "verify": ("verify", "reads")}
 
 
 class _Second:
@@ -88,6 +87,7 @@ class Recorder:
         self.history = history
         self.wall_clock: Callable[[], float] = time.time
         self._reads, self._queries, self._writes = map(Sampler, (_READ_SAMPLES, _QUERY_SAMPLES, _WRITE_SAMPLES))
+        self._extras = Sampler(_QUERY_SAMPLES)  # reads that are billed but that no request asks for
         self._trends = trends.Trends()
         self._follow_ups = FollowUps()
         self._noted: dict[tuple[bytes, int], _Second] = {}
@@ -101,23 +101,16 @@ class Recorder:
     # Reads
 
     def lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None:
-        sampler = self._reads
-        sampler.skip -= len(paths)
-        if sampler.skip < 0:
-            self._sample_lookup(database, paths, seconds)
+        for at, weight in self._reads.offer(len(paths)):
+            now, collection = self._now(database), pattern_of(paths[at])
+            now.plot("reads", b"D" + locator(paths[at]), weight, seconds)
+            now.tally.add("operations", (collection, now.second), weight)
+            now.charge(f"get {collection}", weight / len(paths), "reads", weight)
         if self._follow_ups.expected and len(paths) == 1:
             for subject, gets in self._follow_ups.got(database.layout.base, paths[0]) or ():
                 tally = self._now(database).tally
                 tally.add("follow-ups", (*subject, "queries"))
                 tally.add("follow-ups", (*subject, "gets"), gets)
-
-    def _sample_lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None:
-        now = self._now(database)
-        for at, weight in self._reads.take(len(paths)):
-            collection = pattern_of(paths[at])
-            now.plot("reads", b"D" + locator(paths[at]), weight, seconds)
-            now.tally.add("operations", (collection, now.second), weight)
-            now.charge(f"get {collection}", weight / len(paths), "reads", weight)
 
     def asked(self, database: Database, query: Query) -> None:
         kind = database.layout.base, shapes.index_needs(query)
@@ -131,11 +124,12 @@ class Recorder:
             self._now(database).tally.add("missing indexes", key)
 
     def query(self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float) -> None:
-        sampler = self._queries
-        sampler.skip -= 1
-        if sampler.skip >= 0:
-            return
-        ((_, weight),) = sampler.take(1)
+        for _, weight in self._queries.offer(1):
+            self._sample_query(database, execution, first, seconds, weight)
+
+    def _sample_query(
+        self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float, weight: int
+    ) -> None:
         now, query, base = self._now(database), execution.query, execution.snapshot.layout.base
         collection, shape = shapes.scope_of(query), shapes.shape_of(query)
         reads = explain.bill(execution, aggregated=first is None).reads
@@ -153,6 +147,17 @@ class Recorder:
                 elif not first:
                     now.plot("queries", start, weight, seconds)
 
+    def delivered(self, database: Database, subject: Query | str, documents: int) -> None:
+        """Listeners to a query, or to the document at a path, were sent changes."""
+        for _, weight in self._extras.offer(1):
+            shape = pattern_of(subject) if isinstance(subject, str) else shapes.shape_of(subject)
+            self._now(database).charge(f"listen {shape}", weight, "reads", weight * documents)
+
+    def consulted(self, database: Database, paths: Sequence[str]) -> None:
+        """Rules looked up these documents to judge one request."""
+        for at, weight in self._extras.offer(len(paths)):
+            self._now(database).charge(f"rules get {pattern_of(paths[at])}", weight / len(paths), "reads", weight)
+
     # Writes
 
     def commit(
@@ -165,7 +170,8 @@ class Recorder:
         outcome: Draft | FirestoreError,
     ) -> None:
         if isinstance(outcome, FirestoreError):
-            return self._note_conflict(database, writes, outcome)
+            self._note_conflict(database, writes, outcome)
+            return
         count = len(writes)
         recently = stamp(outcome.time - _REWRITE_GAP)  # a row begins with the time of its commit
         rewrites = None
@@ -176,21 +182,13 @@ class Recorder:
                     rewrites[staged.path] = rewrites.get(staged.path, 0) + 1
         if outcome.size > _SUSPECT_BYTES or count + reads >= LARGE_TRANSACTION_DOCUMENTS:
             self._note_large(database, writes, reads, atomic, outcome)
-        sampler = self._writes
-        sampler.skip -= count
-        if sampler.skip < 0:
-            now = self._now(database)
-            for at, weight in sampler.take(count):
-                write = writes[at]
-                collection = pattern_of(write.path)
-                verb, kind = {"update": ("write", "writes"), "delete": ("delete", "deletes")}.get(
-                    write.kind, ("verify", "reads")
-                )
-                now.charge(f"{verb} {collection}", weight / count, kind, weight)
-                now.tally.add("operations", (collection, now.second), weight)
-                if write.kind != "verify":
-                    self._sample_write(now, outcome.layout.base, outcome.staged[write.path], weight, seconds)
-        return None
+        for at, weight in self._writes.offer(count):
+            now, write = self._now(database), writes[at]
+            collection, (verb, kind) = pattern_of(write.path), _BILLED_AS[write.kind]
+            now.charge(f"{verb} {collection}", weight / count, kind, weight)
+            now.tally.add("operations", (collection, now.second), weight)
+            if write.kind != "verify":
+                self._sample_write(now, outcome.layout.base, outcome.staged[write.path], weight, seconds)
 
     def _note_conflict(self, database: Database, writes: Sequence[Mutation], error: FirestoreError) -> None:
         if error.code == Code.FAILED_PRECONDITION:  # web and mobile transactions find their conflicts this way
@@ -261,7 +259,7 @@ class Recorder:
             self.next_second()
 
     def next_second(self) -> None:
-        for part in (self._reads, self._queries, self._writes, self._follow_ups):
+        for part in (self._reads, self._queries, self._writes, self._extras, self._follow_ups):
             part.next_second()
 
     async def flush(self) -> None:

@@ -16,7 +16,7 @@ from msgspec import Struct, msgpack
 from firebrick.database.system import SystemTable
 from firebrick.insight import heat
 from firebrick.insight.heat import Point
-from firebrick.insight.history import DAY, HEAT, HOUR, History
+from firebrick.insight.history import DAY, FLUSH_SECONDS, HEAT, HOUR, History
 from firebrick.model import order
 from firebrick.storage.topology import Range, SharedStore, Topology
 
@@ -95,12 +95,12 @@ async def splits(system: SystemTable) -> list[Split]:
     return msgpack.decode(row, type=list[Split]) if row else []
 
 
-async def balance(store: SharedStore, system: SystemTable, history: History, now: int, lag_seconds: int = 0) -> None:
-    """Release the splits that have expired, and make at most one. Samples of the last `lag_seconds` may be missing."""
+async def balance(store: SharedStore, system: SystemTable, history: History, now: int) -> None:
+    """Release the splits that have expired, and make at most one."""
     topology = await store.topology()
     if not topology.can_split:
         return
-    points = await _recent_rates(history, now - lag_seconds)
+    points = await _recent_rates(history, now - FLUSH_SECONDS)  # later samples may not be stored yet
     before = await splits(system)
     kept = []
     for split in before:

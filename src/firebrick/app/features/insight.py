@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-import time
+from collections.abc import Awaitable, Callable
 
 from firebrick.app import Node
+from firebrick.app.features import cluster, realtime
 from firebrick.insight import splitting
-from firebrick.insight.history import History
-from firebrick.insight.recorder import FLUSH_SECONDS, Recorder
+from firebrick.insight.history import FLUSH_SECONDS, History
+from firebrick.insight.recorder import Recorder
 from firebrick.storage.contract import StorageError
 from firebrick.storage.topology import SharedStore
 
@@ -19,22 +20,31 @@ _TRIM_SECONDS = 60
 def install(node: Node) -> Recorder:
     history = History(node.store)
     recorder = node.service.observer = Recorder(history)
+    node.use(realtime.install).meter = recorder.delivered
+    peers = node.use(cluster.install)
 
-    async def look_after() -> None:
-        trimmed_at = time.monotonic()
-        while True:
-            await asyncio.sleep(FLUSH_SECONDS)
-            await recorder.flush()
-            try:
-                if isinstance(node.store, SharedStore):
-                    await splitting.balance(node.store, node.databases.system, history, int(time.time()), FLUSH_SECONDS)
-                if time.monotonic() - trimmed_at > _TRIM_SECONDS:
-                    trimmed_at = time.monotonic()
-                    await history.trim(int(time.time()))
-            except StorageError as error:
-                logger.warning("housekeeping of traffic samples will be tried again: %s", error)
+    async def trim() -> None:
+        if peers is None or peers.is_first:
+            await history.trim(int(recorder.wall_clock()))
 
-    node.spawn(recorder.run())
-    node.spawn(look_after())
+    async def split() -> None:
+        if peers and peers.is_first and isinstance(node.store, SharedStore):
+            await splitting.balance(node.store, node.databases.system, history, int(recorder.wall_clock()))
+
+    async def start() -> None:
+        node.spawn(recorder.run())
+        for seconds, chore in ((FLUSH_SECONDS, recorder.flush), (_TRIM_SECONDS, trim), (splitting.WINDOW_SECONDS, split)):
+            node.spawn(_every(seconds, chore))
+
+    node.on_start.append(start)
     node.on_stop.append(recorder.flush)
     return recorder
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await chore()
+        except StorageError as error:
+            logger.warning("work on traffic samples failed, and will be tried again: %s", error)

@@ -43,6 +43,8 @@ const encodePath = (path) => path.split("/").map(encodeURIComponent).join("/");
 
 export const session = () => json(send("GET", SESSION));
 
+export const clusterStatus = () => json(send("GET", "../firebrick/v1/cluster"));
+
 export class Database {
   constructor({ name, enterprise }) {
     [, this.project, , this.id] = name.split("/");

@@ -16,7 +16,10 @@ export function h(selector, ...children) {
 
 /** Replace an element's children. */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  const wanted = children.flat(Infinity).filter((child) => child != null && child !== false);
+  const present = element.childNodes;
+  // Putting the same elements back would cost them their focus and their scrolling.
+  if (wanted.length !== present.length || wanted.some((child, at) => child !== present[at])) element.replaceChildren(...wanted);
   return element;
 }
 

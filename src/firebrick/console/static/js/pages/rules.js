@@ -1,0 +1,55 @@
+// The security rules, beside their recent decisions.
+
+import { fill, h } from "../lib/dom.js";
+import { timeOfDay } from "../lib/format.js";
+import { badge, card, empty, liveView, pageHeader, segmented } from "../lib/widgets.js";
+
+const VERDICTS = { all: "All", denied: "Denied", allowed: "Allowed" };
+const DECISIONS_SHOWN = 100;
+
+export default function rulesPage({ database, signal }) {
+  // These last from one report to the next, so that scrolling and focus do.
+  const [notices, source, decisions] = [h("div.stack.tight"), h("ol.source.mono", { tabindex: 0 }), h("div.decisions")];
+  const file = h("span.muted.mono");
+  let latest;
+  let verdict = "all";
+  const filter = segmented("Verdict", VERDICTS, verdict, (choice) => draw(latest, (verdict = choice)));
+  const layout = [notices, h("div.halves", card("Rules", file, source), card("Recent decisions", filter, decisions))];
+
+  function highlight({ lines, allowed }) {
+    [...source.children].forEach((line, at) => (line.className = lines.includes(at + 1) ? (allowed ? "good" : "bad") : ""));
+    source.children[lines[0] - 1]?.scrollIntoView({ block: "nearest" });
+  }
+
+  function decisionView(decision) {
+    const { allowed, method, path, uid, time, why, lines } = decision;
+    return h("div.decision",
+      h("div.row", badge(allowed ? "Allowed" : "Denied", allowed ? "good" : "bad"), h("strong", method), h("code.grow", path),
+        lines.length > 0 && h("button.quiet", { onclick: () => highlight(decision) }, `Line ${lines.join(", ")}`)),
+      h("p", why),
+      h("small.muted", `${timeOfDay(new Date(time))} · ${uid ?? "signed out"}`));
+  }
+
+  function draw(report) {
+    if (report.source !== latest?.source) {
+      const absent = report.open ? "Every request is allowed." : "Every request without a key is denied.";
+      fill(source, report.source?.split(/\r?\n/).map((line) => h("li", line))
+        ?? empty("shield", "No rules", `${absent} Give rules with `, h("code", "--rules FILE"), "."));
+    }
+    latest = report;
+    fill(file, report.file?.split(/[\\/]/).at(-1));
+    fill(notices,
+      report.error && h("p.notice.bad", `The file has an error, so the rules below still apply.\n${report.error}`),
+      report.warnings.map(({ line, description }) => h("p.notice.warn", `Line ${line}: ${description}`)),
+    ).hidden = !notices.firstChild;
+    const shown = report.decisions.filter(({ allowed }) => verdict !== (allowed ? "denied" : "allowed")).slice(0, DECISIONS_SHOWN);
+    fill(decisions, shown.length ? shown.map(decisionView)
+      : empty("shield", "No decisions yet", "Rules judge end users. Server SDKs and this console pass them by."));
+    return layout;
+  }
+
+  return [
+    pageHeader("Rules", "The rules in force, and what this server has decided with them."),
+    liveView(signal, () => database.get("rules"), draw),
+  ];
+}
