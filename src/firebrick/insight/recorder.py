@@ -153,10 +153,10 @@ class Recorder:
             shape = pattern_of(subject) if isinstance(subject, str) else shapes.shape_of(subject)
             self._now(database).charge(f"listen {shape}", weight, "reads", weight * documents)
 
-    def consulted(self, database: Database, paths: Sequence[str]) -> None:
-        """Rules looked up these documents to judge one request."""
-        for at, weight in self._extras.offer(len(paths)):
-            self._now(database).charge(f"rules get {pattern_of(paths[at])}", weight / len(paths), "reads", weight)
+    def consulted(self, database: Database, path: str) -> None:
+        """Rules looked up a document to judge a request."""
+        for _, weight in self._extras.offer(1):
+            self._now(database).charge(f"rules get {pattern_of(path)}", weight, "reads", weight)
 
     # Writes
 

@@ -131,10 +131,10 @@ def _hosted_rows(key: bytes, config: Config) -> int:
 
 
 def _locks(draft: Draft) -> list[Lock]:
-    why = "Waits for transactions that have read it, or whose queries match it before or after the write."
+    why = "conflicts with transactions that read it or whose queries match it"
     locks = [Lock("exclusive", staged.path, why) for staged in draft.changed]
     written = {lock.path for lock in locks}
-    why = "The write depends on it, and is prepared again if it changes meanwhile."
+    why = "was read for a derived field, and must not change meanwhile"
     return locks + [Lock("shared", path, why) for path in dict.fromkeys(draft.looked_up) if path not in written]
 
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from firebrick.app import Node
-from firebrick.app.features import cluster, realtime
+from firebrick.app.features import cluster, realtime, rules
 from firebrick.insight import splitting
 from firebrick.insight.history import FLUSH_SECONDS, History
 from firebrick.insight.recorder import Recorder
@@ -14,13 +14,14 @@ from firebrick.storage.topology import SharedStore
 
 logger = logging.getLogger(__name__)
 
-_TRIM_SECONDS = 60
+TRIM_SECONDS, SPLIT_SECONDS = 60, 10
 
 
 def install(node: Node) -> Recorder:
     history = History(node.store)
     recorder = node.service.observer = Recorder(history)
     node.use(realtime.install).meter = recorder.delivered
+    node.use(rules.install).meter = recorder.consulted
     peers = node.use(cluster.install)
 
     async def trim() -> None:
@@ -33,7 +34,7 @@ def install(node: Node) -> Recorder:
 
     async def start() -> None:
         node.spawn(recorder.run())
-        for seconds, chore in ((FLUSH_SECONDS, recorder.flush), (_TRIM_SECONDS, trim), (splitting.WINDOW_SECONDS, split)):
+        for seconds, chore in ((FLUSH_SECONDS, recorder.flush), (TRIM_SECONDS, trim), (SPLIT_SECONDS, split)):
             node.spawn(_every(seconds, chore))
 
     node.on_start.append(start)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+import click
+
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.text import Text
 
 Part: TypeAlias = str | tuple[str, str]
@@ -25,7 +28,7 @@ class Printer:
     def paragraph(self, *parts: Part) -> None:
         from rich.padding import Padding
 
-        self._console.print(Padding(_text(*parts), (0, 0, 0, 2), expand=False))
+        self._print_block(Padding(_text(*parts), (0, 0, 0, 2), expand=False))
 
     def table(self, title: str, headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
         from rich.table import Table
@@ -36,8 +39,15 @@ class Printer:
         for row in rows:
             table.add_row(*(_text(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
         self.line((title, "bold"))
-        self._console.print(table)
+        self._print_block(table)
         self.line()
+
+    def _print_block(self, block: "RenderableType") -> None:
+        """Without the spaces that fill out its lines."""
+        with self._console.capture() as captured:
+            self._console.print(block)
+        for line in captured.get().splitlines():
+            click.echo(line.rstrip())
 
 
 def _text(*parts: Part) -> "Text":

@@ -1,0 +1,84 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from firebrick import cli
+from tests.support.watched import console_api
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def run(server, project):
+    return lambda *arguments: CliRunner().invoke(cli.main, [*arguments, "--server", server.address, "--project", project])
+
+
+def test_doctor_exits_with_1_on_findings(db, run):
+    db.document("a/b").set({})
+    assert (run("doctor", "--json").exit_code, json.loads(run("doctor", "--json").output)) == (0, [])
+    assert "Nothing to report" in run("doctor").output
+
+    db.document("[red]\x1b[2J/1/b/2/c/3/d/4").set({})
+    text, listed = run("doctor"), run("doctor", "--json")
+    assert text.exit_code == listed.exit_code == 1
+    assert r"deep-nesting  [red]\x1b[2J/*/b/*/c/*/d" in text.output
+    assert "Billable on hosted Firestore" in text.output
+    (finding,) = json.loads(listed.output)
+    assert finding.keys() == {"kind", "path", "hurts", "summary", "evidence", "fix"}
+    assert "write a" in [line["shape"] for line in json.loads(run("doctor", "--billing", "--json").output)]
+
+
+def test_the_docs_name_every_kind_of_finding():
+    from firebrick.insight.doctor import CHECKS
+
+    documented = re.findall(r"^\| `([a-z-]+)` \|.*\|.*\|.*\|$", (DOCS / "doctor.md").read_text(), re.MULTILINE)
+    assert sorted(documented) == sorted(check.__name__.replace("_", "-") for check in CHECKS)
+
+
+def test_the_walk_through_of_a_write_is_true(start_server):
+    server = start_server("--ephemeral")
+    blocks = re.findall(r"```console\n(.*?)```", (DOCS / "life-of-a-write.md").read_text(), re.DOTALL)
+    steps = [step.partition("\n") for block in blocks for step in block.split("$ firebrick ")[1:]]
+    assert len(steps) > 2
+    for command, _, expected in steps:
+        result = CliRunner().invoke(cli.main, shlex.split(command), env={**server.env, "GOOGLE_CLOUD_PROJECT": "p"})
+        assert result.exit_code == 0, result.output
+        assert not expected or result.output == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "effect", "ours", "hosted"),
+    [
+        (['{"price": 2}'], "update", 3, 5),
+        (['{"price": 1}'], "nothing", 0, 0),
+        (['{"price": 1.0}'], "update", 1, 1),  # a change of type alone keeps the index key
+        (['{"tags": ["a", "c"]}'], "update", 5, 7),
+        (['{"price": 1}', "--replace"], "update", 4, 5),
+        (["--delete"], "delete", 6, 7),
+    ],
+)
+def test_explain_counts_mutations_and_commits_nothing(db, run, arguments, effect, ours, hosted):
+    written = db.document("shops/s").set({"price": 1, "tags": ["a", "b"]})
+    plan = json.loads(run("explain", "write", "shops/s", *arguments, "--json").output)
+    assert (plan["effect"], plan["mutation_count"], plan["hosted_mutation_count"]) == (effect, ours, hosted)
+    assert db.document("shops/s").get().update_time == written.update_time
+
+
+@pytest.mark.parametrize("arguments", [["shops"], ["shops/s"], ["shops", "{}"], ["shops/s", "{'price': 1}"]])
+def test_explain_says_what_is_wrong(run, arguments):
+    result = run("explain", "write", *arguments)
+    assert result.exit_code in (1, 2)
+    assert "Error: " in result.output
+
+
+def test_the_demo_sends_traffic_but_never_to_other_data(db, rest, run):
+    db.document("users/real").set({})
+    assert "holds other data" in run("demo", "--seconds", "0.1").output
+    db.document("users/real").delete()
+    for _ in range(2):
+        assert run("demo", "--seconds", "0.3").exit_code == 0
+    assert {"write orders", "get stats"} <= {line["shape"] for line in console_api(rest, "billing", db)}
