@@ -36,7 +36,7 @@ async def sampling_overhead(bench: Bench) -> None:
         (response,) = await client.call("Commit", request)
         assert len(protos.CommitResponse.FromString(response).write_results) == 1
 
-    async with targets.firebrick() as sampled, targets._run("Unsampled", _UNSAMPLED) as unsampled:
+    async with targets.firebrick() as sampled, targets.run("Unsampled", _UNSAMPLED) as unsampled:
         servers = [(target, await bench.connect(target)) for target in (sampled, unsampled)]
         for _, client in servers:
             await dataset.load(client, database, size)

@@ -14,7 +14,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.fixture
 def run(server, project):
-    return lambda *arguments: CliRunner().invoke(cli.main, [*arguments, "--server", server.address, "--project", project])
+    return lambda *arguments: CliRunner().invoke(
+        cli.main, [*arguments, "--server", server.address, "--project", project]
+    )
 
 
 def test_doctor_exits_with_1_on_findings(db, run):

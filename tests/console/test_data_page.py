@@ -48,7 +48,15 @@ def test_every_type_is_shown_and_survives_the_editor(db, visit):
     db.document("things/all").set({"all": every_type(db)})
     page = visit("data", path="things/all")
     details(page).locator("summary").first.click()
-    for text in ("9223372036854775807", "2.0", "-Infinity", "2030-01-31T12:00:00.123456Z", "0, -73.5", "AP8=", "1, 0.5"):
+    for text in (
+        "9223372036854775807",
+        "2.0",
+        "-Infinity",
+        "2030-01-31T12:00:00.123456Z",
+        "0, -73.5",
+        "AP8=",
+        "1, 0.5",
+    ):
         expect(details(page).get_by_text(text, exact=True)).to_be_visible()
     expect(details(page).get_by_role("link", name="users/ann")).to_be_visible()
 

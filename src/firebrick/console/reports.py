@@ -1,5 +1,6 @@
 """The endpoints that answer from `insight`: heat maps, the doctor, the bill, ranges and the life of a write."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -38,22 +39,23 @@ class KeyRange(Struct):
     kept_until: int | None  # if it was split off for its load
 
 
-def register(api: Api, recorder: Recorder) -> None:
+def register(api: Api, recorder: Recorder, collect: Callable[[], Awaitable[None]]) -> None:
+    """`collect` has every server store the samples that it has in hand."""
     history = recorder.history
 
     async def draw(database: Database, view: heatmap.View) -> heatmap.Heatmap:
-        await recorder.flush()
+        await collect()
         snapshot, engine = await database.snapshot(), await topology.describe(database.store)
         return await heatmap.draw(
             history, snapshot.layout.base, snapshot.config, engine, view, int(recorder.wall_clock())
         )
 
     async def diagnose(database: Database, period: Period) -> doctor.Diagnosis:
-        await recorder.flush()
+        await collect()
         return await doctor.diagnose(database, history, *period.until(recorder.wall_clock()))
 
     async def bill(database: Database, period: Period) -> list[billing.Charge]:
-        await recorder.flush()
+        await collect()
         base = (await database.snapshot()).layout.base
         return billing.charges(await history.summary(TRAFFIC, base, *period.until(recorder.wall_clock())))
 

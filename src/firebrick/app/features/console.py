@@ -5,23 +5,36 @@ import functools
 from typing import Any
 
 from firebrick.app import Node
-from firebrick.app.features import insight, rules
+from firebrick.app.features import cluster, insight, rules
 from firebrick.console import browsing, index_links, reports, site
 from firebrick.console.api import Api, Nothing
 from firebrick.database import Database
 
+_STORE_SAMPLES = "store-samples"
+
 
 def install(node: Node) -> None:
-    api = Api(node.settings, node.app, node.service)
-    browsing.register(api)
-    reports.register(api, node.use(insight.install))
-    index_links.register(api, node.databases.hooks)
-    guard = node.use(rules.install)
+    recorder, guard, joined = node.use(insight.install), node.use(rules.install), node.use(cluster.install)
+
+    async def store_samples(_: bytes) -> bytes:
+        await recorder.flush()
+        return b""
+
+    async def collect_samples() -> None:
+        await recorder.flush()
+        if joined:
+            await joined.peers.ask_all(_STORE_SAMPLES, b"")
 
     async def decisions(database: Database, _: Nothing) -> dict[str, Any]:
         await database.strong_time()
         return guard.report(database)
 
+    if joined:
+        joined.peers.handle(_STORE_SAMPLES, store_samples)
+    api = Api(node.settings, node.app, node.service)
+    browsing.register(api)
+    reports.register(api, recorder, collect_samples)
+    index_links.register(api, node.databases.hooks)
     api.add("GET", "rules", Nothing, decisions)
     node.app.routes += site.ROUTES
 

@@ -22,14 +22,14 @@ def install(node: Node) -> Recorder:
     recorder = node.service.observer = Recorder(history)
     node.use(realtime.install).meter = recorder.delivered
     node.use(rules.install).meter = recorder.consulted
-    peers = node.use(cluster.install)
+    joined = node.use(cluster.install)
 
     async def trim() -> None:
-        if peers is None or peers.is_first:
+        if joined is None or joined.is_first:
             await history.trim(int(recorder.wall_clock()))
 
     async def split() -> None:
-        if peers and peers.is_first and isinstance(node.store, SharedStore):
+        if joined and joined.is_first and isinstance(node.store, SharedStore):
             await splitting.balance(node.store, node.databases.system, history, int(recorder.wall_clock()))
 
     async def start() -> None:
