@@ -10,15 +10,16 @@ from firebrick.console.api import Api
 from firebrick.database import Database, indexes
 from firebrick.database.config import IndexField, IndexSpec, Mode
 from firebrick.database.database import Hooks
-from firebrick.model import paths
+from firebrick.model import limits, paths
 
 _CREATE = "console.create-index"
+_Field = tuple[str, Mode, Annotated[int, msgspec.Meta(ge=0, le=limits.VECTOR_DIMENSIONS)]]  # path, mode, dimension
 
 
 class Definition(msgspec.Struct):
     collection_id: str
     group: bool
-    fields: Annotated[list[tuple[str, Mode, int]], msgspec.Meta(min_length=1)]  # path, mode and a vector's dimension
+    fields: Annotated[list[_Field], msgspec.Meta(min_length=1)]
 
 
 def link(console_url: str, database: str, spec: IndexSpec) -> str:
