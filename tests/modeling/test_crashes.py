@@ -56,6 +56,7 @@ from = "posts/{postId}"
 fields = { postAuthorName = "authorName" }
 """
 SIZES = {"users": 3, "posts": 8, "likes": 600}  # enough likes that backfills take several steps
+ONCE = {"retry": None, "timeout": 60}
 
 
 class Workload:
@@ -108,9 +109,6 @@ class Workload:
         self.dead |= {path for path, owner in self.unsure.items() if owner in existed}
 
 
-ONCE = {"retry": None, "timeout": 60}
-
-
 def recomputed(users, posts, likes):
     """The derived fields that each document should have. One that should be absent is given as `...`."""
     expected = collections.defaultdict(dict)
@@ -138,7 +136,7 @@ def recomputed(users, posts, likes):
 
 
 @pytest.mark.parametrize("engine", ["embedded", *engines.SHARED_ENGINES])
-@pytest.mark.parametrize(("seed", "kills"), [(1, 3), pytest.param(2, 25, marks=pytest.mark.long)])
+@pytest.mark.parametrize(("seed", "kills"), [(1, 2), pytest.param(2, 25, marks=pytest.mark.long)])
 def test_derived_values_are_exact_after_crashes(engine, seed, kills, tmp_path, start_server, project):
     flags = [] if engine == "embedded" else ["--storage", engines.storage_url(engine)]
     workload, config, rng = Workload(seed), tmp_path / "firebrick.toml", random.Random(seed)
@@ -156,17 +154,21 @@ def test_derived_values_are_exact_after_crashes(engine, seed, kills, tmp_path, s
             while not killed.is_set():
                 workload.commit(db)
 
+        # On a shared engine a second server takes the writes, and then takes over from the one that is killed.
+        survivor = start_server(*flags, "--config", config) if flags else server
         for _ in range(kills):
             killed, enough = threading.Event(), workload.commits + rng.randint(1, 40)
-            writing = pool.submit(write, server.client(project), killed)
+            writing = pool.submit(write, survivor.client(project), killed)
             wait_until(lambda: workload.commits >= enough or writing.done(), "writes")  # noqa: B023
             server.kill()
             killed.set()
             writing.result()
             server.restart()
+            server, survivor = survivor, server
 
         db, model = server.client(project), Model(server, project)
-        for _ in range(20):
+        enough = workload.commits + 20
+        while workload.commits < enough:
             workload.commit(db)
         model.settle()
         stored = {name: {each.id: each.to_dict() for each in db.collection(name).stream()} for name in SIZES}

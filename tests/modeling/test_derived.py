@@ -10,6 +10,7 @@ from google.cloud import firestore
 from firebrick.modeling.derived import ledger
 from tests.support import clients
 from tests.support.modeling import Model, server_with
+from tests.support.servers import wait_until
 
 TOML = """
 [[copy]]
@@ -63,6 +64,12 @@ def server(tmp_path_factory):
     with server_with(TOML, tmp_path_factory.mktemp("derived"), "--ephemeral") as server:
         yield server
         assert "Traceback" not in server.output, server.output
+
+
+@pytest.fixture(scope="module")
+def stub(server):
+    with server.grpc() as stub:
+        yield stub
 
 
 @pytest.fixture
@@ -189,6 +196,18 @@ def test_likes_and_edits_of_one_post_do_not_get_in_each_others_way(db, read):
         list(pool.map(lambda n: db.document(f"likes/{n}").set({"postId": "p"}), range(200)))
         editing.result()
     assert read("posts/p") == {"edits": 20, "likeCount": 200, "commentCount": 0}
+
+
+def test_a_locked_document_holds_up_only_itself(db, read, stub, database):
+    write(db, {"posts/locked": {}, "posts/free": {}})
+    transaction = stub.BeginTransaction(database=database).transaction
+    stub.GetDocument(name=f"{database}/documents/posts/locked", transaction=transaction)
+    for count in (1, 2):
+        write(db, {f"likes/{post}{count}": {"postId": post} for post in ("locked", "free")})
+        wait_until(lambda: db.document("posts/free").get().get("likeCount") == count)  # noqa: B023
+    assert db.document("posts/locked").get().get("likeCount") == 0
+    stub.Commit(database=database, transaction=transaction)  # would fail had its lock expired meanwhile
+    assert read("posts/locked")["likeCount"] == 2
 
 
 def test_a_sum_is_exact(db, read):

@@ -29,6 +29,8 @@ class Feed:
     def __init__(self, database: Database, wanted: Callable[[str], bool]) -> None:
         self.newest = database.closed
         """No commit so far, wanted or not, is later than this. A cursor that has reached it is up to date."""
+        self.heard = 0
+        """How many commits there have been."""
         self.alarm = asyncio.Event()
         """Set by every commit, and by whoever else has work for the reader."""
         self._database = database
@@ -76,6 +78,7 @@ class Feed:
                 self._buffer.append((commit if whole else structs.replace(commit, changes=changes), size))
                 self._buffer_bytes += size
         self.newest = commits[-1].time
+        self.heard += len(commits)
         if self._buffer_bytes > _BUFFER_BYTES:
             self._buffer.clear()
             self._buffer_bytes, self._buffered_after = 0, self.newest

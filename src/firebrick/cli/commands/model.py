@@ -4,15 +4,15 @@ from typing import Any
 from urllib.parse import quote
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from firebrick import settings
 from firebrick.cli.client import Target, target_options
+from firebrick.cli.commands._printing import Printer
 from firebrick.model.errors import SetupError
 from firebrick.modeling.derived import declarations
 from firebrick.modeling.derived.model import load as check_declarations
+
+_COUNTS = (("drift", "drifted"), ("fixed", "fixed"), ("dangling", "dangling"))
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -47,8 +47,11 @@ def check(target: Target, fix: bool, config: Path | None, as_json: bool) -> None
     if as_json:
         click.echo(json.dumps(reports, indent=2))
     else:
+        printer = Printer()
         for report in reports:
-            _print_report(report)
+            _print_report(printer, report)
+        if not reports:
+            printer.line(f"Nothing is declared for {target.name}.")
     if any(report["drift"] or (report["dangling"] and not fix) for report in reports):
         raise SystemExit(1)
 
@@ -63,43 +66,33 @@ def status(target: Target, wait: bool, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(found, indent=2))
         return
+    printer = Printer()
     if rows := [(each["description"], each["state"]) for each in found["declarations"]]:
-        _print_table(("Declaration", "State"), rows)
+        printer.table("Derived fields", ("declaration", "state"), rows)
     if found["last_error"]:
-        click.echo(f"Last error: {found['last_error']}")
-    if found["triggers"]:
-        _print_table(("Trigger", "Delivered", "Backlog", "Problem"), list(map(_trigger_row, found["triggers"])))
-    elif not rows:
-        click.echo(f"Nothing is declared for {target.name}.")
+        printer.line(("Last error: ", "red"), found["last_error"])
+    if triggers := list(map(_trigger_row, found["triggers"])):
+        printer.table("Triggers", ("name", "delivered", "backlog", "oldest", "problem"), triggers)
+    if not (rows or triggers):
+        printer.line(f"Nothing is declared for {target.name}.")
 
 
 def _path(target: Target) -> str:
     return quote(f"/firebrick/v1/{target.name}/model", safe="/()")
 
 
-def _print_report(report: dict[str, Any]) -> None:
+def _print_report(printer: Printer, report: dict[str, Any]) -> None:
     counts = [f"{report[key]:,} {word}" for key, word in _COUNTS if report[key]]
     colour = "red" if report["drift"] else "yellow" if report["dangling"] else "green"
-    verdict = click.style(", ".join(counts) or "ok", fg=colour, bold=True)
-    click.echo(f"{report['declaration']}: {verdict} ({report['checked']:,} documents read)")
+    verdict = ", ".join(counts) or "ok", f"bold {colour}"
+    printer.line(f"{report['declaration']}: ", verdict, f" ({report['checked']:,} documents read)")
     for example in report["examples"]:
-        path = example["path"] if example["path"].isprintable() else repr(example["path"])
-        click.echo(f"  {example['kind']:8}  {path}: {example['detail']}")
+        printer.line(f"  {example['kind']:8}  {example['path']}: {example['detail']}")
     if unlisted := report["drift"] + report["dangling"] - len(report["examples"]):
-        click.echo(f"  and {unlisted:,} more")
+        printer.line(f"  and {unlisted:,} more")
 
 
-_COUNTS = (("drift", "drifted"), ("fixed", "fixed"), ("dangling", "dangling"))
-
-
-def _trigger_row(trigger: dict[str, Any]) -> tuple[str, ...]:
-    backlog = f"{trigger['backlog']:,}" + (f" (oldest {trigger['lag_seconds']:,.0f} s)" if trigger["backlog"] else "")
+def _trigger_row(trigger: dict[str, Any]) -> tuple[str | int, ...]:
+    waiting = f"{trigger['lag_seconds']:,.0f} s" if trigger["backlog"] else ""
     lost = trigger["lost_until"] and f"dropped events up to {trigger['lost_until']}"
-    return trigger["name"], f"{trigger['delivered']:,}", backlog, trigger["last_error"] or lost or ""
-
-
-def _print_table(headings: tuple[str, ...], rows: list[Any]) -> None:
-    table = Table(*headings, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(Text, row))
-    Console().print(table)
+    return trigger["name"], trigger["delivered"], trigger["backlog"], waiting, trigger["last_error"] or lost or ""

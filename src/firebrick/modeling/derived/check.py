@@ -57,8 +57,10 @@ async def check(
         if running:
             drifted = {each.id for each, report in zip(declarations, reports, strict=True) if report.drift}
             await running.rebuild(drifted & running.declarations.keys())
-        reports = await _check_all(database, declarations, running, fix)
+        before, reports = reports, await _check_all(database, declarations, running, fix)
         found = [max(most, report.drift) for most, report in zip(found, reports, strict=True)]
+        if reports == before:  # what remains does not fit its document
+            break
     for most, report in zip(found, reports, strict=True):
         report.fixed = most - report.drift
     return reports

@@ -45,6 +45,10 @@ class Declaration:
         """Each field that it writes, and the fields that decide the value."""
         return {}
 
+    @property
+    def reads(self) -> list[Place]:
+        return [*self._origin_places(), *(place for places in self.dependencies().values() for place in places)]
+
     @cached_property
     def id(self) -> str:
         """Names its hidden rows. A changed declaration is a new one, and is therefore backfilled."""

@@ -11,7 +11,7 @@ from firebrick.model.values import ABSENT, Value
 from firebrick.modeling.derived import ledger, model
 from firebrick.modeling.derived.declarations import Copy, Declaration, Total
 from firebrick.modeling.identical import identical
-from firebrick.modeling.patterns import Pattern
+from firebrick.modeling.patterns import Pattern, any_of
 
 Values: TypeAlias = dict[FieldPath, Value]
 
@@ -26,9 +26,11 @@ class Derivation:
         for declaration in declarations:
             if isinstance(declaration, Copy | Total):
                 self._by_holders.setdefault(declaration.holders, []).append(declaration)
-        self._has_chains = model.has_chains(declarations)
+        self.holds = any_of(self._by_holders)
+        """Whether the document at a path has derived fields."""
+        self._has_chains = bool(model.downstream(declarations))
 
-    def held_by(self, path: str) -> list[Copy | Total]:
+    def _held_by(self, path: str) -> list[Copy | Total]:
         return [each for holders, group in self._by_holders.items() if holders.matches(path) for each in group]
 
     async def amend(self, draft: Draft) -> None:
@@ -37,8 +39,9 @@ class Derivation:
         A document that exists keeps its stored values, even if newer ones are on their way, unless it now points
         elsewhere. So an ordinary update reads nothing more, and rules see no change that the client did not make.
         """
-        written = [path for path, staged in draft.staged.items() if staged.new is not staged.old and self.held_by(path)]
-        await self._correct(draft, written, keep_stored=True)
+        written = [path for path, staged in draft.staged.items() if staged.new is not staged.old and self.holds(path)]
+        if written:
+            await self._correct(draft, written, keep_stored=True)
 
     async def refresh(self, draft: Draft, paths: Sequence[str]) -> None:
         """Bring documents up to date. Those that do not exist stay so."""
@@ -74,7 +77,7 @@ class Derivation:
         pacer = Pacer()
         for document in documents:
             stored = draft.staged[document.path].old if keep_stored else None
-            for each in self.held_by(document.path):
+            for each in self._held_by(document.path):
                 source = each.pointer.follow(document) if isinstance(each, Copy) else None
                 if stored and (isinstance(each, Total) or source == each.pointer.follow(stored)):
                     require(document, {field: stored.get(field) for field in each.written})

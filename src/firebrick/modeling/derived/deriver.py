@@ -26,8 +26,9 @@ from firebrick.database.database import Database
 from firebrick.database.draft import Draft
 from firebrick.model import order
 from firebrick.model.errors import Aborted, FailedPrecondition, InvalidArgument, Unavailable
-from firebrick.modeling.derived import agenda
+from firebrick.modeling.derived import agenda, model
 from firebrick.modeling.derived.agenda import Build, Chore, Phase, Progress, Sweep, Task
+from firebrick.modeling.derived.chores import ChoreWriter
 from firebrick.modeling.derived.declarations import Declaration
 from firebrick.modeling.derived.derivation import Derivation
 from firebrick.modeling.derived.step import BATCH, Step
@@ -37,6 +38,7 @@ from firebrick.modeling.patterns import any_of
 logger = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.02  # between steps that keep up, so that a busy total is written at most 50 times a second
+_COURTESY = 0.25  # while clients write, bulk work rests this long for each second that it runs
 _CHECKPOINT_SECONDS = 10  # how often the cursor is stored when nothing else is
 _TASKS_MAX = 10_000  # tasks are also held in memory; past this the cursor waits for them
 _CHORES_PER_STEP = 3 * BATCH
@@ -64,6 +66,8 @@ class Deriver:
         self.sweeps: dict[bytes, Sweep] = {}
         self.chores: dict[bytes, Chore] = {}
         self.last_error: str | None = None
+        self._downstream = model.downstream(declarations)
+        self._writer = ChoreWriter(database, self.declarations)
         self._sequencer = database.leader()
         self._stored: bytes | None = None  # the Progress row
         self._stored_at = monotonic()
@@ -95,26 +99,28 @@ class Deriver:
     async def run(self) -> None:
         await self.load()
         patterns = [end for each in self.declarations.values() for end in (each.pointer.origin, each.pointer.target)]
-        with Feed(self.database, any_of(patterns)) as self._feed:
+        with Feed(self.database, any_of(patterns)) as self._feed, contextlib.closing(self._writer):
             while True:
-                started = monotonic()
-                async with self._between_steps:
-                    is_behind = await self._try_step(self._feed)
-                self._stepped.set()
-                self._stepped = asyncio.Event()
-                if is_behind or self.has_tasks:
-                    await asyncio.sleep(0)
-                else:
-                    await self._feed.wait(_CHECKPOINT_SECONDS if self._is_unsaved(self._feed) else None)
-                    await asyncio.sleep(started + _PAUSE_SECONDS - monotonic())
+                await self._take_turn(self._feed)
+
+    async def _take_turn(self, feed: Feed) -> None:
+        started, heard = monotonic(), feed.heard
+        async with self._between_steps:
+            is_behind = await self._try_step(feed)
+        self._stepped.set()
+        self._stepped = asyncio.Event()
+        if is_behind:
+            await asyncio.sleep(0)
+        elif self.sweeps or self.is_backfilling or self._waiting_chores():
+            clients_are_writing = feed.heard > heard + 1
+            await asyncio.sleep((monotonic() - started) * _COURTESY if clients_are_writing else 0)
+        else:
+            await feed.wait(_CHECKPOINT_SECONDS if self._is_unsaved(feed) else None)
+            await asyncio.sleep(started + _PAUSE_SECONDS - monotonic())
 
     @property
     def is_backfilling(self) -> bool:
         return any(build.phase != Phase.CURRENT for build in self.progress.builds.values())
-
-    @property
-    def has_tasks(self) -> bool:
-        return bool(self.sweeps or self.chores or self.is_backfilling)
 
     @property
     def lag(self) -> int:
@@ -124,7 +130,7 @@ class Deriver:
 
     async def settle(self) -> None:
         """Wait until every commit so far has had all its effects. While writes go on, that may never be."""
-        while self.lag or self.has_tasks:
+        while self.lag or self.sweeps or self.chores or self.is_backfilling:
             await self._next_step()
 
     async def moment(self) -> Moment:
@@ -143,8 +149,14 @@ class Deriver:
             step = self._new_step()
             step.builds |= dict.fromkeys(declaration_ids, Build(Phase.CLEARING))
             await self._commit(step, checkpoint=True)
+        self._wake()
+
+    def _wake(self) -> None:
         if self._feed:
             self._feed.alarm.set()
+
+    def _waiting_chores(self) -> list[Chore]:
+        return [chore for chore in self.chores.values() if chore not in self._writer.queueing]
 
     async def _next_step(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -169,12 +181,12 @@ class Deriver:
 
     async def _step(self, feed: Feed) -> bool:
         step, newest = self._new_step(), feed.newest
-        step.resume(self.chores.values())
+        step.resume(waiting := self._waiting_chores())
         await step.sweep()
         if len(self.sweeps) + len(self.chores) < _TASKS_MAX:
             commits, reached = await feed.read(step.cursor)
             await step.follow(commits, reached, self._gathered_derivation(), self._own_commits)
-        if not self.chores:
+        if not waiting:
             await step.backfill()
         is_due = self._is_unsaved(feed) and monotonic() > self._stored_at + _CHECKPOINT_SECONDS
         checkpoint = is_due or step.builds != self.progress.builds
@@ -190,10 +202,11 @@ class Deriver:
         derivation, row = self._gathered_derivation(), agenda.encode(progress)
         allowed, impossible = _CHORES_PER_STEP, set[Chore]()
         attempted: list[Chore] = []
+        locked: list[Chore] = []
         tasks: dict[bytes, Task | None] = {}
 
         async def prepare(draft: Draft) -> None:
-            nonlocal attempted, tasks
+            nonlocal attempted, locked, tasks
             key = draft.layout.kept(agenda.PROGRESS_KEY)
             if draft.layout.generation != progress.generation:
                 raise _Cleared("The database was cleared meanwhile.")
@@ -201,7 +214,8 @@ class Deriver:
                 raise Aborted("A step whose outcome was unknown turned out to be applied.")
             chores = [chore for chore in await step.stage_ledger(draft, derivation) if chore not in impossible]
             attempted = chores[:allowed]
-            tasks = step.stage_tasks(draft, chores[await step.stage_chores(draft, derivation, attempted) :])
+            reached, locked = await self._writer.stage(draft, derivation, attempted)
+            tasks = step.stage_tasks(draft, [*chores[reached:], *locked])
             if checkpoint or draft.rows or attempted:
                 draft.rows[key] = row
 
@@ -221,6 +235,7 @@ class Deriver:
             self.database.holds[Deriver] = progress.cursor
             self._own_commits.add(draft.time)
             self._adopt(tasks)
+            self._writer.queue_for_locks(derivation, locked, self._wake)
 
     def _adopt(self, tasks: dict[bytes, Task | None]) -> None:
         """A task that has moved on goes to the back, so that a long sweep takes turns with the others."""
@@ -233,7 +248,7 @@ class Deriver:
                 self.chores[key] = task
 
     def _new_step(self) -> Step:
-        return Step(self.database, self.declarations, self.progress, self.sweeps)
+        return Step(self.database, self.declarations, self._downstream, self.progress, self.sweeps)
 
     def _gathered_derivation(self) -> Derivation:
         gathered = [each for key, each in self.declarations.items() if self.progress.builds[key].is_gathered]

@@ -2,7 +2,7 @@
 
 import graphlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from firebrick.model.errors import SetupError
 from firebrick.modeling.derived import declarations
@@ -33,9 +33,10 @@ def of_database(members: Iterable[Declaration], database_name: str) -> list[Decl
     return list({each.id: each for each in members if each.scope.covers(database_name)}.values())
 
 
-def has_chains(members: Iterable[Declaration]) -> bool:
-    """Whether some derived field depends on another."""
-    return any(_dependency_graph(members).values())
+def downstream(members: Collection[Declaration]) -> list[Declaration]:
+    """The declarations that read a derived field."""
+    written = [place for each in members for place in each.dependencies()]
+    return [each for each in members if any(read.overlaps(place) for read in each.reads for place in written)]
 
 
 def _dependency_graph(members: Iterable[Declaration]) -> dict[_Output, list[_Output]]:

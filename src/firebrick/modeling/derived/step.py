@@ -11,7 +11,6 @@ from firebrick.database.draft import Draft
 from firebrick.database.pacing import Pacer
 from firebrick.model import order
 from firebrick.model.documents import Change, Document
-from firebrick.model.limits import MIB
 from firebrick.modeling.derived import agenda, ledger, scanning
 from firebrick.modeling.derived.agenda import Build, Chore, Phase, Progress, Refresh, Removal, Sweep, Task
 from firebrick.modeling.derived.declarations import Cascade, Copy, Declaration, Total
@@ -20,8 +19,6 @@ from firebrick.modeling.identical import identical
 
 BATCH = 500  # documents that sweeps, or backfills, visit in one step: clients wait behind its commit
 _SWEEPS_PER_STEP = 100  # each costs a scan, even if it finds nothing
-_STEP_BYTES = MIB
-_CHORES_PER_READ = 100
 
 
 class Step:
@@ -29,6 +26,7 @@ class Step:
         self,
         database: Database,
         declarations: Mapping[str, Declaration],
+        downstream: Sequence[Declaration],
         progress: Progress,
         sweeps: Mapping[bytes, Sweep],
     ) -> None:
@@ -39,6 +37,7 @@ class Step:
         self._database = database
         self._layout = database.layout
         self._declarations = declarations
+        self._downstream = downstream
         self._sweeps = sweeps
         self._entries = ledger.Entries()
         self._suspects: dict[str, Document] = {}  # as written by somebody else; their derived fields get checked
@@ -83,21 +82,22 @@ class Step:
 
     async def follow(self, commits: Sequence[Commit], reached: int, derivation: Derivation, own: set[int]) -> None:
         """Move the cursor over some commits. Those at the times in `own` were made by earlier steps."""
-        pacer = Pacer()
+        pacer, everyone = Pacer(), self._declarations.values()
         for commit in commits:
             for change in commit.changes:
-                relinked = self._record(change, commit.time)
+                is_refresh = commit.time in own and change.new is not None  # so only derived fields changed
+                relinked = self._record(change, commit.time, self._downstream if is_refresh else everyone)
                 self._suspects.pop(change.path, None)
-                if change.new and (relinked or commit.time not in own) and derivation.held_by(change.path):
+                if change.new and (relinked or not is_refresh) and derivation.holds(change.path):
                     self._suspects[change.path] = change.new
                 if pacer.due():
                     await pacer.rest()
         self.cursor = reached
 
-    def _record(self, change: Change, time: int) -> bool:
+    def _record(self, change: Change, time: int, declarations: Iterable[Declaration]) -> bool:
         """Account for a change, and tell whether it gave the document another source to copy from."""
         path, relinked = change.path, False
-        for declaration in self._declarations.values():
+        for declaration in declarations:
             pointer = declaration.pointer
             if pointer.origin.matches(path) and self.builds[declaration.id].accounts_for(path):
                 recorded = self._entries.record(declaration, change.old, change.new, time)
@@ -154,31 +154,7 @@ class Step:
         draft.rows.update(dict.fromkeys(self._obsolete))
         stale = await self._entries.stage(self._database, draft)
         stale += await derivation.find_stale(draft, self._suspects.values())
-        return list(dict.fromkeys([*(Refresh(path) for path in stale if derivation.held_by(path)), *self.chores]))
-
-    async def stage_chores(self, draft: Draft, derivation: Derivation, chores: Sequence[Chore]) -> int:
-        """Do chores from the start of the list until the commit is large enough, and return how many."""
-        done = size = 0
-        pacer = Pacer()
-        while done < len(chores) and size < _STEP_BYTES:
-            chunk = chores[done : done + _CHORES_PER_READ]
-            await draft.stage([chore.path for chore in chunk])
-            for chore in chunk:
-                if isinstance(chore, Removal) and self._still_applies(chore, draft.staged[chore.path].new):
-                    await draft.delete(chore.path)
-            await derivation.refresh(draft, [chore.path for chore in chunk if isinstance(chore, Refresh)])
-            staged = [draft.staged[chore.path] for chore in chunk]
-            size += sum(max(len(each.body), len(each.old.row)) for each in staged if each.old)
-            done += len(chunk)
-            if pacer.due():
-                await pacer.rest()
-        return done
-
-    def _still_applies(self, removal: Removal, document: Document | None) -> bool:
-        cascade = self._declarations.get(removal.declaration_id)
-        if cascade is None or document is None:
-            return False
-        return document.create_time <= removal.time and cascade.pointer.follow(document) == removal.owner
+        return list(dict.fromkeys([*(Refresh(path) for path in stale if derivation.holds(path)), *self.chores]))
 
     def stage_tasks(self, draft: Draft, postponed: Iterable[Chore]) -> dict[bytes, Task | None]:
         tasks = self.tasks | {chore.key: chore for chore in postponed}

@@ -22,7 +22,7 @@ import httpx
 from firebrick.database.changelog import Commit
 from firebrick.database.database import Database
 from firebrick.model import clock
-from firebrick.model.errors import FailedPrecondition, FirestoreError
+from firebrick.model.errors import FailedPrecondition, FirestoreError, Unavailable
 from firebrick.model.limits import MIB
 from firebrick.modeling.feed import Feed, size_of
 from firebrick.modeling.triggers import cursors, endpoint, events
@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 WINDOW_BYTES = 8 * MIB
 _CHECKPOINT_SECONDS = 1
+_STOPPING_SECONDS = 3  # for the last checkpoint; the engine may be gone
 _PAUSE_SECONDS = 0.005  # between reads, so that a busy database does not wake the reader for every batch
 _FIRST_RETRY_SECONDS = 0.25
 _OUTAGE_RETRY_SECONDS_MAX = 10  # few requests are made in an outage, and its end should be noticed soon
@@ -90,7 +91,8 @@ class Dispatcher:
                         senders.create_task(self._send_forever(feed))
                     await self._read_forever(feed)
         finally:
-            await self._checkpoint()  # so that a clean stop repeats nothing that was accepted
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._checkpoint(), _STOPPING_SECONDS)  # a clean stop then repeats nothing
 
     async def _read_forever(self, feed: Feed) -> None:
         checkpoint_at = monotonic() + _CHECKPOINT_SECONDS
@@ -103,6 +105,9 @@ class Dispatcher:
                     self._count(*await feed.read(self._counted))
             except FailedPrecondition:
                 await self._skip_trimmed()
+            except Unavailable as error:
+                self._report(f"cannot read the changelog: {error}")
+                await asyncio.sleep(_CHECKPOINT_SECONDS)
             is_unsaved = self._stored.time < min(self.cursor.time, newest) or self._stored.delivered < self.delivered
             if is_unsaved and monotonic() >= checkpoint_at:
                 await self._checkpoint()
