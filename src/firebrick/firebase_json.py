@@ -6,21 +6,19 @@ These files belong to the Firebase CLI, so keys that we have no use for are igno
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Generic, TypeAlias, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from firebrick.model import jsonc
 from firebrick.model.errors import SetupError
+from firebrick.model.jsonc import Place
 from firebrick.model.paths import DEFAULT_DATABASE
 
 FILE_NAME = "firebase.json"
 
-Place: TypeAlias = tuple[str | int, ...]  # the keys and indexes that lead to a value
 Shape = TypeVar("Shape")
-
-_TOKEN = re.compile(r"""//[^\r\n]*|/\*.*?\*/|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[\w.+$-]+|[][{},]""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class _File(Generic[Shape]):
 
     def error(self, place: Place, problem: str) -> SetupError:
         name = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
-        return SetupError(f"{self.path}:{line_of(self._data, place)}: {name and name + ': '}{problem}")
+        return SetupError(f"{self.path}:{jsonc.line_of(self._data, place)}: {name and name + ': '}{problem}")
 
     def named_file(self, place: Place, name: str | None) -> Path | None:
         if not name:
@@ -105,27 +103,6 @@ class _File(Generic[Shape]):
         if name and name.lower() not in ("standard", "enterprise"):
             raise self.error(place, f'use "standard" or "enterprise", not {name!r}')
         return name.lower() if name else None
-
-
-def line_of(data: bytes, place: Place) -> int:
-    """The line on which a value begins, in a JSON file that is known to parse."""
-    text = data.decode("utf-8-sig")
-    here: list[str | int | None] = []  # None stands for a key that is yet to come
-    for token in _TOKEN.finditer(text):
-        word = token[0]
-        if word[0] == "/":
-            continue
-        if word in "]}":
-            here.pop()
-        elif word == ",":
-            here[-1] = here[-1] + 1 if isinstance(here[-1], int) else None
-        elif here and here[-1] is None:
-            here[-1] = word.strip("\"'")
-        elif tuple(here) == place:
-            return text.count("\n", 0, token.start()) + 1
-        elif word in "[{":
-            here.append(0 if word == "[" else None)
-    return 1
 
 
 def find(folder: Path) -> Path | None:

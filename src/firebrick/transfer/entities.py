@@ -13,7 +13,7 @@ An entity has a key and a flat list of properties. A property has a name, a valu
     vector                                    like an array of doubles, meaning 31
 
 That leaves no room for an array or vector directly inside an array. We write the first as the map `{__array__: [...]}`
-and the second as the map that it is on the wire, as we do BSON values. Reserved names keep these apart from users' maps.
+and the second as the map that it is on the wire, as we do BSON values. No user's map can have such reserved names.
 
 The simple kinds are encoded alike in both formats but for their tag, so we translate serialized values by swapping
 tags, which is several times faster than building messages.

@@ -53,10 +53,15 @@ def locate(path: Path) -> Path | None:
     return found[0] if found else None
 
 
+def is_of_other_emulators(path: Path) -> bool:
+    """Whether the Firebase CLI exported this folder while only its Auth or Storage emulators were running."""
+    return (path / FIREBASE_METADATA).is_file() and locate(path) is None
+
+
 def _firebase_metadata(folder: Path) -> dict[str, Any]:
     path = folder / FIREBASE_METADATA
     try:
-        metadata = jsonc.parse(path.read_bytes(), path)
+        metadata = jsonc.parse(path.read_bytes(), path) if path.exists() else {}
     except SetupError as error:
         raise InvalidArgument(str(error)) from None
     if not isinstance(metadata, dict):
@@ -105,12 +110,21 @@ def _parse(kind: Any, data: bytes, path: Path) -> Any:
         raise InvalidArgument(f"{path}: this is not export metadata, or it is damaged") from None
 
 
+def _check_replaceable(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()) and not any(folder.glob(f"*{_OVERALL}")):
+        raise FailedPrecondition(f"{folder} holds files that are not an export; choose another folder.")
+
+
+def check_for_firebase(folder: Path) -> None:
+    _firebase_metadata(folder)
+    _check_replaceable(folder / _FIREBASE_NAME)
+
+
 @contextlib.contextmanager
 def writing(folder: Path) -> Iterator[Write]:
     """Write an export as hosted Firestore does. It replaces an earlier one only if the block succeeds."""
     overall_name = folder.name + _OVERALL
-    if folder.exists() and any(folder.iterdir()) and not (folder / overall_name).is_file():
-        raise FailedPrecondition(f"{folder} holds files that are not an export; choose another folder.")
+    _check_replaceable(folder)
     with files.replacing_folder(folder) as draft:
         started, count = clock.now(), 0
         output = draft / _PART.with_name("output-0")
@@ -143,7 +157,7 @@ def writing(folder: Path) -> Iterator[Write]:
 @contextlib.contextmanager
 def writing_for_firebase(folder: Path) -> Iterator[Write]:
     """Write an export as the Firebase CLI does, leaving the other emulators' parts of the folder alone."""
-    metadata = _firebase_metadata(folder) if (folder / FIREBASE_METADATA).exists() else {"version": _CLI_VERSION}
+    metadata = {"version": _CLI_VERSION, **_firebase_metadata(folder)}
     metadata["firestore"] = {
         "version": _EMULATOR_VERSION,
         "path": _FIREBASE_NAME,

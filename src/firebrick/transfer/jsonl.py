@@ -7,7 +7,7 @@ Only `path` and `data` are needed to import a line. As in Google's format, an im
 
 import codecs
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from firebrick.transfer import files, plain
 from firebrick.transfer.google_export import Write
 
 SUFFIXES = (".jsonl", ".ndjson")
+NO_PROJECT = "-"  # stands in where a line names no database, and nothing else names a project
 LINE_BYTES_MAX = 32 * limits.DOCUMENT_BYTES  # room for the largest document, escaped and tagged throughout
 
 
@@ -57,6 +58,11 @@ def to_document(text: bytes, default_database: str) -> Message:
     document = protos.Document(name=paths.document_name(database, line.path.removeprefix("/")))
     plain.to_fields(line.data, database, document.fields)
     return document
+
+
+def check_projects(databases: Iterable[str]) -> None:
+    if any(paths.parse_database(name)[0] == NO_PROJECT for name in databases):
+        raise InvalidArgument("Some lines name no database, so name a project for them with --project.")
 
 
 def records(path: Path) -> Iterator[tuple[Path, int, bytes]]:

@@ -1,0 +1,24 @@
+"""The Admin API, the background work that it sets going, and the endpoints of the commands that move data."""
+
+from firebrick.app import Node
+from firebrick.server import rest, transfer
+from firebrick.transfer import expiry, loading, operations
+from firebrick.transfer.backups import Backups
+
+
+def install(node: Node) -> None:
+    databases = node.databases
+    folder = (node.settings.files or node.settings.data / "files").absolute()
+    backups = Backups(databases, folder / ".backups")
+    runner = operations.Operations(databases, folder, backups)
+    databases.hooks.calls |= {loading.CALL: loading.handle, operations.CALL: runner.handle}
+    databases.hooks.jobs += [runner.resume_forever, expiry.expire_forever, backups.keep_forever]
+    node.app.routes += transfer.routes(node.app, databases)
+
+    def register() -> None:
+        from firebrick.service import admin
+
+        admin.register(admin.Admin(node.service, node.settings, folder, backups))
+        node.app.bindings.add(rest.Binding(rpc.verb, f"/v1/{rpc.template}", rpc.path, rpc.body) for rpc in admin.RPCS)
+
+    node.app.on_demand(register)

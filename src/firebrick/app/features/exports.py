@@ -1,0 +1,117 @@
+"""Exports as Google's emulator handles them: `--import`, `--export-on-exit`, and its export and import calls."""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from firebrick.app import Node
+from firebrick.model import clock, paths
+from firebrick.model.errors import FirestoreError, InvalidArgument, SetupError, excerpt
+from firebrick.server.transfer import body, decode
+from firebrick.transfer import dumping, exporting, files, google_export, importing, jsonl, progress, staging
+from firebrick.transfer.moving import Move
+
+logger = logging.getLogger(__name__)
+
+
+class _Call(msgspec.Struct):
+    """Callers spell these both ways, as protobuf's JSON allows."""
+
+    database: str = ""
+    export_directory: str = ""
+    export_name: str = ""
+    exportDirectory: str = ""
+    exportName: str = ""
+
+
+def install(node: Node) -> None:
+    settings = node.settings
+    if source := settings.import_from:
+        node.on_start.append(lambda: _seed(node, source))
+    if destination := settings.export_on_exit:
+        _check_writable(destination)
+        node.notes["Export"] = f"to {destination}, on exit"
+        node.on_stop.append(lambda: _export_on_exit(node, destination))
+
+    async def export(request: Request) -> Response:
+        call = decode(await body(request), _Call)
+        name = call.export_name or call.exportName or f"firestore_export_{clock.now() // clock.SECOND}"
+        if Path(name).name != name or name.startswith(".") or "\x00" in name:
+            raise InvalidArgument(f"The export name {excerpt(name)} is not the name of a folder.")
+        selected = await dumping.select(node.databases, request.path_params["project"])  # all, as in the emulator
+        output = exporting.documents_to(google_export.writing(files.inside(_named_path(node, call), name)))
+        await exporting.save(dumping.dump(selected), output, progress.ignore)
+        return JSONResponse({})
+
+    async def import_(request: Request) -> Response:
+        project, path = request.path_params["project"], _named_path(node, decode(await body(request), _Call))
+        async with staging.stage(path, paths.database_name(project), progress.ignore) as staged:
+            move = Move(staged.databases, project)
+            await importing.overwrite(staged, move, importing.sender(node.databases), progress.ignore)
+        return JSONResponse({})
+
+    if not settings.production:
+        node.app.routes += [
+            Route("/emulator/v1/projects/{project}:export", export, methods=["POST"]),
+            Route("/emulator/v1/projects/{project}:import", import_, methods=["POST"]),
+        ]
+
+
+def _named_path(node: Node, call: _Call) -> Path:
+    """Without --files, the call may name where the Firebase CLI works: the project or the temporary folder."""
+    name = call.export_directory or call.exportDirectory
+    if not name:
+        raise InvalidArgument("The request needs an export_directory.")
+    if not node.settings.files and Path(name).is_absolute():
+        with contextlib.suppress(InvalidArgument):
+            return files.inside(Path(tempfile.gettempdir()), name)
+    return files.inside(node.settings.files or Path.cwd(), name)
+
+
+def _check_writable(destination: Path) -> None:
+    """Refuse at the start what would fail at the end, when the data may be nowhere else."""
+    with _as_setup_error("--export-on-exit"), files.reporting():
+        exporting.check(destination)
+
+
+@contextlib.contextmanager
+def _as_setup_error(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except FirestoreError as error:
+        raise SetupError(f"{flag}: {error}") from None
+
+
+async def _seed(node: Node, source: Path) -> None:
+    settings = node.settings
+    with _as_setup_error("--import"), files.reporting():
+        is_first_run = settings.export_on_exit == source and not (source.is_file() or google_export.locate(source))
+        if is_first_run or google_export.is_of_other_emulators(source):
+            node.notes["Import"] = f"nothing yet: {source} holds no Firestore export"
+            return
+        chosen = settings.chosen_projects[0] if len(settings.chosen_projects) == 1 else None
+        default = paths.database_name(next(iter(settings.projects), jsonl.NO_PROJECT))
+        with progress.shown() as report:
+            async with staging.stage(source, default, report) as staged:
+                jsonl.check_projects(staged.databases)
+                # A project left behind now would be missing from the export on exit, so several stay as they are.
+                several = len({paths.parse_database(name)[0] for name in staged.databases}) > 1
+                move = Move(staged.databases, None if several else chosen)
+                counts, occupied = await importing.seed(staged, move, importing.sender(node.databases), report)
+    lines = [f"{progress.documents(count)} into {name}" for name, count in counts.items()]
+    lines += [f"skipped {name}, which is not empty (`firebrick import` overwrites)" for name in occupied]
+    node.notes["Import"] = "; ".join(lines) or f"{source} holds no documents"
+
+
+async def _export_on_exit(node: Node, destination: Path) -> None:
+    with _as_setup_error("--export-on-exit"), progress.shown() as report:
+        frames = dumping.dump(await dumping.select(node.databases))
+        counts = await exporting.save(frames, exporting.output_for(destination), report)
+    logger.info("Exported %s to %s", progress.documents(counts.total()), destination)

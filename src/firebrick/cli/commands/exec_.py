@@ -1,0 +1,59 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import click
+
+from firebrick.cli.options import server_options
+from firebrick.settings import Settings
+
+_NOT_FOUND, _NOT_RUNNABLE, _SIGNALLED = 127, 126, 128  # exit codes, as a shell gives them
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True)
+@server_options(port=0, ephemeral=True)
+def exec_(settings: Settings, command: tuple[str, ...]) -> None:
+    """Run a command against a throw-away server, and return its exit code.
+
+    The command finds the server in FIRESTORE_EMULATOR_HOST. For example: firebrick exec -- npm test
+    """
+    from firebrick.app import logs, running
+
+    logs.configure(settings)
+    with running.in_thread(settings) as node:
+        if "Import" in node.notes:
+            click.echo(f"Import: {node.notes['Import']}", err=True)
+        # Those two would lead `firebrick get` and its like to some other server.
+        environment = {
+            key: value for key, value in os.environ.items() if key not in ("FIREBRICK_SERVER", "FIREBRICK_KEY")
+        }
+        environment["FIRESTORE_EMULATOR_HOST"] = node.address
+        if settings.projects:
+            environment["GOOGLE_CLOUD_PROJECT"] = environment["GCLOUD_PROJECT"] = settings.projects[0]
+        code = _run(command, environment)
+    sys.exit(code)
+
+
+def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
+    program = shutil.which(command[0])
+    try:
+        if len(command) == 1 and not program:  # one quoted line, as `firebase emulators:exec` takes it
+            child = subprocess.Popen(command[0], shell=True, env=environment)
+        else:
+            child = subprocess.Popen([program or command[0], *command[1:]], env=environment)
+    except OSError as error:
+        click.echo(f"Error: cannot run {command[0]}: {error.strerror}", err=True)
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
+
+    def pass_on(number: int, frame: object) -> None:
+        if not (number == signal.SIGINT and os.isatty(0)):  # a terminal sends Ctrl-C to both of us
+            child.send_signal(number)
+
+    # The command decides when to end. The server stays for its clean-up, and then for --export-on-exit.
+    signal.signal(signal.SIGINT, pass_on)
+    signal.signal(signal.SIGTERM, pass_on)
+    code = child.wait()
+    return code if code >= 0 else _SIGNALLED - code

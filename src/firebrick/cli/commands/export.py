@@ -1,0 +1,43 @@
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from firebrick.cli.client import Target, target_options
+
+
+@click.command()
+@click.argument("destination", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["google", "jsonl"]),
+    help="[default: jsonl for a name that ends in .jsonl or .ndjson, else google]",
+)
+@click.option("--collection", "collections", metavar="ID", multiple=True, help="Only this collection group.")
+@click.option(
+    "--at",
+    type=click.DateTime(["%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%dT%H:%M:%S.%f%z"]),
+    metavar="TIME",
+    help="As it was at a time such as 2025-03-01T09:30:00Z: in the last hour, or week with point-in-time recovery.",
+)
+@target_options
+def export(
+    target: Target, destination: Path, form: str | None, collections: tuple[str, ...], at: datetime | None
+) -> None:
+    """Export one consistent snapshot, in Google's format or as JSON Lines.
+
+    It covers every project and database, unless --project or --database names one. An earlier export in DIR is
+    replaced only when the new one is complete, and the Firebase CLI's other files there are kept.
+    """
+    import asyncio
+
+    from firebrick.cli import transfers
+    from firebrick.model import clock
+    from firebrick.transfer import exporting, progress
+
+    frames = transfers.dump(target, collections=collections, time=at and clock.from_datetime(at))
+    output = exporting.output_for(destination, form == "jsonl" if form else None)
+    with progress.shown() as report:
+        counts = asyncio.run(exporting.save(frames, output, report))
+    transfers.summarize("Exported", counts, "from", f" to {destination}")

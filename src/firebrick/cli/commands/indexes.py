@@ -1,0 +1,51 @@
+import json
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from firebrick.cli.client import Target, target_options
+
+
+@click.group()
+def indexes() -> None:
+    """See a running server's indexes, and those that its queries need."""
+
+
+def _report(target: Target) -> Any:
+    return target.call("GET", quote(f"/firebrick/v1/{target.name}/indexes"))
+
+
+@indexes.command()
+@target_options
+def export(target: Target) -> None:
+    """Print the firestore.indexes.json that the queries seen so far need, with what is declared already."""
+    click.echo(json.dumps(_report(target)["file"], indent=2))
+
+
+@indexes.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@target_options
+def list_(target: Target, as_json: bool) -> None:
+    """List composite and collection-group indexes, with their state, progress and use.
+
+    Uses are counted by the server that answers, since it started.
+    """
+    from firebrick.cli import display
+
+    found = _report(target)["indexes"]
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    elif found:
+        display.table(["Collection", "Scope", "Fields", "Origin", "State", "Uses"], map(_row, found))
+    else:
+        click.echo(f"{target.name} has only its automatic single-field indexes.")
+
+
+def _row(index: dict[str, Any]) -> list[str]:
+    fields = ", ".join(f"{field['fieldPath']} {field['mode']}" for field in index["fields"])
+    state = index["state"].lower()
+    if "documentsDone" in index:
+        state += f", {index['documentsDone']:,} of {index['documentsTotal']:,}"
+    scope = "group" if index["queryScope"] == "COLLECTION_GROUP" else "collection"
+    return [index["collectionGroup"], scope, fields, index["origin"], state, f"{index['uses']:,}"]

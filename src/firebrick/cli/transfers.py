@@ -1,0 +1,53 @@
+"""What `import`, `export`, `backup` and `restore` share: the server's end of `transfer`, reached over HTTP."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Collection
+from typing import Any
+from urllib.parse import quote
+
+import click
+import msgspec
+
+from firebrick.cli.client import Target
+from firebrick.transfer import frames, progress
+from firebrick.transfer.importing import Counts, Send
+from firebrick.transfer.loading import Command, Description
+from firebrick.transfer.moving import Move
+
+
+def chosen_database(target: Target) -> str | None:
+    """The database of `--database`, if that was given. These commands otherwise cover them all."""
+    source = click.get_current_context().get_parameter_source("database")
+    return None if source is click.core.ParameterSource.DEFAULT else target.database
+
+
+def sender(target: Target, create: bool = False) -> Send:
+    async def send(name: str, command: Command) -> Description:
+        url = quote(f"/firebrick/v1/{name}/load") + "?create" * create
+        response = await asyncio.to_thread(target.http.post, url, content=msgspec.msgpack.encode(command))
+        return msgspec.msgpack.decode(response.content, type=Description)
+
+    return send
+
+
+async def dump(target: Target, **more: Any) -> AsyncGenerator[frames.Frame]:
+    """The frames of the chosen databases. Nothing else runs in this command's event loop, so reading may block it."""
+    request = {"project": target.chosen_project, "database": chosen_database(target), **more}
+    decoder = frames.Decoder()
+    with target.http.stream("POST", "/firebrick/v1/dump", json=request) as response:
+        for data in response.iter_bytes():
+            for frame in decoder.feed(data):
+                yield frame
+
+
+def summarize(verb: str, counts: Counts, preposition: str, ending: str = "") -> None:
+    for name, count in counts.items():
+        click.echo(f"{verb} {progress.documents(count)} {preposition} {name}{ending}")
+    if not counts:
+        click.echo(f"{verb} 0 documents{ending}")
+
+
+def note_left_out(sources: Collection[str], move: Move) -> None:
+    for name in sources:
+        if name not in move.targets:
+            click.echo(f"Left out {name}", err=True)

@@ -1,0 +1,113 @@
+"""The HTTP endpoints behind `firebrick import`, `export`, `backup`, `restore` and `indexes`.
+
+Files stay on the command's side. It sends `transfer.loading` commands, and receives `transfer.frames`.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+
+from firebrick.database import Databases
+from firebrick.model import limits, paths
+from firebrick.model.errors import InvalidArgument, NotFound
+from firebrick.server.application import Application
+from firebrick.server.asgi import as_status, read_body
+from firebrick.transfer import dumping, frames, index_report, loading, registry
+from firebrick.transfer.frames import End, Failure, Frame, Keys
+
+DUMP_PATH = "/firebrick/v1/dump"
+
+_MSGPACK = "application/vnd.msgpack"
+
+Shape = TypeVar("Shape")
+
+
+class _Dump(msgspec.Struct):
+    project: str | None = None  # None: every one that the caller may reach
+    database: str | None = None
+    collections: list[str] = []
+    time: int | None = None
+    keys: bool = False
+
+
+def routes(app: Application, databases: Databases) -> list[Route]:
+    async def load(request: Request) -> Response:
+        name = paths.database_name(**request.path_params)
+        caller = await app.admin(request, name, writes=True)
+        paths.parse_database(name)
+        if "create" in request.query_params and caller.project:  # a restore brings back named databases too
+            database = await databases.create(name)
+        else:
+            database = await databases.open(name)
+        return Response(await database.call(loading.CALL, await body(request)), media_type=_MSGPACK)
+
+    async def dump(request: Request) -> Response:
+        caller = await app.admin(request)
+        wanted = decode(await body(request), _Dump)
+        if wanted.project:
+            await app.admin(request, paths.database_name(wanted.project))
+        project = wanted.project or caller.project
+        selected = await dumping.select(databases, project, wanted.database)
+        if not selected and (wanted.project or wanted.database):
+            raise NotFound(
+                f"This server has no database {paths.database_name(project or '*', wanted.database or '*')}."
+            )
+        for database in selected if wanted.time is not None else ():
+            await database.snapshot(wanted.time)  # refuses a time that is not kept
+        keys = await _keys_of(databases, project) if wanted.keys else {}
+        collection_ids = list(dict.fromkeys(map(paths.check_id, wanted.collections)))
+        return StreamingResponse(
+            _encoded(dumping.dump(selected, wanted.time, collection_ids), keys), media_type=_MSGPACK
+        )
+
+    async def indexes(request: Request) -> Response:
+        name = paths.database_name(**request.path_params)
+        await app.admin(request, name)
+        database = await databases.open(name)
+        report = await index_report.report(database)
+        registry.check_exists(name, database.config)
+        return Response(msgspec.json.encode(report), media_type="application/json")
+
+    one = "/firebrick/v1/projects/{project}/databases/{database}"
+    return [
+        Route(f"{one}/load", load, methods=["POST"]),
+        Route(f"{one}/indexes", indexes),
+        Route(DUMP_PATH, dump, methods=["POST"]),
+    ]
+
+
+async def _keys_of(databases: Databases, project: str | None) -> dict[str, bytes]:
+    stored = await databases.system.items("key/")
+    return {key: row for key, row in stored.items() if project in (None, msgspec.json.decode(row)["project"])}
+
+
+async def _encoded(stream: AsyncGenerator[Frame], keys: dict[str, bytes]) -> AsyncIterator[bytes]:
+    try:
+        async with aclosing(stream):
+            async for frame in stream:
+                if keys and isinstance(frame, End):
+                    yield frames.encode(Keys(keys))
+                yield frames.encode(frame)
+    except Exception as error:
+        status = as_status(error)
+        yield frames.encode(Failure(status.code, str(status)))
+
+
+async def body(request: Request) -> bytes:
+    def check(size: int) -> None:
+        if size > limits.REQUEST_BYTES:
+            raise InvalidArgument(f"Request payload size exceeds the limit: {limits.REQUEST_BYTES} bytes.")
+
+    return await read_body(request.receive, check)
+
+
+def decode(data: bytes, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidArgument(f"Invalid JSON payload received: {error}.") from None

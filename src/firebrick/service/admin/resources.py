@@ -1,0 +1,131 @@
+"""What is stored, as the Admin API's resources."""
+
+from typing import Any
+
+from firebrick.database import Database
+from firebrick.database.config import (
+    EVERY_FIELD,
+    Config,
+    IndexField,
+    IndexSpec,
+    SingleFieldIndexes,
+    single_field_indexes,
+)
+from firebrick.model import clock, paths
+from firebrick.model.paths import FieldPath
+from firebrick.model.protos import Message
+from firebrick.service.admin.context import pb, timestamp
+from firebrick.transfer import expiry, index_report, registry, tasks
+from firebrick.transfer.backups import Backup
+from firebrick.transfer.registry import Schedule
+
+DEFAULT_GROUP = "__default__"  # its field `*` stands for the automatic indexes
+
+
+def _switch(prefix: str, on: bool) -> str:
+    return f"{prefix}_{'ENABLED' if on else 'DISABLED'}"
+
+
+async def database(database: Database) -> Message:
+    config, record = database.config, registry.read(database.config)
+    horizon = (await database.head(database.reader())).horizon  # later than retention says, if that was just lengthened
+    resource = pb.Database(
+        name=database.name,
+        uid=registry.uid(database.name, config),
+        create_time=timestamp(config.created_at),
+        update_time=timestamp(record.updated_at or config.created_at),
+        location_id=record.location,
+        type_="FIRESTORE_NATIVE",
+        concurrency_mode="OPTIMISTIC" if config.optimistic else "PESSIMISTIC",
+        version_retention_period=timestamp(int(database.retention_seconds * clock.SECOND)),
+        earliest_version_time=timestamp(max(database.earliest_time, config.created_at, horizon)),
+        point_in_time_recovery_enablement=_switch("POINT_IN_TIME_RECOVERY", config.point_in_time_recovery),
+        app_engine_integration_mode="DISABLED",
+        delete_protection_state=_switch("DELETE_PROTECTION", record.protected),
+        database_edition=config.edition.upper(),
+        realtime_updates_mode="REALTIME_UPDATES_MODE_ENABLED",
+        etag=registry.etag(config),
+    )
+    if record.source_operation:
+        resource.source_info.operation = record.source_operation
+    if record.source_backup:
+        resource.source_info.backup.backup = record.source_backup
+    if config.state == "deleted":
+        clock.set_proto(resource.delete_time, record.deleted_at)
+        resource.previous_id = paths.id_of(database.name)
+    return resource
+
+
+def _index_field(field: IndexField) -> dict[str, Any]:
+    modes: dict[str, dict[str, Any]] = {
+        "asc": {"order": "ASCENDING"},
+        "desc": {"order": "DESCENDING"},
+        "contains": {"array_config": "CONTAINS"},
+        "vector": {"vector_config": {"dimension": field.dimension, "flat": {}}},
+        "search": {"search_config": {}},
+    }
+    return {"field_path": field_text(field.path), **modes[field.mode]}
+
+
+def _index(group: bool, fields: tuple[IndexField, ...], ready: bool) -> Message:
+    return pb.Index(
+        query_scope="COLLECTION_GROUP" if group else "COLLECTION",
+        fields=[_index_field(field) for field in fields],
+        state="READY" if ready else "CREATING",
+    )
+
+
+def index(database: str, spec: IndexSpec, ready: bool) -> Message:
+    resource = _index(spec.group, spec.fields, ready)
+    resource.name, resource.density = index_report.name_of(database, spec), "SPARSE_ALL"
+    return resource
+
+
+def single_field(path: FieldPath, indexes: SingleFieldIndexes, ready: bool = True) -> list[Message]:
+    return [_index(group, (IndexField(path, mode),), ready) for group, mode in sorted(indexes)]
+
+
+def field_text(path: FieldPath) -> str:
+    return paths.format_field(path) or "*"
+
+
+def field_name(database: str, collection_id: str, path: FieldPath) -> str:
+    return f"{database}/collectionGroups/{collection_id}/fields/{field_text(path)}"
+
+
+def field(database: str, config: Config, collection_id: str, path: FieldPath) -> Message:
+    own, overrides = tasks.override_of(config, collection_id, path), config.overrides_of(collection_id)
+    above = [other.path for other in overrides if other.path != path and path[: len(other.path)] == other.path]
+    ancestor = (collection_id, max(above, key=len)) if above else (DEFAULT_GROUP, EVERY_FIELD)
+    ready = not tasks.is_field_building(config, own)
+    resource = pb.Field(name=field_name(database, collection_id, path))
+    resource.index_config.indexes.extend(single_field(path, single_field_indexes(overrides, path), ready))
+    if collection_id != DEFAULT_GROUP:
+        resource.index_config.uses_ancestor_config = own.indexes is None
+        resource.index_config.ancestor_field = field_name(database, *ancestor)
+    if own.ttl:
+        state = "ACTIVE" if expiry.is_active(config, own) else "CREATING"
+        resource.ttl_config.CopyFrom(pb.Field.TtlConfig(state=state, expiration_offset=timestamp(own.ttl_offset)))
+    return resource
+
+
+def backup(backup: Backup) -> Message:
+    return pb.Backup(
+        name=backup.name,
+        database=backup.database,
+        database_uid=backup.database_uid,
+        snapshot_time=timestamp(backup.snapshot_time),
+        expire_time=timestamp(backup.expire_time),
+        stats={"size_bytes": backup.size_bytes, "document_count": backup.documents, "index_count": backup.indexes},
+        state="READY",
+    )
+
+
+def schedule(database: str, schedule: Schedule) -> Message:
+    return pb.BackupSchedule(
+        name=f"{database}/backupSchedules/{schedule.id}",
+        create_time=timestamp(schedule.created_at),
+        update_time=timestamp(schedule.updated_at),
+        retention=timestamp(schedule.retention),
+        **({"weekly_recurrence": {"day": schedule.weekday}} if schedule.weekday else {"daily_recurrence": {}}),
+    )

@@ -1,0 +1,49 @@
+"""The process behind `server.Server`."""
+
+import asyncio
+import contextlib
+import json
+import sys
+import tempfile
+from typing import Any
+
+from msgspec import structs
+
+from firebrick import settings
+from firebrick.app import Node, logs, running
+from firebrick.database import Database
+from firebrick.model import order
+from firebrick.model.errors import SetupError
+
+
+async def _serve(flags: dict[str, Any]) -> None:
+    # No firebrick.toml or variable applies: one could name real storage, or an export to overwrite.
+    chosen = settings.load({**flags, "port": 0, "ephemeral": True, "log_level": "warning"}, environment={})
+    logs.configure(chosen)
+    async with Node(chosen) as node:
+        _answer(address=node.address)
+        while await asyncio.to_thread(sys.stdin.readline):
+            await asyncio.gather(*map(_reset, list(node.databases.opened.values())))
+            _answer()
+
+
+async def _reset(database: Database) -> None:
+    generation = database.layout.base
+    if database.config.state != "ready" or (await database.reader().scan(generation, order.after(generation), 1))[0]:
+        await database.clear(lambda config: structs.replace(config, state="ready"))
+
+
+def _answer(**content: str) -> None:
+    print(json.dumps(content), flush=True)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="firebrick-") as folder, contextlib.chdir(folder):
+        try:
+            running.run(_serve(json.loads(sys.argv[1])))
+        except SetupError as error:
+            _answer(error=str(error))
+
+
+if __name__ == "__main__":
+    main()

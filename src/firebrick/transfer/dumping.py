@@ -1,0 +1,96 @@
+"""Reading whole databases at one time, for exports, backups and clones."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
+from time import monotonic
+
+from firebrick.database import Database, Databases, Snapshot
+from firebrick.model import order, paths
+from firebrick.model.documents import Document
+from firebrick.model.errors import FirestoreError
+from firebrick.transfer import frames, loading, registry
+from firebrick.transfer.frames import Definition, End, Frame, Header, Page
+
+_COUNT_STEP = 10_000  # keys counted between turns of the event loop
+_DOCUMENTS_PER_FETCH = 64  # bounds memory when they are large
+
+
+async def select(databases: Databases, project: str | None = None, database_id: str | None = None) -> list[Database]:
+    """The databases that exist with this project and id, where None matches any. Their Configs are up to date."""
+    selected = []
+    for name in await databases.names():
+        own_project, own_id = paths.parse_database(name)
+        if project in (None, own_project) and database_id in (None, own_id):
+            database = await databases.open(name)
+            await database.strong_time()
+            if database.config.state != "deleted":
+                selected.append(database)
+    return selected
+
+
+async def dump(
+    databases: Sequence[Database], time: int | None = None, collection_ids: Collection[str] = ()
+) -> AsyncGenerator[Frame]:
+    """The databases as they all were at one time, by default now; and of them, perhaps only some collection groups."""
+    if time is None:
+        time = max([await database.strong_time() for database in databases], default=0)
+    snapshots = []
+    for database in databases:
+        await database.strong_time(time)
+        registry.check_ready(database.name, database.config)
+        snapshots.append(database.at(time))
+    async with _Holds(databases, time) as holds:
+        yield Header(frames.VERSION, time, sum([await count(database, collection_ids) for database in databases]))
+        total = 0
+        for snapshot in snapshots:
+            yield Definition(snapshot.database, snapshot.config)
+            async for documents in _in_groups(snapshot, collection_ids) if collection_ids else snapshot.documents():
+                total += len(documents)
+                yield Page(snapshot.database, [document.wire for document in documents])
+                await holds.renew()
+        yield End(total)
+
+
+async def _in_groups(snapshot: Snapshot, collection_ids: Collection[str]) -> AsyncIterator[list[Document]]:
+    for group in map(snapshot.layout.group, collection_ids):
+        async for rows in snapshot.pages(group, order.after(group), _DOCUMENTS_PER_FETCH):
+            found = await snapshot.rows([snapshot.layout.documents + row[8:] for _, row in rows])
+            yield [Document(row) for row in found if row]
+
+
+async def count(database: Database, collection_ids: Collection[str] = ()) -> int:
+    """About how many documents there are now, for showing progress."""
+    total = 0
+    for prefix in map(database.layout.group, collection_ids) if collection_ids else [database.layout.groups]:
+        last: bytes | None = prefix
+        while last:
+            counted, last = await database.reader().count(last + b"\x00", order.after(prefix), _COUNT_STEP)
+            total += counted
+            await asyncio.sleep(0)
+    return total
+
+
+class _Holds(contextlib.AbstractAsyncContextManager["_Holds"]):
+    """Keeps the versions at a time from being trimmed. A hold is a lease, so a reader that dies holds nothing back."""
+
+    def __init__(self, databases: Sequence[Database], time: int) -> None:
+        self._databases = databases
+        self._hold = loading.Hold(secrets.token_hex(8), time)
+        self._due = 0.0
+
+    async def renew(self) -> None:
+        if monotonic() >= self._due:
+            self._due = monotonic() + loading.HOLD_SECONDS / 4
+            for database in self._databases:
+                await loading.send(database, self._hold)
+
+    async def __aenter__(self) -> "_Holds":
+        await self.renew()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for database in self._databases:
+            with contextlib.suppress(FirestoreError):  # it lapses anyway
+                await loading.send(database, loading.Hold(self._hold.token, None))

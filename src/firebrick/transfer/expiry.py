@@ -1,0 +1,72 @@
+"""TTL policies: deleting documents whose timestamp has passed.
+
+Each policy has a collection-group index on its field, which no exemption removes. A sweep reads only the start of that
+index, so it costs what has expired and not what is stored.
+"""
+
+import asyncio
+from functools import partial
+
+from firebrick.database import Database, indexes
+from firebrick.database.config import Config, IndexField, IndexSpec, Mode, Override
+from firebrick.model import clock, order
+from firebrick.model.documents import Document
+from firebrick.model.values import Timestamp
+from firebrick.transfer import deleting, registry
+
+SWEEP_SECONDS = 1
+
+
+def policies(config: Config) -> list[Override]:
+    return [override for override in config.overrides if override.ttl and override.path]
+
+
+def _specs(config: Config, policy: Override) -> list[IndexSpec]:
+    modes: tuple[Mode, ...] = ("asc", "contains") if config.enterprise else ("asc",)  # there, arrays expire too
+    return [IndexSpec.of(policy.collection_id, True, [IndexField(policy.path, mode)]) for mode in modes]
+
+
+def is_active(config: Config, policy: Override) -> bool:
+    return all((index := indexes.find(config, spec)) and index.ready_at for spec in _specs(config, policy))
+
+
+def _with_indexes(config: Config, time: int) -> Config:
+    for policy in policies(config):
+        for spec in _specs(config, policy):
+            config = indexes.added(config, spec, "auto", time)
+    return config
+
+
+async def expire_forever(database: Database) -> None:
+    while True:
+        config = database.config
+        if not policies(config) or config.state != "ready":
+            await registry.next_config(database, config)
+            continue
+        if _with_indexes(config, 0) != config:
+            await database.configure(_with_indexes)
+        for policy in policies(config):
+            await _sweep(database, policy)
+        await asyncio.sleep(SWEEP_SECONDS)
+
+
+async def _sweep(database: Database, policy: Override) -> None:
+    snapshot = database.at(database.closed)
+    if not is_active(snapshot.config, policy):
+        return
+    deadline = Timestamp(clock.now() - policy.ttl_offset)
+    bound = order.key(deadline)
+    for index in filter(None, (indexes.find(snapshot.config, spec) for spec in _specs(snapshot.config, policy))):
+        prefix = snapshot.layout.composite(index.id)
+        async for rows in snapshot.pages(prefix + order.type_range(bound)[0], prefix + bound, deleting.PAGE_DOCUMENTS):
+            if policy not in database.config.overrides:
+                return
+            await deleting.delete_if(
+                database, rows, partial(_has_expired, policy, deadline, snapshot.config.enterprise)
+            )
+
+
+def _has_expired(policy: Override, deadline: Timestamp, enterprise: bool, document: Document) -> bool:
+    value = document.get(policy.path)
+    values = value if enterprise and type(value) is list else [value]
+    return any(type(moment) is Timestamp and moment < deadline for moment in values)

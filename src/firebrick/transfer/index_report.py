@@ -1,0 +1,55 @@
+"""A database's indexes as people want to see them: their state and use, and the file that would declare them."""
+
+import base64
+import hashlib
+from typing import Any
+
+from msgspec import msgpack
+
+from firebrick.database import Database, backfill, index_file
+from firebrick.database.config import Config, Index, IndexSpec
+from firebrick.model import paths
+from firebrick.transfer import dumping
+
+
+def name_of(database: str, spec: IndexSpec) -> str:
+    """An index's resource name. It follows from the definition, so it is the same after a restore."""
+    identity = [spec.collection_id, spec.group, [(field.path, field.mode, field.dimension) for field in spec.fields]]
+    index_id = base64.b32encode(hashlib.sha256(msgpack.encode(identity)).digest()[:10]).decode()
+    return f"{database}/collectionGroups/{spec.collection_id}/indexes/{index_id}"
+
+
+def declared(config: Config) -> list[Index]:
+    return [index for index in config.indexes if index.origin != "auto" and not index.dropped]
+
+
+def deployable(config: Config) -> dict[str, list[Any]]:
+    """The firestore.indexes.json that the queries seen so far need.
+
+    What is declared already is in it too, because deploying a file offers to delete whatever the file leaves out.
+    """
+    return index_file.render([*(index.spec for index in declared(config)), *config.wanted], config.overrides)
+
+
+async def report(database: Database) -> dict[str, Any]:
+    await database.strong_time()
+    config = database.config
+    indexes = [await _describe(database, index) for index in config.indexes if not index.dropped]
+    return {"indexes": indexes, "file": deployable(config)}
+
+
+async def _describe(database: Database, index: Index) -> dict[str, Any]:
+    spec = index.spec
+    description = {
+        "name": name_of(database.name, spec),
+        "collectionGroup": spec.collection_id,
+        "queryScope": "COLLECTION_GROUP" if spec.group else "COLLECTION",
+        "fields": [{"fieldPath": paths.format_field(field.path), "mode": field.mode} for field in spec.fields],
+        "origin": index.origin,
+        "state": "READY" if index.ready_at else "CREATING",
+        "uses": database.index_uses[index.id],
+    }
+    if not index.ready_at:
+        description["documentsDone"] = (await backfill.progress(database, index)).documents
+        description["documentsTotal"] = await dumping.count(database, [spec.collection_id])
+    return description

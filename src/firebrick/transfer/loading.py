@@ -1,0 +1,244 @@
+"""What an import or a restore asks of a database. Every command runs on the server that sequences it.
+
+An import is just `Load`s. A restore, or the seeding of an empty database, wraps them in `Begin` and `Finish`. Between
+those two the database refuses clients, across restarts too, so nobody can take half of the data for all of it.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+import msgspec
+from google.protobuf.message import DecodeError
+from msgspec import Struct, structs
+
+from firebrick.database import Database, indexes, mutations
+from firebrick.database.config import Config
+from firebrick.database.draft import Draft
+from firebrick.database.mutations import Mutation
+from firebrick.model import clock, order, protos
+from firebrick.model.errors import Aborted, FailedPrecondition, InvalidArgument, excerpt
+from firebrick.model.limits import KIB
+from firebrick.rules import stored
+from firebrick.transfer import registry
+
+Item = TypeVar("Item")
+
+CALL = "transfer"  # the name of `handle` in `Hooks.calls`
+HOLD_SECONDS = 600
+
+_TOKEN_SECTION = "restoring"
+# A commit this large amortises its sync, yet keeps other clients' writes waiting only briefly.
+_COMMIT_DOCUMENTS = 500
+_COMMIT_BYTES = 512 * KIB
+_COMMITS_IN_FLIGHT = 2  # one is prepared while the other is made durable
+
+
+class Describe(Struct, tag=True):
+    """Changes nothing."""
+
+
+class Load(Struct, tag=True):
+    """Write documents over any with the same names. They fire no triggers."""
+
+    documents: list[bytes]
+    token: str = ""  # of the `Begin` that this belongs to; the documents then keep any times that they have
+    rehearse: bool = False  # only check that they could be written
+
+
+class Begin(Struct, tag=True):
+    """Empty the database and close it to clients."""
+
+    token: str
+    definition: Config | None = None  # the edition, indexes and rules to take on
+    replace: bool = False  # documents may be lost
+
+
+class Finish(Struct, tag=True):
+    token: str
+
+
+class Hold(Struct, tag=True):
+    """Keep the versions at a time for HOLD_SECONDS from now, or with no time, let them go."""
+
+    token: str
+    time: int | None
+
+
+class Description(Struct):
+    """The answer to every command."""
+
+    enterprise: bool
+    occupied: bool  # it has documents, and they are not the remains of an unfinished restore
+    protected: bool
+
+
+Command: TypeAlias = Describe | Load | Begin | Finish | Hold
+
+
+async def send(database: Database, command: Command) -> Description:
+    return msgspec.msgpack.decode(await database.call(CALL, msgspec.msgpack.encode(command)), type=Description)
+
+
+async def handle(database: Database, request: bytes) -> bytes:
+    try:
+        command: Command = msgspec.msgpack.Decoder(Command).decode(request)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidArgument(f"This is not a transfer command: {error}") from None
+    match command:
+        case Load():
+            await _load(database, command)
+        case Begin():
+            await _begin(database, command)
+        case Finish(token):
+            await database.configure(lambda config, _: _finished(database, config, token))
+        case Hold(token, time):
+            _hold(database, token, time)
+    config = database.config
+    description = Description(config.enterprise, await _is_occupied(database), registry.read(config).protected)
+    return msgspec.msgpack.encode(description)
+
+
+async def _is_occupied(database: Database) -> bool:
+    groups = database.layout.groups
+    return database.config.state == "ready" and bool((await database.reader().scan(groups, order.after(groups), 1))[0])
+
+
+def _hold(database: Database, token: str, time: int | None) -> None:
+    for lease in [key for key in database.holds if isinstance(key, tuple) and key[0] == token]:
+        del database.holds[lease]
+    if time is not None:
+        lease = (token, clock.now())
+        database.holds[lease] = time
+        asyncio.get_running_loop().call_later(HOLD_SECONDS, database.holds.pop, lease, None)
+
+
+async def _load(database: Database, load: Load) -> None:
+    enterprise = database.config.enterprise
+    slots = asyncio.Semaphore(_COMMITS_IN_FLIGHT)
+
+    async def prepare(draft: Draft, part: Sequence[Mutation]) -> None:
+        _check_turn(database, draft.config, load.token)
+        draft.imported = True
+        await draft.apply(part)
+
+    async def write(documents: list[bytes]) -> None:
+        async with slots:
+            parsed = [_mutation(document, database.name, enterprise, bool(load.token)) for document in documents]
+            await commit_all(database.leader().rehearse if load.rehearse else database.transact, prepare, parsed)
+
+    for outcome in await asyncio.gather(*map(write, _commit_sized(load.documents)), return_exceptions=True):
+        if outcome:
+            raise outcome
+
+
+def _commit_sized(documents: list[bytes]) -> list[list[bytes]]:
+    parts: list[list[bytes]] = []
+    size = _COMMIT_BYTES
+    for document in documents:
+        if size >= _COMMIT_BYTES or len(parts[-1]) == _COMMIT_DOCUMENTS:
+            parts.append([])
+            size = 0
+        parts[-1].append(document)
+        size += len(document)
+    return parts
+
+
+def _mutation(document: bytes, database: str, enterprise: bool, keep_times: bool) -> Mutation:
+    try:
+        message = protos.Document.FromString(document)
+    except DecodeError:
+        raise InvalidArgument("A document is not a valid protobuf message.") from None
+    times = None
+    if keep_times and message.HasField("update_time"):
+        times = clock.from_proto(message.create_time), clock.from_proto(message.update_time)
+        if not 0 < times[0] <= times[1] < 2**58:
+            raise InvalidArgument(f"The times of {excerpt(message.name)} are impossible.")
+    mutation = mutations.parse_update(message, database, enterprise)
+    mutation.times = times
+    return mutation
+
+
+async def commit_all(
+    transact: Callable[[Callable[[Draft], Awaitable[None]]], Awaitable[Draft]],
+    prepare: Callable[[Draft, Sequence[Item]], Awaitable[None]],
+    items: Sequence[Item],
+) -> int:
+    """Commit items that need not be atomic, and count the documents that changed.
+
+    Only the commit path knows what index entries add to a commit, so we halve any commit that it refuses.
+    """
+    try:
+        return len((await transact(lambda draft: prepare(draft, items))).changed)
+    except InvalidArgument:
+        if len(items) < 2:
+            raise
+    middle = len(items) // 2
+    return await commit_all(transact, prepare, items[:middle]) + await commit_all(transact, prepare, items[middle:])
+
+
+def _check_turn(database: Database, config: Config, token: str) -> None:
+    if not token:
+        registry.check_ready(database.name, config)
+    elif config.sections.get(_TOKEN_SECTION) != token.encode():
+        raise Aborted(f"The database {excerpt(database.name)} was deleted, or another restore into it has begun.")
+
+
+async def _begin(database: Database, begin: Begin) -> None:
+    for index in begin.definition.indexes if begin.definition else ():
+        indexes.check_spec(index.spec)
+
+    def begun(config: Config, time: int) -> Config:
+        config = structs.replace(config, state="restoring", generation=config.generation + 1, cleared_at=time)
+        config = config.with_section(_TOKEN_SECTION, begin.token.encode())
+        return _taking_on(begin.definition, config, time) if begin.definition else config
+
+    if await _is_occupied(database):
+        if not begin.replace:
+            raise FailedPrecondition(f"The database {excerpt(database.name)} already has documents.")
+        registry.check_unprotected(database.name, database.config)
+    await database.configure(begun)
+
+
+def _taking_on(source: Config, config: Config, time: int) -> Config:
+    """An emptied database's Config, with what a backup defines. What this server's own files declare stays too."""
+    config = structs.replace(
+        _as_declared(config, time),
+        edition=source.edition,
+        optimistic=source.optimistic,
+        point_in_time_recovery=source.point_in_time_recovery,
+        wanted=source.wanted,
+    )
+    config = stored.restored(config, source)
+    for index in source.indexes:
+        if not index.dropped:
+            config = indexes.added(config, index.spec, "auto" if index.origin == "auto" else "admin", time)
+    own = config.overrides
+    taken = [structs.replace(override, origin="admin") for override in source.overrides if override not in own]
+    config = indexes.with_overrides(config, [*own, *taken], time)
+    # There are no documents, so there is nothing to build.
+    return structs.replace(config, indexes=tuple(structs.replace(index, ready_at=time) for index in config.indexes))
+
+
+def _as_declared(config: Config, time: int) -> Config:
+    """With only the indexes and overrides of this server's firestore.indexes.json."""
+    config = indexes.dropped(config, {index.id for index in config.indexes if index.origin != "file"})
+    return indexes.with_overrides(config, [o for o in config.overrides if o.origin == "file"], time)
+
+
+def _finished(database: Database, config: Config, token: str) -> Config:
+    _check_turn(database, config, token)
+    return structs.replace(config.with_section(_TOKEN_SECTION, None), state="ready")
+
+
+def deleted(config: Config, time: int) -> Config:
+    """What is left of a deleted database's Config. Its rules stay, so that it is never recreated without any."""
+    config = _as_declared(config, time)
+    return structs.replace(
+        registry.changed(config, deleted_at=time, updated_at=time, schedules=()).with_section(_TOKEN_SECTION, None),
+        state="deleted",
+        generation=config.generation + 1,
+        cleared_at=time,
+        point_in_time_recovery=False,
+        wanted=(),
+    )

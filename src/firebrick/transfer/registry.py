@@ -1,0 +1,93 @@
+"""What the Admin API records about a database, in a section of its Config."""
+
+import asyncio
+import uuid
+from typing import Any
+
+from msgspec import Struct, msgpack, structs
+
+from firebrick.database import Database
+from firebrick.database.changelog import Commit
+from firebrick.database.config import Config
+from firebrick.model.errors import FailedPrecondition, NotFound, excerpt
+
+_SECTION = "admin"
+
+
+class Schedule(Struct, frozen=True):
+    """When to take backups, and how long to keep them."""
+
+    id: str
+    weekday: int  # 1 for Monday to 7 for Sunday, or 0 for every day
+    retention: int  # microseconds
+    created_at: int
+    updated_at: int
+    last_run: int = 0
+
+
+class Record(Struct, frozen=True):
+    location: str = "local"
+    protected: bool = False  # from deletion
+    updated_at: int = 0
+    deleted_at: int = 0
+    source_backup: str = ""
+    source_operation: str = ""
+    schedules: tuple[Schedule, ...] = ()
+
+
+def read(config: Config) -> Record:
+    return msgpack.decode(config.sections[_SECTION], type=Record) if _SECTION in config.sections else Record()
+
+
+def written(config: Config, record: Record) -> Config:
+    return config.with_section(_SECTION, msgpack.encode(record))
+
+
+def changed(config: Config, **changes: Any) -> Config:
+    return written(config, structs.replace(read(config), **changes))
+
+
+def uid(name: str, config: Config) -> str:
+    """Tells a database from an earlier one of the same name."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{name}@{config.created_at}"))
+
+
+def etag(config: Config) -> str:
+    return f"{max(config.created_at, read(config).updated_at):x}"
+
+
+def check_exists(name: str, config: Config) -> None:
+    if config.state == "deleted":
+        raise NotFound(f"The database {excerpt(name)} does not exist.")
+
+
+def check_ready(name: str, config: Config) -> None:
+    check_exists(name, config)
+    if config.state == "restoring":
+        raise FailedPrecondition(
+            f"The database {excerpt(name)} is incomplete: a restore or a seeding import into it has not finished."
+        )
+
+
+def check_unprotected(name: str, config: Config) -> None:
+    if read(config).protected:
+        raise FailedPrecondition(f"The database {excerpt(name)} has delete protection. Switch that off first.")
+
+
+async def next_config(database: Database, seen: Config, seconds: float | None = None) -> None:
+    """Wait until the Config is no longer `seen`, or for so many seconds."""
+    replaced = asyncio.Event()
+
+    def hear(commits: list[Commit], closed: int) -> None:
+        if database.config is not seen:
+            replaced.set()
+
+    database.subscribe(hear)
+    timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, replaced.set)
+    try:
+        if database.config is seen:
+            await replaced.wait()
+    finally:
+        database.unsubscribe(hear)
+        if timer:
+            timer.cancel()

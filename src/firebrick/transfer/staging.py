@@ -1,0 +1,184 @@
+"""The first half of an import: reading all of it, checking every document, and setting it aside in a temporary file.
+
+Nothing is written to a database until this has succeeded. Large imports are converted on several cores.
+"""
+
+import asyncio
+import collections
+import contextlib
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Collection, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, NamedTuple, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from firebrick.model import admission, limits, paths, protos
+from firebrick.model.errors import InvalidArgument, NotFound
+from firebrick.model.limits import KIB, MIB
+from firebrick.model.protos import Message
+from firebrick.transfer import entities, files, frames, google_export, jsonl
+from firebrick.transfer.frames import Page
+from firebrick.transfer.progress import CHECKING, Report
+
+_Record: TypeAlias = tuple[Path, int, bytes]  # after its file, and its offset or line number
+
+_BATCH_BYTES = 1536 * KIB  # becomes one request, which must fit the request limit with a largest document added
+_PARALLEL_BYTES = 12 * MIB  # a smaller import is converted before a worker process could start
+_WORKERS_MAX = 3  # each takes about 70 MiB
+_SURELY_SMALL_BYTES = limits.DOCUMENT_BYTES // 5  # Firestore counts at most four bytes for each of protobuf's
+
+
+@dataclass
+class Contents:
+    """What an import holds for one database."""
+
+    documents: int = 0
+    largest_bytes: int = 0
+    needs_enterprise: str = ""  # the first reason why the Standard edition cannot hold it
+
+    def add(self, other: "Contents") -> None:
+        self.documents += other.documents
+        self.largest_bytes = max(self.largest_bytes, other.largest_bytes)
+        self.needs_enterprise = self.needs_enterprise or other.needs_enterprise
+
+
+@dataclass
+class Staged:
+    spool: IO[bytes]
+    databases: dict[str, Contents] = field(default_factory=dict)
+
+    def pages(self) -> Iterator[frames.Frame]:
+        self.spool.seek(0)
+        return frames.read(self.spool)
+
+
+class _Recipe(NamedTuple):
+    lines: bool  # JSON Lines rather than entities
+    default_database: str
+    collection_ids: frozenset[str]
+
+
+@contextlib.asynccontextmanager
+async def stage(
+    path: Path, default_database: str, report: Report, collection_ids: Collection[str] = ()
+) -> AsyncIterator[Staged]:
+    """Read an export folder or a JSON Lines file. Lines that name no database are in `default_database`."""
+    with tempfile.TemporaryFile() as spool:
+        staged = Staged(spool)
+        with files.reporting():
+            await _fill(staged, path, default_database, report, frozenset(collection_ids))
+        yield staged
+
+
+async def _fill(
+    staged: Staged, path: Path, default_database: str, report: Report, collection_ids: frozenset[str]
+) -> None:
+    lines = path.is_file() and not path.name.endswith("export_metadata")
+    if lines:
+        records, size = jsonl.records(path), path.stat().st_size
+    elif overall := google_export.locate(path):
+        export = google_export.Export(overall)
+        records, size = export.records(), export.size_bytes
+    else:
+        raise NotFound(f"{path} holds no Firestore export." if path.exists() else f"{path} does not exist.")
+    recipe = _Recipe(lines, default_database, collection_ids)
+    workers = min(os.cpu_count() or 1, _WORKERS_MAX) if size > _PARALLEL_BYTES else 1
+    executor = _executor(workers)
+    converting: collections.deque[asyncio.Future[tuple[bytes, dict[str, Contents]]]] = collections.deque()
+    done = 0
+    try:
+        while (batch := await asyncio.to_thread(_next_batch, records)) or converting:
+            if batch:
+                converting.append(asyncio.wrap_future(executor.submit(_convert, batch, recipe)))
+                done += sum(len(record) for _, _, record in batch)
+                report(CHECKING, done, size)
+            if not batch or len(converting) > workers:
+                pages, found = await converting.popleft()
+                await asyncio.to_thread(staged.spool.write, pages)
+                for database, contents in found.items():
+                    staged.databases.setdefault(database, Contents()).add(contents)
+        report(CHECKING, size, size)
+    finally:
+        for abandoned in converting:
+            if not abandoned.cancel():
+                abandoned.exception()  # only the first fault is reported
+        await asyncio.to_thread(executor.shutdown, cancel_futures=True)
+
+
+def _executor(workers: int) -> Executor:
+    if workers == 1:
+        return ThreadPoolExecutor(1)
+    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+
+
+def _start_worker() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _next_batch(records: Iterator[_Record]) -> list[_Record]:
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        if (size := size + len(record[2])) >= _BATCH_BYTES:
+            break
+    return batch
+
+
+def _convert(batch: list[_Record], recipe: _Recipe) -> tuple[bytes, dict[str, Contents]]:
+    """Encoded pages of a batch's documents. Of two with one name the later is kept, so a page has no order."""
+    documents: dict[str, dict[str, bytes]] = collections.defaultdict(dict)
+    found: dict[str, Contents] = {}
+    for file, position, record in batch:
+        try:
+            if recipe.lines:
+                message = jsonl.to_document(record, recipe.default_database)
+                document = message.SerializeToString()
+            else:
+                document = entities.to_document(record)
+                message = protos.Document.FromString(document)
+            database, path = paths.split_name(message.name)
+            if recipe.collection_ids and paths.id_of(paths.parent_of(path)) not in recipe.collection_ids:
+                continue
+            reason = _check(message, path, len(document))
+        except DecodeError:
+            raise InvalidArgument(f"{_place(file, position, recipe)}: the record is not a valid entity") from None
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{_place(file, position, recipe)}: {error}") from None
+        documents[database][path] = document
+        if reason and database not in found:
+            found[database] = Contents(needs_enterprise=f"{_place(file, position, recipe)}: {reason}")
+    pages = [Page(database, list(by_path.values())) for database, by_path in documents.items()]
+    for page in pages:
+        found.setdefault(page.database, Contents()).add(Contents(len(page.documents), max(map(len, page.documents))))
+    return b"".join(map(frames.encode, pages)), found
+
+
+def _check(message: Message, path: str, size_bytes: int) -> str:
+    """Refuse a document that no database would take. Returns the reason if only the Enterprise edition would."""
+    paths.check_document_path(path)
+    try:
+        fields, reason = admission.admit_fields(message.fields, enterprise=False), ""
+    except InvalidArgument as error:
+        fields, reason = admission.admit_fields(message.fields, enterprise=True), str(error)
+    if size_bytes > _SURELY_SMALL_BYTES:
+        admission.check_document_size(message.name, path, fields)
+    return reason
+
+
+def _place(file: Path, position: int, recipe: _Recipe) -> str:
+    return f"{file}:{position}" if recipe.lines else f"{file}, byte {position}"

@@ -1,0 +1,343 @@
+"""Everything that the Admin API can set going, as data: a task is stored, sent between servers and resumed.
+
+A task has up to three parts. `configure` changes the Config, in the commit that records the operation. `run` does the
+long part; it starts over after a crash or a failover, so it must be safe to repeat. `undo` tidies up if that fails or
+is cancelled.
+"""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, TypeAlias
+
+from msgspec import Struct, structs
+
+from firebrick.database import Database, Databases, backfill, indexes
+from firebrick.database.config import Config, Edition, IndexSpec, Override, SingleFieldIndexes
+from firebrick.model import order, paths
+from firebrick.model.errors import Aborted, AlreadyExists, InvalidArgument, NotFound, PermissionDenied, excerpt
+from firebrick.model.paths import FieldPath
+from firebrick.transfer import (
+    archive,
+    deleting,
+    dumping,
+    expiry,
+    exporting,
+    google_export,
+    importing,
+    loading,
+    progress,
+    registry,
+    staging,
+)
+from firebrick.transfer.backups import Backups
+from firebrick.transfer.moving import Move
+from firebrick.transfer.registry import Record, Schedule
+
+_PROGRESS_SECONDS = 1
+
+
+@dataclass
+class Job:
+    """What a running task has to work with."""
+
+    databases: Databases
+    database: Database
+    folder: Path
+    backups: Backups
+    done: int = 0  # documents
+    total: int = 0
+
+    def report(self, step: str, done: int, total: int) -> None:
+        if step != progress.CHECKING:
+            self.done, self.total = done, total
+
+
+class _Task(Struct, tag=True, frozen=True, kw_only=True):
+    recorded: ClassVar[bool] = True  # as a long-running operation
+
+    def check(self, name: str, config: Config) -> None:
+        registry.check_ready(name, config)
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        return config
+
+    async def run(self, job: Job) -> None:
+        return
+
+    def undo(self, config: Config, time: int) -> Config:
+        return config
+
+
+# Databases
+
+
+class _NewDatabase(_Task, frozen=True, kw_only=True):
+    unseen: bool  # no database of this name had been opened before the request
+
+    def check(self, name: str, config: Config) -> None:
+        if config.state != "deleted" and (registry.read(config).updated_at or not self.unseen):
+            raise AlreadyExists(f"The database {excerpt(name)} already exists.")
+
+
+class CreateDatabase(_NewDatabase, frozen=True, kw_only=True):
+    edition: Edition
+    optimistic: bool
+    point_in_time_recovery: bool
+    protected: bool
+    location: str
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        return structs.replace(
+            registry.written(config, Record(self.location, self.protected, updated_at=time)),
+            state="ready",
+            created_at=time,
+            generation=config.generation + 1,  # index keys depend on the edition
+            cleared_at=time,
+            edition=self.edition,
+            optimistic=self.optimistic,
+            point_in_time_recovery=self.point_in_time_recovery,
+        )
+
+
+class _Copy(_NewDatabase, frozen=True, kw_only=True):
+    source: str  # the database that is copied
+    location: str
+    backup: str = ""
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        record = Record(self.location, updated_at=time, source_backup=self.backup, source_operation=operation)
+        return structs.replace(registry.written(config, record), state="restoring", created_at=time)
+
+    def undo(self, config: Config, time: int) -> Config:
+        return loading.deleted(config, time)
+
+    async def _copy(self, job: Job, frames: importing.Frames, config: Config, documents: int) -> None:
+        # As on hosted Firestore, a copy has no TTL policies: it is often made to get expired documents back.
+        overrides = tuple(structs.replace(o, ttl=False) for o in config.overrides if o.indexes is not None)
+        definitions = {self.source: structs.replace(config, overrides=overrides)}
+        move = Move([self.source], *paths.parse_database(job.database.name))
+        await importing.restore(frames, definitions, documents, move, importing.sender(job.databases), job.report, True)
+
+
+class Restore(_Copy, frozen=True, kw_only=True):
+    backup_id: str
+
+    async def run(self, job: Job) -> None:
+        path = job.backups.file_of(self.backup_id)
+        summary = await asyncio.to_thread(archive.verify, path)
+        frames = importing.in_thread(archive.read(path))
+        await self._copy(job, frames, summary.definitions[self.source], summary.documents[self.source])
+
+
+class Clone(_Copy, frozen=True, kw_only=True):
+    time: int
+
+    async def run(self, job: Job) -> None:
+        source = await job.databases.open(self.source)
+        await source.strong_time()
+        await self._copy(job, dumping.dump([source], self.time), source.config, await dumping.count(source))
+
+
+class _ChangeDatabase(_Task, frozen=True, kw_only=True):
+    etag: str
+
+    def check(self, name: str, config: Config) -> None:
+        registry.check_exists(name, config)
+        if self.etag and self.etag != registry.etag(config):
+            raise Aborted(f"The database {excerpt(name)} has changed since that etag was read.")
+
+
+class UpdateDatabase(_ChangeDatabase, frozen=True, kw_only=True):
+    """None leaves a setting as it is."""
+
+    optimistic: bool | None = None
+    point_in_time_recovery: bool | None = None
+    protected: bool | None = None
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        if self.optimistic is not None:
+            config = structs.replace(config, optimistic=self.optimistic)
+        if self.point_in_time_recovery is not None:
+            config = structs.replace(config, point_in_time_recovery=self.point_in_time_recovery)
+        if self.protected is not None:
+            config = registry.changed(config, protected=self.protected)
+        return registry.changed(config, updated_at=time)
+
+
+class DeleteDatabase(_ChangeDatabase, frozen=True, kw_only=True):
+    def check(self, name: str, config: Config) -> None:
+        super().check(name, config)
+        registry.check_unprotected(name, config)
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        return loading.deleted(config, time)
+
+
+# Indexes and fields
+
+
+class CreateIndex(_Task, frozen=True, kw_only=True):
+    spec: IndexSpec
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        if (index := indexes.find(config, self.spec)) and index.origin != "auto":
+            raise AlreadyExists("This index already exists.")
+        return indexes.added(config, self.spec, "admin", time)
+
+    async def run(self, job: Job) -> None:
+        database = job.database
+        job.total = await dumping.count(database, [self.spec.collection_id])
+        while (index := indexes.find(config := database.config, self.spec)) and not index.ready_at:
+            job.done = (await backfill.progress(database, index)).documents
+            await registry.next_config(database, config, _PROGRESS_SECONDS)
+        if not index:
+            raise Aborted("The index was deleted while it was being built.")
+        job.done = job.total
+
+    def undo(self, config: Config, time: int) -> Config:
+        index = indexes.find(config, self.spec)
+        return indexes.dropped(config, {index.id}) if index and not index.ready_at else config
+
+
+class DeleteIndex(_Task, frozen=True, kw_only=True):
+    recorded = False
+    spec: IndexSpec
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        return indexes.dropped(config, {index.id for index in config.indexes if index.spec == self.spec})
+
+
+class UpdateField(_Task, frozen=True, kw_only=True):
+    collection_id: str
+    path: FieldPath
+    sets_indexes: bool
+    indexes: SingleFieldIndexes | None  # None: as inherited
+    sets_ttl: bool
+    ttl_offset: int | None  # None: no policy
+    added: SingleFieldIndexes = frozenset()  # for the operation's metadata
+    removed: SingleFieldIndexes = frozenset()
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        own = override_of(config, self.collection_id, self.path)
+        others = [override for override in config.overrides if override is not own]
+        own = structs.replace(own, origin="admin")
+        if self.sets_indexes:
+            own = structs.replace(own, indexes=self.indexes)
+        if self.sets_ttl:
+            own = structs.replace(own, ttl=self.ttl_offset is not None, ttl_offset=self.ttl_offset or 0)
+        if own.ttl and any(other.ttl and other.collection_id == self.collection_id for other in others):
+            raise InvalidArgument(f"The collection group {excerpt(self.collection_id)} already has a TTL field.")
+        return indexes.with_overrides(config, [*others, own] if own.ttl or own.indexes is not None else others, time)
+
+    async def run(self, job: Job) -> None:
+        while is_field_building(config := job.database.config, override_of(config, self.collection_id, self.path)):
+            await registry.next_config(job.database, config)
+
+
+def override_of(config: Config, collection_id: str, path: FieldPath) -> Override:
+    own = (
+        override for override in config.overrides if (override.collection_id, override.path) == (collection_id, path)
+    )
+    return next(own, Override(collection_id, path, None))
+
+
+def is_field_building(config: Config, override: Override) -> bool:
+    reindex = config.reindexes.get(override.collection_id)
+    unready = [index.spec for index in config.indexes if not index.ready_at and not index.dropped]
+    return (
+        bool(reindex and not reindex.done)
+        or any(spec.is_single_field and spec.collection_id == override.collection_id for spec in unready)
+        or (override.ttl and not expiry.is_active(config, override))
+    )
+
+
+# Documents
+
+
+class Export(_Task, frozen=True, kw_only=True):
+    uri: str
+    folder: str  # within the server's own
+    collection_ids: tuple[str, ...]
+    time: int
+
+    async def run(self, job: Job) -> None:
+        frames = dumping.dump([job.database], self.time, self.collection_ids)
+        await exporting.save(
+            frames, exporting.documents_to(google_export.writing(job.folder / self.folder)), job.report
+        )
+
+
+class Import(_Task, frozen=True, kw_only=True):
+    uri: str
+    path: str  # within the server's folder
+    collection_ids: tuple[str, ...]
+    barred_projects: frozenset[str]  # others on this server, whose exports the caller has no right to read
+
+    async def run(self, job: Job) -> None:
+        name = job.database.name
+        async with staging.stage(job.folder / self.path, name, job.report, self.collection_ids) as staged:
+            move = Move(staged.databases, *paths.parse_database(name))
+            if any(paths.parse_database(source)[0] in self.barred_projects for source in move.targets):
+                raise PermissionDenied("That export belongs to another of this server's projects.")
+            await importing.overwrite(staged, move, importing.sender(job.databases), job.report)
+
+
+class BulkDelete(_Task, frozen=True, kw_only=True):
+    """Documents written after `time` are spared."""
+
+    collection_ids: tuple[str, ...]
+    time: int
+
+    async def run(self, job: Job) -> None:
+        database = job.database
+        job.total = job.done + await dumping.count(database, self.collection_ids)
+        for collection_id in self.collection_ids:
+            cursor, more = b"", True
+            while more:
+                snapshot = database.at(database.closed)
+                group = snapshot.layout.group(collection_id)
+                rows, more = await snapshot.scan(group + cursor, order.after(group), deleting.PAGE_DOCUMENTS)
+                job.done += await deleting.delete_if(database, rows, lambda old: old.commit_time <= self.time)
+                cursor = order.after(rows[-1][0])[len(group) :] if more else b""
+                await asyncio.sleep(0)
+
+
+# Backup schedules
+
+
+class PutSchedule(_Task, frozen=True, kw_only=True):
+    recorded = False
+    schedule: Schedule
+    new: bool
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        schedule, schedules = self.schedule, registry.read(config).schedules
+        if not self.new:
+            schedule = structs.replace(schedule, last_run=find_schedule(config, schedule.id).last_run)
+        others = [other for other in schedules if other.id != schedule.id]
+        if any(bool(other.weekday) == bool(schedule.weekday) for other in others):
+            raise AlreadyExists("A database may have one daily and one weekly backup schedule.")
+        return registry.changed(config, schedules=(*others, schedule))
+
+
+class DeleteSchedule(_Task, frozen=True, kw_only=True):
+    recorded = False
+    id: str
+
+    def configure(self, config: Config, time: int, operation: str) -> Config:
+        doomed = find_schedule(config, self.id)
+        return registry.changed(config, schedules=tuple(s for s in registry.read(config).schedules if s != doomed))
+
+
+def find_schedule(config: Config, schedule_id: str) -> Schedule:
+    for schedule in registry.read(config).schedules:
+        if schedule.id == schedule_id:
+            return schedule
+    raise NotFound(f"The backup schedule {excerpt(schedule_id)} does not exist.")
+
+
+Task: TypeAlias = (
+    CreateDatabase | UpdateDatabase | DeleteDatabase | Restore | Clone | CreateIndex | DeleteIndex | UpdateField
+    | Export | Import | BulkDelete | PutSchedule | DeleteSchedule
+)  # fmt: skip
