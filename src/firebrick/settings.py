@@ -4,7 +4,6 @@ A field `tls_cert` is the flag `--tls-cert`, the variable `FIREBRICK_TLS_CERT` a
 firebrick.toml. That is also their order of precedence, with the project's firebase.json last.
 """
 
-# ruff: noqa: RUF009 (`_option` makes a dataclass field)
 import dataclasses
 import difflib
 import os
@@ -149,6 +148,9 @@ class Settings:
             raise SetupError("--tls-cert and --tls-key go together")
         if self.ephemeral and self.storage:
             raise SetupError("--ephemeral and --storage exclude each other")
+        for name in (*self.projects, *(table.id for table in self.databases)):
+            if not 0 < len(name) <= 256 or "/" in name or not name.isprintable():
+                raise SetupError(f"{name!r} cannot be the id of a project or a database")
         if self.storage and "://" not in self.storage:
             raise SetupError("--storage takes postgresql://... or mongodb://...; name a folder with --data")
         if self.public_url and not self.public_url.startswith(("https://", "http://")):

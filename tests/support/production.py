@@ -1,14 +1,18 @@
 """What a test of `firebrick serve` needs: certificates, keys, and an OpenID Connect provider."""
 
 import collections
+import contextlib
 import datetime
+import functools
 import ipaddress
 import json
+import queue
 import threading
 import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import grpc
 import jwt
 from click.testing import CliRunner
 from cryptography import x509
@@ -17,7 +21,73 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from firebrick import cli
+from firebrick.model import protos
 from firebrick.server.auth.keyfile import KeyFile
+from tests.support.servers import embedded
+
+PROJECT = "shop"
+DATABASE = f"projects/{PROJECT}/databases/(default)"
+RULES = """
+rules_version = '2';
+service cloud.firestore {
+  match /databases/{database}/documents {
+    match /users/{uid}/{rest=**} { allow read, write: if request.auth.uid == uid; }
+    match /public/{id} { allow read, write; }
+  }
+}
+"""
+
+
+@contextlib.contextmanager
+def serving(folder, provider=None, rules=RULES, **settings):
+    """`firebrick serve` for the project `shop`, in a thread. Its `.key(*flags)` makes a Key."""
+    folder.mkdir(exist_ok=True)
+    if rules:
+        settings["rules"] = folder / "firestore.rules"
+        settings["rules"].write_text(rules)
+    if provider:
+        settings.update(oidc_issuer=provider.url, oidc_audience=provider.audience)
+    defaults = {"production": True, "projects": (PROJECT,), "data": folder / "data", "drain_seconds": 1}
+    with embedded(**{**defaults, **settings}) as server:
+        server.key = lambda *flags, project=PROJECT: Key(folder / "data", project, *flags)
+        yield server
+
+
+def status(call, *arguments, **options):
+    """The name of the status of a gRPC call, once any stream that it returns has ended."""
+    try:
+        result = call(*arguments, **options)
+        if isinstance(result, grpc.Call):
+            list(result)
+    except grpc.RpcError as error:
+        return error.code().name
+    return "OK"
+
+
+class Listener:
+    """A Listen stream that stays open. `add` returns the name of the new target's status."""
+
+    def __init__(self, stub):
+        self._requests = queue.Queue()
+        self._targets = 0
+        self.stream = stub.Listen(iter(self._requests.get, None))
+        self.stream.add_callback(lambda: self._requests.put(None))
+
+    def add(self, path):
+        self._targets += 1
+        target = {"target_id": self._targets, "documents": {"documents": [f"{DATABASE}/documents/{path}"]}}
+        self._requests.put(protos.ListenRequest(database=DATABASE, add_target=target))
+        try:
+            for response in self.stream:
+                change = response.target_change
+                if self._targets in change.target_ids and change.target_change_type in (change.CURRENT, change.REMOVE):
+                    return next(code.name for code in grpc.StatusCode if code.value[0] == change.cause.code)
+        except grpc.RpcError as error:
+            return error.code().name
+
+    def end(self):
+        """Wait for the server to end the stream, and return the status."""
+        return status(lambda: self.stream)
 
 
 def write_certificate(folder):
@@ -36,22 +106,26 @@ def write_certificate(folder):
     return ["--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem"]
 
 
+def run_keys(data, *arguments, storage=None):
+    """`firebrick keys`, in this process."""
+    place = ["--storage", storage] if storage else ["--data", data]
+    return CliRunner().invoke(cli.main, ["keys", *map(str, [*arguments, *place])], catch_exceptions=False)
+
+
 class Key:
     """A new service-account key for a server whose data is in `data`: `.path`, `.id` and `.token`."""
 
-    def __init__(self, data, project, *flags):
-        self._data = data
+    def __init__(self, data, project, *flags, storage=None):
+        self._run = functools.partial(run_keys, data, storage=storage)
         self.path = data.parent / f"key-{uuid.uuid4().hex}.json"
-        self._keys("create", "--project", project, "--output", self.path, *flags)
+        assert (result := self._run("create", "--project", project, "-o", self.path, *flags)).exit_code == 0, (
+            result.output
+        )
         self.file = KeyFile.read(self.path)
         self.id, self.token = self.file.private_key_id, self.file.token()
 
     def revoke(self):
-        self._keys("revoke", self.id)
-
-    def _keys(self, *arguments):
-        result = CliRunner().invoke(cli.main, ["keys", *map(str, arguments), "--data", str(self._data)])
-        assert result.exit_code == 0, result.output or result.exception
+        assert (result := self._run("revoke", self.id)).exit_code == 0, result.output
 
 
 class Provider:
@@ -60,7 +134,7 @@ class Provider:
     audience = "our-app"
 
     def __init__(self, max_age=3600):
-        self.keys = {}
+        self.other_keys = []  # as JWKs
         self.requests = collections.Counter()
         self.is_up = True
         self.rotate()
@@ -85,7 +159,8 @@ class Provider:
         if path == "/.well-known/openid-configuration":
             return {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
         as_jwk = jwt.algorithms.RSAAlgorithm.to_jwk
-        return {"keys": [{**as_jwk(key.public_key(), as_dict=True), "kid": kid} for kid, key in self.keys.items()]}
+        keys = [{**as_jwk(key.public_key(), as_dict=True), "kid": kid} for kid, key in self.keys.items()]
+        return {"keys": keys + self.other_keys}
 
     def rotate(self):
         """Sign with a new key from now on, and withdraw the old."""
