@@ -214,7 +214,7 @@ def resource_for(rpc, field):
     """A well-formed name for a request of the Admin API, so that only the caller can be the reason to refuse it."""
     backups = f"projects/{PROJECT}/locations/local"
     group = f"{DATABASE}/collectionGroups/notes"
-    for words, parent, name in [
+    kinds = [
         ("BackupSchedule", DATABASE, f"{DATABASE}/backupSchedules/1"),
         ("Backup", backups, f"{backups}/backups/1"),
         ("Index", group, f"{group}/indexes/1"),
@@ -222,9 +222,8 @@ def resource_for(rpc, field):
         ("Operation", DATABASE, DATABASE if rpc.startswith("List") else f"{DATABASE}/operations/1"),
         ("User", DATABASE, f"{DATABASE}/userCreds/1"),
         ("", f"projects/{PROJECT}", DATABASE),
-    ]:
-        if words in rpc:
-            return parent if field == "parent" else name
+    ]
+    return next(parent if field == "parent" else name for words, parent, name in kinds if words in rpc)
 
 
 def test_the_admin_api_is_for_the_projects_backends(server, callers):
@@ -266,7 +265,9 @@ def test_every_other_endpoint_is_closed_to_users(server, callers):
         with server.rest(callers[name][0]) as http:
             for verb, path in closed:
                 url = re.sub(r"\{(\w+)[^}]*\}", lambda part: values.get(part[1], "x"), path)
-                response = http.request(verb, url, json={}, headers={"x-forwarded-for": "203.0.113.9"})
+                response = http.request(
+                    verb, url, json={}, params={"database": DATABASE}, headers={"x-forwarded-for": "203.0.113.9"}
+                )
                 assert response.status_code in (401, 403), (name, verb, path, response.text)
 
 

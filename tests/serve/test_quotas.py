@@ -1,9 +1,11 @@
 import contextlib
 import socket
 
+import pytest
+
 from firebrick.model import limits
 from tests.support.production import DATABASE, Listener, status
-from tests.support.servers import wait_until
+from tests.support.servers import PATIENCE_SECONDS, wait_until
 
 ROOT = f"{DATABASE}/documents"
 EXHAUSTED = "RESOURCE_EXHAUSTED"
@@ -77,21 +79,17 @@ def test_transactions(serve):
     assert [status(backend.BeginTransaction, database=DATABASE) for _ in range(3)] == ["OK", "OK", EXHAUSTED]
 
 
-def test_connections(serve):
+def test_a_connection_past_the_limit_waits_for_another_to_close(serve):
     server = serve(max_connections=2)
-
-    def answers():
-        with (
-            socket.create_connection(("127.0.0.1", server.port), 60) as connection,
-            contextlib.suppress(ConnectionError),
-        ):
-            connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            return connection.recv(100).startswith(b"HTTP/1.1 200")
-
     with unfinished_upload(server), unfinished_upload(server):
         wait_until(lambda: len(server.node.calls.running) == 2)
-        assert not answers()
-    wait_until(answers)
+        third = socket.create_connection(("127.0.0.1", server.port), timeout=0.3)
+        third.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        with pytest.raises(TimeoutError):
+            third.recv(100)
+    with third:
+        third.settimeout(PATIENCE_SECONDS)
+        assert third.recv(100).startswith(b"HTTP/1.1 200")
 
 
 def test_a_crowd_is_shed_before_backends_are(serve):

@@ -24,6 +24,7 @@ NPM_PACKAGES = {
     "firebase": "12.9.0",
 }
 _EMULATOR_JAR = "/usr/lib/google-cloud-sdk/platform/cloud-firestore-emulator/cloud-firestore-emulator.jar"
+_EMULATOR_CLASS = "com.google.cloud.datastore.emulator.firestore.CloudFirestore"
 
 
 def require(program):
@@ -105,7 +106,18 @@ def google_emulator(*flags):
         pytest.skip("Google's Firestore emulator is not installed (FIRESTORE_EMULATOR_JAR can name its jar)")
     emulator = Endpoint()
     emulator.address = f"127.0.0.1:{free_port()}"
-    command = [require("java"), "-Xmx1g", "-jar", jar, "--host", "127.0.0.1", "--port", emulator.port, *flags]
+    command = [
+        require("java"),
+        "-Xmx1g",
+        "-cp",
+        jar,
+        _EMULATOR_CLASS,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        emulator.port,
+        *flags,
+    ]
 
     def is_listening():
         assert process.poll() is None, f"Google's emulator did not start:\n{Path(log.name).read_text()}"

@@ -32,7 +32,6 @@ def install(node: Node) -> None:
         if settings.concurrency_mode and database.config.optimistic != wanted.optimistic:
             await database.configure(lambda config, time: structs.replace(config, optimistic=wanted.optimistic))
 
-    options.edition = settings.edition
     options.new_config = new_config
     options.max_transactions = settings.max_transactions
     options.hold_seconds = settings.trigger_backlog_hours * 3600
