@@ -63,6 +63,7 @@ def _tables(name: str) -> Any:
 class Settings:
     production: bool = False  # `serve` rather than `dev`
     config: Path | None = None  # the firebrick.toml that was read
+    chosen_projects: tuple[str, ...] = ()  # `projects`, unless only .firebaserc names them
 
     # Listening
     host: str = _option("localhost", "Address to listen on; 0.0.0.0 for every interface.", "HOST")
@@ -197,7 +198,7 @@ class Option(NamedTuple):
 
     @property
     def repeats(self) -> bool:
-        return self.default == ()
+        return isinstance(self.default, tuple)
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -233,6 +234,8 @@ def load(
     values: dict[str, Any] = {}
     for source in (fallback, config and _read_file(config), _read_environment(environment), defaults, given):
         _overrule(values, source or {})
+        if source and source is not fallback and "projects" in source:
+            values["chosen_projects"] = source["projects"]
     return Settings(production=production, config=config, **values)
 
 

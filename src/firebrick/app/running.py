@@ -42,30 +42,26 @@ def until_signalled(settings: Settings, announce: Callable[[Node], None]) -> Non
         signal.signal(signal.SIGTERM, stop)
         with contextlib.suppress(asyncio.CancelledError):
             async with Node(settings) as node:
-                _calm_the_collector()
+                tune_process()
                 announce(node)
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.Future()
                 task.uncancel()
 
-    _allow_more_files()
     run(main())
 
 
-def _allow_more_files() -> None:
-    """Each connection is a file, and the usual soft limit is 1,024, or 256 on macOS."""
-    if sys.platform != "win32":
+def tune_process() -> None:
+    """For a process whose job is to serve, once its node has started."""
+    # Requests make many short-lived containers and almost no cycles, and what start-up made lives for ever.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    if sys.platform != "win32":  # each connection is a file, and the usual soft limit is 1,024, or 256 on macOS
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240) if sys.platform == "darwin" else hard, hard))
-
-
-def _calm_the_collector() -> None:
-    """Requests make many short-lived containers and almost no cycles, and what start-up made lives for ever."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
 
 
 @contextlib.contextmanager
