@@ -147,11 +147,13 @@ def test_derived_values_are_exact_after_crashes(engine, seed, kills, tmp_path, s
         batch = db.batch()
         for n in range(SIZES["likes"]):
             batch.set(db.document(f"likes/{n}"), workload.data())
+        for path in [f"{name}/{n}" for name in ("users", "posts") for n in range(SIZES[name])]:
+            batch.set(db.document(path), workload.data())
         batch.commit()
         config.write_text(config.read_text() + LATER)  # these are backfilled after the first crash, under load
 
-        def write(db, killed):
-            while not killed.is_set():
+        def write(db, stop):
+            while not stop.is_set():
                 workload.commit(db)
 
         # On a shared engine a second server takes the writes, and then takes over from the one that is killed.
@@ -159,17 +161,24 @@ def test_derived_values_are_exact_after_crashes(engine, seed, kills, tmp_path, s
         for _ in range(kills):
             killed, enough = threading.Event(), workload.commits + rng.randint(1, 40)
             writing = pool.submit(write, survivor.client(project), killed)
-            wait_until(lambda: workload.commits >= enough or writing.done(), "writes")  # noqa: B023
-            server.kill()
-            killed.set()
+            try:
+                wait_until(lambda: workload.commits >= enough or writing.done(), "writes")  # noqa: B023
+                server.kill()
+            finally:
+                killed.set()
             writing.result()
             server.restart()
             server, survivor = survivor, server
 
         db, model = server.client(project), Model(server, project)
-        enough = workload.commits + 20
-        while workload.commits < enough:
-            workload.commit(db)
+        stop, enough = threading.Event(), workload.commits + 10 * kills
+        writing = pool.submit(write, db, stop)
+        try:
+            while workload.commits < enough and not writing.done():
+                assert [report["drift"] for report in model.check()] == [0] * 8, "work in progress is not drift"
+        finally:
+            stop.set()
+        writing.result()
         model.settle()
         stored = {name: {each.id: each.to_dict() for each in db.collection(name).stream()} for name in SIZES}
         for (collection, key), fields in recomputed(**stored).items():

@@ -36,7 +36,7 @@ class Pattern:
 
     @staticmethod
     def parse(text: str) -> "Pattern":
-        text = text.strip("/")
+        text = text.strip().strip("/")
         segments = tuple(_parse_segment(segment, text) for segment in text.split("/"))
         spanning = sum(map(_spans, segments))
         if spanning > 1:

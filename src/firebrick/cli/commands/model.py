@@ -85,7 +85,8 @@ def _print_report(printer: Printer, report: dict[str, Any]) -> None:
     counts = [f"{report[key]:,} {word}" for key, word in _COUNTS if report[key]]
     colour = "red" if report["drift"] else "yellow" if report["dangling"] else "green"
     verdict = ", ".join(counts) or "ok", f"bold {colour}"
-    printer.line(f"{report['declaration']}: ", verdict, f" ({report['checked']:,} documents read)")
+    unlinked = f", {report['unlinked']:,} pointing nowhere" if report["unlinked"] else ""
+    printer.line(f"{report['declaration']}: ", verdict, f" ({report['checked']:,} documents read{unlinked})")
     for example in report["examples"]:
         printer.line(f"  {example['kind']:8}  {example['path']}: {example['detail']}")
     if unlisted := report["drift"] + report["dangling"] - len(report["examples"]):

@@ -21,6 +21,7 @@ from firebrick.modeling.derived.derivation import Values, copied_values
 from firebrick.modeling.derived.deriver import Deriver, Moment
 from firebrick.modeling.derived.tally import ZERO
 from firebrick.modeling.identical import identical
+from firebrick.modeling.patterns import any_of
 
 EXAMPLES_MAX = 20  # of each kind, for each declaration; the rest are only counted
 _SHOWN_CHARACTERS = 80
@@ -39,6 +40,7 @@ class Report(msgspec.Struct):
     checked: int = 0
     drift: int = 0  # documents with a wrong derived value
     dangling: int = 0  # documents that point at a missing one
+    unlinked: int = 0  # documents that point nowhere. That is allowed, but may betray a misspelt pointer.
     fixed: int = 0
     examples: list[Finding] = []
 
@@ -87,21 +89,22 @@ class _Check:
         self._inputs, self._outputs = database.at(moment.cursor), database.at(moment.time)
         self._write = write
         self._pending = {task.path for task in moment.tasks if isinstance(task, Refresh | Removal)}
-        self._spreading = {
-            t.target for t in moment.tasks if isinstance(t, Sweep) and t.declaration_id == declaration.id
-        }
+        sweeps = [task for task in moment.tasks if isinstance(task, Sweep) and task.declaration_id == declaration.id]
+        self._in_motion = {sweep.target for sweep in sweeps}  # and whatever was written between the two times
         self._repairs: list[tuple[Document, Values]] = []
         self._report = Report(str(declaration))
 
     async def run(self) -> Report:
         declaration = self._declaration
+        await self._note_recent_writes()
         gathered: dict[str, Any] = collections.defaultdict(set if isinstance(declaration, Mirror) else lambda: ZERO)
         async for origins in scanning.pages(self._inputs, declaration.pointer.origin):
             entries = [(origin, *entry) for origin in origins if (entry := ledger.contribution(declaration, origin))]
             wanted = list({target for _, target, _ in entries})
             targets = dict(zip(wanted, await self._inputs.get_many(wanted), strict=True))
             for origin, target, amount in entries:
-                if targets[target] is None and target not in self._spreading and origin.path not in self._pending:
+                is_settled = self._in_motion.isdisjoint((origin.path, target)) and origin.path not in self._pending
+                if targets[target] is None and is_settled:
                     self._note(Finding("dangling", origin.path, f"points at {excerpt(target)}, which does not exist"))
                 if isinstance(declaration, Mirror):
                     gathered[target].add(amount)
@@ -110,15 +113,23 @@ class _Check:
             if isinstance(declaration, Copy):
                 await self._check_copies(declaration, origins, targets)
             self._report.checked += len(origins)
+            self._report.unlinked += len(origins) - len(entries)
         if isinstance(declaration, Total):
             await self._check_totals(declaration, gathered)
         return self._report
 
+    async def _note_recent_writes(self) -> None:
+        pointer, after = self._declaration.pointer, self._inputs.time
+        while after < self._outputs.time:
+            commits, after = await self._database.changes(
+                after, self._outputs.time, any_of([pointer.origin, pointer.target])
+            )
+            self._in_motion.update(change.path for commit in commits for change in commit.changes)
+
     async def _check_copies(self, copy: Copy, origins: list[Document], sources: dict[str, Document | None]) -> None:
-        latest = await self._outputs.get_many([origin.path for origin in origins])
-        for origin, newer in zip(origins, latest, strict=True):
+        for origin in origins:
             source = copy.pointer.follow(origin)
-            if newer and newer.row == origin.row and source not in self._spreading:
+            if origin.path not in self._in_motion and source not in self._in_motion:
                 self._compare(origin, copied_values(copy, sources[source] if source else None))
         await self._repair()
 

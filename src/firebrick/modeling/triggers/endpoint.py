@@ -9,6 +9,7 @@ import httpx
 from firebrick.modeling.triggers.definitions import Trigger
 
 _ANSWER_BYTES = 64 * 1024  # read so that the connection can be used again; the content does not matter
+_IDLE_SECONDS = 1  # below gunicorn's and Node's, so that we never send on a connection that they are closing
 _OVERLOADED = (429, 502, 503, 504)
 
 
@@ -19,7 +20,7 @@ class Failure(NamedTuple):
 
 def new_client() -> httpx.AsyncClient:
     """Each trigger bounds its own connections and time. Proxy variables are ignored: most endpoints are local."""
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=_IDLE_SECONDS)
     return httpx.AsyncClient(verify=ssl.create_default_context(), limits=limits, timeout=None, trust_env=False)
 
 
@@ -33,7 +34,7 @@ async def post(client: httpx.AsyncClient, trigger: Trigger, headers: dict[str, s
     except TimeoutError:
         return Failure(f"no answer within {trigger.timeout_seconds:g} s", is_outage=False)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        return Failure(f"{type(error).__name__}: {error}", is_outage=True)
+        return Failure(f"{type(error).__name__}: {error}".removesuffix(": "), is_outage=True)
     if response.is_success:
         return None
     return Failure(f"HTTP {response.status_code} {response.reason_phrase}", response.status_code in _OVERLOADED)

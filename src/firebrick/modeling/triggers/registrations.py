@@ -11,7 +11,7 @@ from firebrick.modeling.tables import Scope
 from firebrick.modeling.triggers.definitions import Format, Trigger, parse_event_type
 from firebrick.modeling.triggers.events import AUTH_CONTEXT_SUFFIX, FIRST_GENERATION_TYPES
 
-_FUNCTION_SECONDS = 3600.0  # the Functions emulator has time-outs of its own, and a debugger may be attached
+_FUNCTION_SECONDS = 540.0  # the longest that an event function may be set to run
 
 
 class _EventTrigger(msgspec.Struct, rename="camel"):
