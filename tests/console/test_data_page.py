@@ -127,12 +127,13 @@ def test_editing_a_field_leaves_the_others_and_a_mistake_loses_nothing(db, visit
 
 
 def test_changes_appear_live(db, visit):
-    put(db, {"users/ann": {"mood": "calm"}, "users/bo": {}})
+    put(db, {"users/ann": {"mood": "calm", "name": "Ann"}, "users/bo": {}})
     page = visit("data", path="users/ann")
-    expect(details(page)).to_contain_text("calm")
-    put(db, {"users/ann": {"mood": "busy"}, "users/cy": {}, "posts/p": {}})
+    page.get_by_label("Edit name").focus()
+    put(db, {"users/ann": {"mood": "busy", "name": "Ann"}, "users/cy": {}, "posts/p": {}})
     db.document("users/bo").delete()
     expect(details(page)).to_contain_text("busy")
+    expect(page.get_by_label("Edit name")).to_be_focused()
     expect(documents(page).get_by_role("option")).to_have_text(["ann", "cy"])
     expect(page.get_by_role("listbox", name="Collections").get_by_role("option")).to_have_text(["posts", "users"])
 

@@ -7,8 +7,7 @@ from google.api_core.exceptions import FailedPrecondition
 from playwright.sync_api import expect
 
 from tests.support.clients import mock_token
-from tests.support.production import Key
-from tests.support.servers import wait_until
+from tests.support.servers import firebrick, wait_until
 from tests.support.watched import put
 
 BOOKS = {f"books/b{n}": {"genre": ("poetry", "crime")[n % 2], "pages": 100 * n} for n in range(6)}
@@ -187,7 +186,9 @@ def test_the_doctor_and_the_life_of_a_write(db, visit):
 
 
 def test_serve_asks_for_a_key(start_server, project, visit, tmp_path):
-    key, viewer = (Key(tmp_path / "data", project, *flags) for flags in ((), ("--read-only",)))
+    key, viewer = tmp_path / "key.json", tmp_path / "viewer.json"
+    for flags in (["--output", key], ["--output", viewer, "--read-only"]):
+        firebrick("keys", "create", "--project", project, "--data", tmp_path / "data", *flags).check_returncode()
     server = start_server("--project", project, "--data", tmp_path / "data", command="serve")
     page = visit("data", on=server, path="notes/n")
     page.get_by_label("Key file").set_input_files({"name": "x.json", "mimeType": "application/json", "buffer": b"{}"})
@@ -198,12 +199,12 @@ def test_serve_asks_for_a_key(start_server, project, visit, tmp_path):
         page.get_by_label("Field", exact=True).fill(name)
         press(page, "Save")
 
-    page.get_by_label("Key file").set_input_files(viewer.path)
+    page.get_by_label("Key file").set_input_files(viewer)
     add_field("refused")
     expect(page.get_by_role("alert")).to_contain_text("read-only")
     press(page, "Cancel")
     press(page, "Sign out")
 
-    page.get_by_label("Key file").set_input_files(key.path)
+    page.get_by_label("Key file").set_input_files(key)
     add_field("written")
     expect(page.locator(".field")).to_contain_text(["written"])

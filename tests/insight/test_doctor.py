@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import queue
 import random
 import uuid
 
@@ -12,7 +13,10 @@ from google.cloud.firestore import FieldFilter
 from google.cloud.firestore_v1.bulk_batch import BulkWriteBatch
 
 from firebrick.database import index_file, indexes
+from firebrick.database.config import IndexField, IndexSpec, Override
 from firebrick.insight import doctor
+from tests.support.clients import mock_token
+from tests.support.servers import wait_until
 from tests.support.watched import name_of, put, watched_server
 
 
@@ -178,6 +182,22 @@ def test_timestamps_are_harmless_at_a_low_rate_or_across_subcollections(watched,
     assert findings(watched, db) == []
 
 
+def test_server_timestamps_in_batches_are_sequential(watched, db):
+    put(db, {f"events/{scattered()}": {"at": firestore.SERVER_TIMESTAMP, "kind": "click"} for _ in range(3000)})
+    assert [(each["kind"], each["evidence"]["field"]) for each in findings(watched, db)] == [("sequential-index", "at")]
+
+
+def test_a_composite_index_is_sequential_until_a_shard_leads_it(watched, db):
+    db.document("events/first").get()
+    at, shard = IndexField(("at",), "desc"), IndexField(("shard",), "asc")
+    specs = [IndexSpec.of("events", False, fields) for fields in ([at, shard], [shard, at])]
+    database = watched.node.databases.opened[name_of(db)]
+    watched.run(indexes.declare(database, specs, [Override("events", ("at",), frozenset())]))
+    put(db, {f"events/{scattered()}": {"at": n, "shard": random.randrange(10)} for n in range(1000)})
+    (finding,) = findings(watched, db)
+    assert finding["fix"].startswith("This index begins with at.")
+
+
 def test_aborted_transactions_are_contention(watched, db):
     seat = db.document("seats/1a")
     seat.set({"n": 0})
@@ -237,3 +257,23 @@ def test_the_bill_is_by_shape_and_follows_firestores_rules(watched, db):
         "aggregate users/*/posts": (1, 1, 0, 0),
         "delete users/*/posts": (1, 0, 0, 1),
     }
+
+
+def test_listeners_and_the_look_ups_of_rules_are_billed(watched, db):
+    def reads():
+        return {line["shape"]: line["reads"] for line in watched.api("billing", db) if line["reads"]}
+
+    snapshots = queue.Queue()
+    listeners = [db.collection("posts").on_snapshot(lambda *_: snapshots.put(None)) for _ in range(2)]
+    snapshots.get(), snapshots.get()
+    db.document("posts/p").set({})
+    wait_until(lambda: reads() == {"query posts": 2, "listen posts": 2})
+    for listener in listeners:
+        listener.unsubscribe()
+
+    rules = """service cloud.firestore { match /databases/{d}/documents/posts/{p} {
+        allow get: if exists(/databases/$(d)/documents/admins/$(request.auth.uid)); } }"""
+    files = {"rules": {"files": [{"content": rules}]}}
+    watched.http.put(f"/emulator/v1/projects/{db.project}:securityRules", json=files).raise_for_status()
+    assert watched.rest(mock_token("ann")).get(f"/v1/{name_of(db)}/documents/posts/p").status_code == 403
+    assert reads()["rules get admins"] == 1

@@ -34,7 +34,7 @@ class View(Struct, frozen=True):
 
     space: Literal["documents", "indexes"] = "documents"
     metric: Literal["operations", "reads", "writes", "queries", "latency", "slowest"] = "operations"
-    seconds: Annotated[int, Meta(ge=1, le=2**32)] = 300
+    seconds: Annotated[int, Meta(ge=1, le=2**32)] = 600
     start: Second = 0
     end: Second = 0
     low: Hex = ""

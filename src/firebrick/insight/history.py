@@ -82,7 +82,7 @@ class History:
         for (shelf, base), by_second in records.items():
             for second, record in by_second.items():
                 additions.setdefault(shelf.key(base, second) + self._run, (shelf, []))[1].append(record)
-        stored = await self._store.reader().get_many(list(additions))
+        stored = await self._store.reader().get_many(list(additions)) if additions else []
         rows = {}
         pacer = Pacer()
         for (key, (shelf, parts)), row in zip(additions.items(), stored, strict=True):
@@ -111,11 +111,13 @@ class History:
 
     async def bases(self) -> AsyncIterator[bytes]:
         """The generations of databases that have any history."""
-        start = _PREFIX
+        start, pacer = _PREFIX, Pacer()
         while rows := (await self._store.reader().scan(start, order.after(_PREFIX), 1))[0]:
             start = rows[0][0][: len(_PREFIX) + _BASE_BYTES]
             yield start.removeprefix(_PREFIX)
             start = order.after(start)
+            if pacer.due():
+                await pacer.rest()
 
     async def trim(self, now: int) -> None:
         """Remove what has expired, and all that tells of a database that was cleared or deleted."""

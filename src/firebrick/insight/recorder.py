@@ -248,7 +248,7 @@ class Recorder:
                 change = "grew" if length > len(old[name].array_value.values) else "did not grow"
                 field = paths.format_field((*within, name))
                 now.tally.add("arrays", (pattern_of(path), field, change))
-                if length > _SUSPECT_INDEX_ROWS:
+                if change == "grew":
                     now.tally.peak("suspects", (pattern_of(path), field, path), length)
 
     # Keeping

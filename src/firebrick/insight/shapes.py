@@ -8,6 +8,8 @@ from firebrick.model.paths import FieldPath
 from firebrick.query import Query
 from firebrick.query.filters import Clause
 
+_SHAPE_CHARACTERS = 500
+
 
 def index_needs(query: Query) -> Hashable:
     """Equal for queries that need the same indexes. It is much cheaper than a shape."""
@@ -38,7 +40,7 @@ def shape_of(query: Query) -> str:
         query.offset and "offset ?",
         query.limit is not None and "limit ?",
     )
-    return " ".join(part for part in parts if isinstance(part, str))
+    return " ".join(part for part in parts if isinstance(part, str))[:_SHAPE_CHARACTERS]
 
 
 def _conditions(clause: Clause) -> str:

@@ -14,7 +14,7 @@ from firebrick.storage.topology import SharedStore
 
 logger = logging.getLogger(__name__)
 
-TRIM_SECONDS, SPLIT_SECONDS = 60, 10
+TRIM_SECONDS, SPLIT_SECONDS = 300, 10
 
 
 def install(node: Node) -> Recorder:

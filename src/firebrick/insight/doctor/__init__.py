@@ -53,12 +53,15 @@ async def diagnose(database: Database, history: History, start: int, end: int) -
 
     sharded = (await topology.describe(database.store)).can_split
     case = Case(snapshot.config, traffic, earlier, survey, database.index_mode == "enforce", sharded)
-    findings: list[Finding] = []
-    for check in CHECKS:
-        distinct = {
-            (finding.path, finding.summary, finding.fix, str(finding.index_json)): finding for finding in check(case)
-        }
-        findings += itertools.islice(distinct.values(), _FINDINGS_PER_KIND)
-        await asyncio.sleep(0)
+    findings = await asyncio.to_thread(_check, case)  # hours of busy traffic take too long for the event loop
     operations = sum(sum(by_second.values()) for _, by_second in traffic.subjects("operations"))
     return Diagnosis(findings, survey.documents, round(operations))
+
+
+def _check(case: Case) -> list[Finding]:
+    findings: list[Finding] = []
+    for check in CHECKS:
+        # The subcollections of one pattern share their faults, and each fault is reported once.
+        distinct = {(finding.path, finding.fix, str(finding.index_json)): finding for finding in check(case)}
+        findings += itertools.islice(distinct.values(), _FINDINGS_PER_KIND)
+    return findings

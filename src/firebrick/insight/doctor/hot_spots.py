@@ -1,6 +1,7 @@
 """Checks on where and how fast traffic arrives."""
 
 import collections
+import itertools
 from collections.abc import Iterator, Mapping
 
 from firebrick.database import index_file
@@ -14,7 +15,8 @@ SEQUENTIAL_IDS_RATE, SEQUENTIAL_IDS_WRITES = 50, 200
 SEQUENTIAL_INDEX_RATE, SEQUENTIAL_INDEX_WRITES = 200, 400
 _ORDERLY_SHARE = 0.8  # scattered keys score 0.5
 
-HOT_SECONDS = 10  # a document is hot if it is written more than once a second for this long, or for a minute on average
+# A document is hot if it averages over one write a second: for a minute, or for ten seconds of which four were busy.
+_HOT_SECONDS, _HOT_BUSY_SECONDS = 10, 4
 
 RAMP_START, RAMP_GROWTH, RAMP_STEP_SECONDS = 500, 1.5, 300  # the 500/50/5 rule
 RAMP_MEMORY_SECONDS = 3 * RAMP_STEP_SECONDS  # how long ranges that were split for earlier traffic are counted on
@@ -79,8 +81,9 @@ def _sequences(case: Case, table: bytes, rate: int, writes: int) -> Iterator[tup
 
 
 def hot_document(case: Case) -> Iterator[Finding]:
-    for (path,), by_second in case.traffic.subjects("rewrites"):
-        steady = [sum(w) / HOT_SECONDS for _, w in _windows(by_second, HOT_SECONDS) if len(w) >= HOT_SECONDS / 2]
+    hottest_first = sorted(case.traffic.subjects("rewrites"), key=lambda each: -sum(each[1].values()))
+    for (path,), by_second in itertools.takewhile(lambda each: sum(each[1].values()) > _HOT_SECONDS, hottest_first):
+        steady = [sum(w) / _HOT_SECONDS for _, w in _windows(by_second, _HOT_SECONDS) if len(w) >= _HOT_BUSY_SECONDS]
         rate = max(steady + [sum(window) / 60 for _, window in _windows(by_second, 60)])
         if rate > 1:
             yield Finding(
@@ -127,7 +130,7 @@ def fast_ramp(case: Case) -> Iterator[Finding]:
 
 
 def contention(case: Case) -> Iterator[Finding]:
-    for (path,), counts in case.traffic.subjects("conflicts"):
+    for (path,), counts in sorted(case.traffic.subjects("conflicts"), key=lambda each: -each[1]["failed"]):
         if counts["failed"] >= CONTENTION_FAILURES:
             yield Finding(
                 kind="contention",

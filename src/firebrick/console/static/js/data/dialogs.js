@@ -11,7 +11,7 @@ import { isCollection, join } from "./paths.js";
 export function addDocument(database, parent) {
   const collection = !isCollection(parent) && textInput("Collection id", { required: true, pattern: "[^\\/]+" });
   const id = textInput("Document id", { placeholder: "Leave empty for a random id" });
-  const fields = membersEditor(database, [["", undefined]], true);
+  const fields = membersEditor(database, [["", null]], true);
   const body = [collection && labelled("Collection id", collection), labelled("Document id", id), fields.element];
   dialog(collection ? "Start a collection" : `Add a document to ${parent}`, body, "Save", async () => {
     const { name } = await database.rest("POST", `documents/${collection ? join(parent, collection.value) : parent}`, {

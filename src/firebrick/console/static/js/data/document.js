@@ -12,66 +12,44 @@ import { idOf, join } from "./paths.js";
 
 const SUBCOLLECTIONS_SHOWN = 100; // the first pane lists them all, once one is opened
 
-export class DocumentPane {
-  element = h("section.pane.card", { "aria-label": "Document" });
-  #path = null;
-  #shown = null;
-  #header = h("header");
-  #body = h("div.scroll");
+/** Fills `pane` with the document at `path`, if there is a path. Returns a function that reads it again. */
+export function showDocument(pane, database, path) {
+  if (!path) {
+    fill(pane, h("header"), empty("file", "No document chosen", "Pick one to see its fields and subcollections."));
+    return () => {};
+  }
+  let fields = {};
+  let listed;
+  const drawn = new Map();
+  const heading = (title, button) => h("div.row", h("h3.grow", title), button);
+  const [links, tree, times, body] = [h("div.row"), h("div"), h("section.muted"), h("div.scroll")];
+  const remove = iconButton("trash", "Delete document", () => deleteDocument(database, path));
+  const sections = [
+    h("section", heading("Subcollections", addButton("Start collection", () => addDocument(database, path))), links),
+    h("section", heading("Fields", addButton("Add field", () => addField(database, path, fields))), tree),
+    times,
+  ];
+  const absent = h("p.notice.warn", "This document does not exist. Queries do not return it, though it may have subcollections.");
+  const link = ({ id }) => h("a.button.mono", { href: href("data", { path: join(path, id) }) }, icon("folder"), id);
+  const when = (time) => dateAndTime(new Date(time));
+  const tools = (names, value) => [
+    iconButton("write", `Edit ${fieldPath(names)}`, () => editField(database, path, names, value)),
+    iconButton("trash", `Delete ${fieldPath(names)}`, () => deleteField(database, path, names)),
+  ];
 
-  constructor(database) {
-    this.database = database;
-    fill(this.element, this.#header, this.#body);
+  function draw([found, collections]) {
+    fields = found?.fields ?? {};
+    remove.hidden = times.hidden = !found;
+    if (listed !== (listed = JSON.stringify(collections))) fill(links, collections.map(link));
+    fill(tree, found ? fieldTree(sortedFields(fields), tools, [], drawn) : absent);
+    fill(times, found && h("small", `Created ${when(found.createTime)} · updated ${when(found.updateTime)}`));
+    fill(body, sections);
   }
 
-  show(path) {
-    this.#path = path;
-    if (path) return this.refresh();
-    this.#shown = null;
-    fill(this.#header);
-    fill(this.#body, empty("file", "No document chosen", "Pick one to see its fields and subcollections."));
-  }
-
-  async refresh() {
-    const path = this.#path;
-    if (!path) return;
-    try {
-      const [found, collections] = await Promise.all([
-        this.database.get("document", { path }),
-        this.database.get("children", { path, limit: SUBCOLLECTIONS_SHOWN }),
-      ]);
-      const state = JSON.stringify([path, found?.updateTime, collections]);
-      if (path !== this.#path || state === this.#shown) return;
-      this.#shown = state;
-      this.#draw(path, found, collections);
-    } catch (error) {
-      this.#shown = null;
-      fill(this.#body, h("section", problem(error)));
-    }
-  }
-
-  #draw(path, found, collections) {
-    const { database } = this;
-    const fields = found?.fields ?? {};
-    const tools = (names, value) => [
-      iconButton("write", `Edit ${fieldPath(names)}`, () => editField(database, path, names, value)),
-      iconButton("trash", `Delete ${fieldPath(names)}`, () => deleteField(database, path, names)),
-    ];
-    const heading = (title, button) => h("div.row", h("h3.grow", title), button);
-    const link = ({ id }) => h("a.button.mono", { href: href("data", { path: join(path, id) }) }, icon("folder"), id);
-    const when = (time) => dateAndTime(new Date(time));
-    fill(this.#header, icon("file"), h("h2", idOf(path)),
-      found && iconButton("trash", "Delete document", () => deleteDocument(database, path)));
-    fill(this.#body,
-      h("section",
-        heading("Subcollections", addButton("Start collection", () => addDocument(database, path))),
-        h("div.row", collections.map(link))),
-      h("section",
-        heading("Fields", addButton("Add field", () => addField(database, path, fields))),
-        found
-          ? fieldTree(sortedFields(fields), tools)
-          : h("p.notice.warn", "This document does not exist. Queries do not return it, though it may have subcollections.")),
-      found && h("section.muted", h("small", `Created ${when(found.createTime)} · updated ${when(found.updateTime)}`)),
-    );
-  }
+  const read = () => Promise.all([database.get("document", { path }), database.get("children", { path, limit: SUBCOLLECTIONS_SHOWN })]);
+  let reading = Promise.resolve(); // one at a time, so that an older answer never replaces a newer
+  const refresh = () => (reading = reading.then(read).then(draw).catch((error) => fill(body, h("section", problem(error)))));
+  fill(pane, h("header", icon("file"), h("h2", idOf(path)), remove), body);
+  refresh();
+  return refresh;
 }

@@ -14,12 +14,16 @@ export function h(selector, ...children) {
   return element;
 }
 
-/** Replace an element's children. */
+/** Replace an element's children. Those that it keeps are not moved, and so keep their focus and their scrolling. */
 export function fill(element, ...children) {
-  const wanted = children.flat(Infinity).filter((child) => child != null && child !== false);
-  const present = element.childNodes;
-  // Putting the same elements back would cost them their focus and their scrolling.
-  if (wanted.length !== present.length || wanted.some((child, at) => child !== present[at])) element.replaceChildren(...wanted);
+  const given = children.flat(Infinity).filter((child) => child != null && child !== false);
+  const wanted = new Set(given.map((child) => (child instanceof Node ? child : new Text(child))));
+  for (const child of [...element.childNodes]) if (!wanted.has(child)) child.remove();
+  let next = element.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else element.insertBefore(child, next);
+  }
   return element;
 }
 

@@ -71,6 +71,7 @@ export function dialog(title, body, action, submit) {
   const cancel = h("button", { type: "button", onclick: () => element.close() }, "Cancel");
   async function onsubmit(event) {
     event.preventDefault();
+    if (confirm.disabled) return;
     confirm.disabled = true;
     try {
       await submit();

@@ -45,7 +45,7 @@ export default function billingPage({ database }) {
   period.onchange();
   return [
     pageHeader("Billing", "What this traffic would cost on hosted Firestore. Enter your region's prices.", period),
-    h("div.row",
+    h("div.prices",
       KINDS.map((kind) => labelled(`$ for 100,000 ${kind}`, prices[kind])),
       labelled("Times this traffic is repeated", times)),
     output,

@@ -1,7 +1,7 @@
 // Browsing and editing: collections, their documents, and one document, all kept live.
 
 import { addDocument } from "../data/dialogs.js";
-import { DocumentPane } from "../data/document.js";
+import { showDocument } from "../data/document.js";
 import { IdList } from "../data/list.js";
 import { idOf, isCollection, join, parentOf, segments } from "../data/paths.js";
 import { fill, h, repeat } from "../lib/dom.js";
@@ -21,6 +21,7 @@ export default function dataPage({ database, params, signal }) {
   const opened = (params.path ?? "").replace(/^\/|\/$/g, "");
   let collection = isCollection(opened) ? opened : parentOf(opened);
   let chosen = null;
+  let refreshDocument;
   const parent = parentOf(collection);
 
   const children = (path, start, inclusive, limit) => database.get("children", { path, start, inclusive, limit });
@@ -35,7 +36,7 @@ export default function dataPage({ database, params, signal }) {
     choose: (id) => open(join(collection, id)),
     placeholder: placeholder("file", "No documents"),
   });
-  const details = new DocumentPane(database);
+  const details = h("section.pane.card", { "aria-label": "Document" });
   const crumbs = h("nav.crumbs", { "aria-label": "Path" });
   const documentsHeader = h("header");
   const jump = textInput("Jump to id", { oninput: () => documents.startAt(jump.value) });
@@ -57,7 +58,7 @@ export default function dataPage({ database, params, signal }) {
     ]);
     collections.select(idOf(collection));
     documents.select(inCollection ? null : idOf(path));
-    details.show(inCollection ? null : path);
+    refreshDocument = showDocument(details, database, inCollection ? null : path);
   }
 
   let since = null;
@@ -65,7 +66,7 @@ export default function dataPage({ database, params, signal }) {
     try {
       since = await database.changes(parent, since, signal);
       fill(status, badge("Live", "good"));
-      await Promise.all([collections.refresh(), documents.refresh(), details.refresh()]);
+      await Promise.all([collections.refresh(), documents.refresh(), refreshDocument()]);
     } catch {
       fill(status, badge("Reconnecting", "warn"));
       since = null;
@@ -84,6 +85,6 @@ export default function dataPage({ database, params, signal }) {
     h("div.browser.card",
       h("section.pane.card", collectionsHeader, collections.element),
       h("section.pane.card", documentsHeader, jump, documents.element),
-      details.element),
+      details),
   ];
 }

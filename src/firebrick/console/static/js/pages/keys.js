@@ -12,7 +12,7 @@ const METRICS = {
   documents: { operations: "All", reads: "Reads", writes: "Writes", queries: "Queries", latency: "Latency", slowest: "Slowest" },
   indexes: { operations: "All", writes: "Writes", queries: "Queries", latency: "Latency", slowest: "Slowest" },
 };
-const PERIODS = { 300: "Last 5 minutes", 1800: "Last 30 minutes", 7200: "Last 2 hours", 86400: "Last day", 1209600: "Last 14 days" };
+const PERIODS = { 600: "Last 10 minutes", 1800: "Last 30 minutes", 7200: "Last 2 hours", 86400: "Last day", 1209600: "Last 14 days" };
 const PATTERNS = [
   ["speckle", "Even speckle", "Traffic is spread over the keys. This is healthy."],
   ["diagonal", "A diagonal", "Sequential ids, or an indexed value that keeps rising."],
@@ -21,7 +21,7 @@ const PATTERNS = [
 ];
 
 export default function keysPage({ database, params, signal }) {
-  const view = { space: "documents", metric: "operations", seconds: "300" };
+  const view = { space: "documents", metric: "operations", seconds: "600" };
   if (METRICS[params.space]?.[params.metric] && PERIODS[params.seconds]) {
     for (const name of Object.keys(view)) view[name] = params[name];
   }

@@ -26,14 +26,14 @@ export default function rulesPage({ database, signal }) {
     return h("div.decision",
       h("div.row", badge(allowed ? "Allowed" : "Denied", allowed ? "good" : "bad"), h("strong", method), h("code.grow", path),
         lines.length > 0 && h("button.quiet", { onclick: () => highlight(decision) }, `Line ${lines.join(", ")}`)),
-      h("p", why),
+      h("p", why.split("`").map((part, at) => (at % 2 ? h("code", part) : part))),
       h("small.muted", `${timeOfDay(new Date(time))} · ${uid ?? "signed out"}`));
   }
 
   function draw(report) {
     if (report.source !== latest?.source) {
       const absent = report.open ? "Every request is allowed." : "Every request without a key is denied.";
-      fill(source, report.source?.split(/\r?\n/).map((line) => h("li", line))
+      fill(source, report.source?.trimEnd().split(/\r?\n/).map((line) => h("li", line))
         ?? empty("shield", "No rules", `${absent} Give rules with `, h("code", "--rules FILE"), "."));
     }
     latest = report;

@@ -6,9 +6,9 @@ import { TYPES, membersOf, typeOf } from "./types.js";
 
 const STARTING_TEXT = { boolean: () => "true", timestamp: () => new Date().toISOString() };
 
-export function valueEditor(database, value = { stringValue: "" }) {
+export function valueEditor(database, value = null) {
   const offered = Object.keys(TYPES).filter((name) => database.enterprise || !TYPES[name].enterprise);
-  const type = select("Type", Object.fromEntries(offered.map((name) => [name, name])), typeOf(value));
+  const type = select("Type", Object.fromEntries(offered.map((name) => [name, name])), value ? typeOf(value) : "string");
   const element = h("div.editor", type);
   let content;
   function show(initial) {
@@ -21,6 +21,13 @@ export function valueEditor(database, value = { stringValue: "" }) {
   return { element, read: () => content.read() };
 }
 
+/** In a text area too. Shift+Enter starts a new line. */
+function submitOnEnter(event) {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+}
+
 function contentEditor(database, type, value) {
   if (type === "map" || type === "array") {
     const { element, read } = membersEditor(database, value ? membersOf(value) : [], type === "map");
@@ -29,7 +36,8 @@ function contentEditor(database, type, value) {
   const { hint, parse, text } = TYPES[type];
   if (!hint) return { element: null, read: () => parse() };
   const element = h(type === "string" ? "textarea" : "input", {
-    "aria-label": "Value", placeholder: hint, rows: 1, spellcheck: "false",
+    "aria-label": "Value", placeholder: hint, rows: 1, spellcheck: "false", autofocus: Boolean(value),
+    onkeydown: submitOnEnter,
     value: value ? text(value) : (STARTING_TEXT[type]?.() ?? ""),
   });
   // A text box normalises line ends, so a value that was not touched must not pass through it.
@@ -43,7 +51,7 @@ export function membersEditor(database, members, named) {
   const add = addButton(named ? "Add field" : "Add item", () => addRow().querySelector("input, select").focus());
   const element = fill(h("div.members"), add);
 
-  function addRow(name = "", value = undefined) {
+  function addRow(name = "", value = null) {
     const row = { name: named && textInput("Field", { value: name }), editor: valueEditor(database, value) };
     const remove = iconButton("close", "Remove", () => {
       rows.delete(row);

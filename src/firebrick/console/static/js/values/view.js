@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { clip, plural } from "../lib/format.js";
 import { href } from "../lib/route.js";
-import { TYPES, membersOf, typeOf } from "./types.js";
+import { TYPES, membersOf, sortedFields, typeOf } from "./types.js";
 
 const TEXT_SHOWN = 2000; // characters; the editor has the rest
 const MEMBERS_AT_ONCE = 200;
@@ -31,12 +31,17 @@ export function valueView(value) {
 
 /**
  * Rows for the members of a map or an array. `tools(names, value)` gives the buttons of a field; it is not asked
- * about what lies inside an array, which has no field path.
+ * about what lies inside an array, which has no field path. A `drawn` map that is passed again lets the rows of
+ * unchanged fields be used again, so that a live document does not fold up or lose the focus.
  */
-export function fieldTree(members, tools, within = []) {
-  const rows = members.slice(0, MEMBERS_AT_ONCE).map(([name, value]) => fieldRow(name, value, tools, [...within, name]));
+export function fieldTree(members, tools, within = [], drawn = new Map()) {
+  const rows = members.slice(0, MEMBERS_AT_ONCE).map(([name, value]) => {
+    const state = JSON.stringify(value, (key, part) => (key === "fields" ? sortedFields(part) : part));
+    if (drawn.get(name)?.state !== state) drawn.set(name, { state, row: fieldRow(name, value, tools, [...within, name]) });
+    return drawn.get(name).row;
+  });
   const rest = members.slice(MEMBERS_AT_ONCE);
-  const onclick = ({ target }) => target.replaceWith(...fieldTree(rest, tools, within));
+  const onclick = ({ target }) => target.replaceWith(...fieldTree(rest, tools, within, drawn));
   return rest.length ? [...rows, h("button.quiet", { onclick }, `Show more (${rest.length} left)`)] : rows;
 }
 
