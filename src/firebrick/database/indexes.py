@@ -18,6 +18,8 @@ _AUTOMATIC_MAX = 200  # each slows writes; further queries are answered by scann
 def check_spec(spec: IndexSpec) -> None:
     paths.check_id(spec.collection_id)
     fields = spec.fields
+    if not fields:
+        raise InvalidArgument("A vector or search index needs a field other than __name__.")
     if len(fields) > limits.FIELDS_PER_INDEX:
         raise InvalidArgument(f"An index may have {limits.FIELDS_PER_INDEX} fields, not {len(fields)}.")
     if sum(field.mode == "contains" for field in fields) > 1:

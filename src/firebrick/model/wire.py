@@ -7,6 +7,7 @@ RunQueryResponse.
 import functools
 
 _SHORT_VARINTS = [bytes([n]) if n < 0x80 else bytes([n & 0x7F | 0x80, n >> 7]) for n in range(1 << 14)]
+_CONTINUED = [bytes([n & 0x7F | 0x80, n >> 7 | 0x80]) for n in range(1 << 14)]  # 14 bits, with more to follow
 
 
 def varint(number: int) -> bytes:
@@ -37,13 +38,13 @@ def integer(number: int, value: int) -> bytes:
     return _SHORT_VARINTS[number << 3] + varint(value)
 
 
-@functools.lru_cache(maxsize=64)
-def _seconds(seconds: int) -> bytes:
-    return integer(1, seconds)
+@functools.lru_cache(maxsize=256)
+def _timestamp_start(number: int, seconds: int) -> bytes:
+    return field(number, integer(1, seconds) + b"\x10" + bytes(5))[:-5]
 
 
-@functools.lru_cache(maxsize=64)
 def timestamp(number: int, micros: int) -> bytes:
-    """A Timestamp field, for a time since 1970."""
-    seconds, rest = divmod(micros, 1_000_000)
-    return field(number, _seconds(seconds) + b"\x10" + varint(rest * 1000))
+    """A Timestamp field, for a time since 1970. Its nanos always take five bytes, which parsers allow."""
+    nanos = micros % 1_000_000 * 1000
+    start = _timestamp_start(number, micros // 1_000_000)
+    return b"%b%b%b%c" % (start, _CONTINUED[nanos & 0x3FFF], _CONTINUED[nanos >> 14 & 0x3FFF], nanos >> 28)

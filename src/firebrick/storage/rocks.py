@@ -41,6 +41,8 @@ def _options() -> rocksdict.Options:
     options.set_max_write_buffer_number(4)
     options.set_min_write_buffer_number_to_merge(2)
     options.set_allow_concurrent_memtable_write(False)
+    options.set_memtable_prefix_bloom_ratio(0.03)  # so that a get need not search each skip list
+    options.set_memtable_whole_key_filtering(True)
     options.set_level_zero_slowdown_writes_trigger(40)  # a stalled write would stall the event loop
     options.set_level_zero_stop_writes_trigger(80)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
@@ -50,6 +52,7 @@ def _options() -> rocksdict.Options:
     options.add_compact_on_deletion_collector_factory(16384, 8192, 0.5)  # so that scans need not walk tombstones
     table = rocksdict.BlockBasedOptions()
     table.set_bloom_filter(10, False)
+    table.set_data_block_index_type(rocksdict.DataBlockIndexType.binary_and_hash())
     table.set_block_cache(rocksdict.Cache(96 * MIB))
     options.set_block_based_table_factory(table)
     return options

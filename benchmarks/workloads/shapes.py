@@ -1,0 +1,158 @@
+"""Documents and queries unlike the usual ones, and how long one client's heavy work holds up the others."""
+
+import asyncio
+import time
+from random import Random
+
+import numpy as np
+
+from benchmarks import dataset, targets
+from benchmarks.client import RpcError
+from benchmarks.harness import Bench, alone, new_database, versus
+from firebrick.model import codec, protos
+from firebrick.model.values import Vector
+
+_DEEP = "/".join(f"level{n}/{dataset.document_id(n)}" for n in range(49)) + "/last"
+SHAPES = {  # collection, fields, documents to a commit, commits
+    "tiny": ("c", lambda n: {"n": n}, 500, 40),
+    "1 MiB": ("c", lambda n: {"n": n, "data": Random(n).randbytes(1_000_000)}, 2, 40),
+    "1,000-field": ("c", lambda n: {"n": n} | {f"f{k}": k * n for k in range(999)}, 10, 30),
+    "10,000-element": ("c", lambda n: {"n": n, "list": [k * 7919 + n for k in range(10_000)]}, 2, 20),
+    "50-level-deep": (_DEEP, dataset.user, 100, 30),
+}
+
+
+@versus
+async def shapes(bench: Bench) -> None:
+    client = await bench.connect()
+    for label, (collection, fields, per_commit, commits) in SHAPES.items():
+        database, count = new_database(), per_commit * bench.scale(commits)
+
+        def make(n: int, collection=collection, fields=fields):
+            return f"{collection}/{dataset.document_id(n)}", fields(n)
+
+        await dataset.load(client, new_database(), count // 2 + 1, make, per_commit)
+        bench.record(f"Write {label} documents", await dataset.load(client, database, count, make, per_commit), "/s")
+        names = [f"{database}/documents/{make(n, fields=lambda n: None)[0]}" for n in range(count)]
+
+        async def read(n: int, names=names) -> None:
+            name = names[n * 7919 % len(names)]
+            (response,) = await client.call("GetDocument", protos.GetDocumentRequest(name=name).SerializeToString())
+            assert name.encode() in response[: len(name) + 4]
+
+        bench.record(f"Read {label} documents", await bench.rate(read, in_flight=16), "/s")
+
+
+@versus
+async def filters(bench: Bench) -> None:
+    database, client = await dataset.users(bench), await bench.connect()
+    everyone = sorted(range(bench.documents), key=dataset.document_id)
+    users = [dataset.user(number) for number in everyone]
+
+    async def time_query(label: str, expected: list, **query) -> None:
+        request = dataset.query_request(database, "users", **query)
+
+        async def run(_: int) -> None:
+            found = dataset.results(await client.call("RunQuery", request))
+            assert [document.fields["number"].integer_value for document in found] == [u["number"] for u in expected]
+
+        bench.record(label, await bench.rate(run, in_flight=2), "/s")
+
+    wanted = [n * 7919 % bench.documents for n in range(30)]
+    await time_query(
+        "`in` with 30 values",
+        [u for u in users if u["number"] in wanted],
+        where=dataset.where(("number", "IN", wanted)),
+    )
+    await time_query(
+        "Two equalities, limit 20",
+        [u for u in users if u["city"] == "City 7" and u["plan"] == "team"][:20],
+        limit=20,
+        where=dataset.where(("city", "EQUAL", "City 7"), ("plan", "EQUAL", "team")),
+    )
+    await time_query(
+        "Equality and order, limit 20",
+        sorted((u for u in users if u["city"] == "City 7"), key=lambda u: -u["score"])[:20],
+        limit=20,
+        where=dataset.where(("city", "EQUAL", "City 7")),
+        order_by=[{"field": {"field_path": "score"}, "direction": "DESCENDING"}],
+    )
+
+
+@versus
+async def vectors(bench: Bench) -> None:
+    database, client, count = new_database(), await bench.connect(), bench.scale(2000)
+    points = np.random.default_rng(1).normal(size=(count, 768))
+
+    def make(n: int):
+        return f"c/{n}", {"v": Vector(points[n].tobytes())}
+
+    bench.record("Write vectors of 768 dimensions", await dataset.load(client, database, count, make, 100), "/s")
+
+    async def search(n: int) -> None:
+        nearest = {"vector_field": {"field_path": "v"}, "distance_measure": "COSINE", "limit": {"value": 10}}
+        nearest["query_vector"] = codec.encode(make(n % count)[1]["v"])
+        found = dataset.results(
+            await client.call("RunQuery", dataset.query_request(database, "c", find_nearest=nearest))
+        )
+        assert found[0].name.endswith(f"/c/{n % count}")
+
+    bench.record(f"Nearest 10 of {count:,} vectors", await bench.rate(search, in_flight=1), "/s")
+
+
+@alone
+async def queue(bench: Bench) -> None:
+    """The head of a queue lies behind everything that was ever deleted from it."""
+    async with targets.firebrick() as target:
+        database, client, count = new_database(), await bench.connect(target), bench.scale(1_000_000)
+        await dataset.load(client, database, count + 1, lambda n: (f"jobs/{dataset.document_id(n)}", {"due": n}))
+        rate = await dataset.load(client, database, count, lambda n: (f"jobs/{dataset.document_id(n)}", None))
+        bench.record("Bulk delete", rate, "documents/s")
+        request = dataset.query_request(database, "jobs", 1, order_by=[{"field": {"field_path": "due"}}])
+
+        async def head(_: int) -> None:
+            assert dataset.results(await client.call("RunQuery", request))[0].fields["due"].integer_value == count
+
+        for when in ("at once", f"{bench.seconds:.0f} s later"):
+            rate = await bench.rate(head, in_flight=1, warm_up=False)
+            bench.record(f"Head of a queue behind {count:,} deleted entries, {when}", rate, "/s")
+
+
+@alone
+async def stalls(bench: Bench) -> None:
+    async with targets.firebrick() as target:
+        database, heavy, light = new_database(), await bench.connect(target), await bench.connect(target)
+        await dataset.load(heavy, database, bench.documents)
+        probe = dataset.get_request(database, dataset.user_paths(1)[0])
+
+        async def longest_wait(label: str, method: str, request: bytes) -> None:
+            work, longest = heavy.call(method, request), 0.0
+            while not work.done():
+                began = time.perf_counter()
+                await light.call("GetDocument", probe)
+                longest = max(longest, time.perf_counter() - began)
+                await asyncio.sleep(0.002)
+            await work
+            bench.record(f"Longest wait of another client during {label}", longest * 1000, "ms")
+
+        async def largest(make, count: int) -> bytes:
+            """A commit within a twentieth of the most that is accepted."""
+            while True:
+                try:
+                    trial = new_database()
+                    await heavy.call("Commit", dataset.commit_request(trial, map(make, range(count))))
+                    return dataset.commit_request(database, map(make, range(count)))
+                except RpcError:
+                    count = count * 19 // 20
+
+        await longest_wait("a full scan", "RunQuery", dataset.query_request(database, "users"))
+        unindexed = [{"field": {"field_path": field}} for field in ("plan", "bio")]
+        await longest_wait(
+            "a sort without an index", "RunQuery", dataset.query_request(database, "users", order_by=unindexed)
+        )
+        for label, make, count in (
+            ("empty documents", lambda n: (f"e/{n}", {}), 90_000),
+            ("ordinary documents", lambda n: (f"o/{dataset.document_id(n)}", dataset.user(n)), 9000),
+            ("long arrays", lambda n: (f"a/{n}", {"list": [k * 7919 for k in range(39_000)]}), 5),
+        ):
+            await longest_wait(f"the largest commit of {label}", "Commit", await largest(make, count))
