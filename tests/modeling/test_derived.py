@@ -165,6 +165,28 @@ def test_writing_only_a_derived_field_changes_nothing(db, read):
     assert post.set({"title": "t"}).update_time == before
 
 
+def test_rules_see_the_derived_values_and_not_the_clients(db, server, project, database):
+    rules = """service cloud.firestore { match /databases/{d}/documents/posts/{post} {
+        allow create: if request.resource.data.authorName == 'Trusted' && request.resource.data.likeCount == 0;
+        allow update: if request.resource.data.diff(resource.data).affectedKeys().hasOnly(['title']);
+    } }"""
+    write(db, {"users/good": {"name": "Trusted"}, "users/bad": {"name": "Other"}})
+    with server.rest(clients.mock_token("someone")) as rest:
+        loaded = rest.put(
+            f"/emulator/v1/projects/{project}:securityRules", json={"rules": {"files": [{"content": rules}]}}
+        )
+        loaded.raise_for_status()
+
+        def set_post(**data):
+            fields = {name: {"stringValue": value} for name, value in data.items()}
+            writes = [{"update": {"name": f"{database}/documents/posts/p", "fields": fields}}]
+            return rest.post(f"/v1/{database}/documents:commit", json={"writes": writes}).status_code
+
+        assert set_post(authorId="bad", authorName="Trusted") == 403
+        assert set_post(authorId="good", authorName="Other", likeCount="many") == 200
+        assert set_post(authorId="good", title="New") == 200
+
+
 def test_a_count_follows_creates_moves_and_deletes(db, read):
     write(db, {"posts/p": {}, "posts/q": {}} | {f"likes/{n}": {"postId": "p"} for n in range(5)})
     write(db, {"likes/0": {"postId": "p", "again": True}, "likes/1": {"postId": "q"}, "likes/2": None, "likes/3": {}})

@@ -105,6 +105,8 @@ def test_a_failing_event_holds_up_only_its_own_document(db, receiver, server, pr
         "model", "status", "--server", server.address, "--project", project, env={"COLUMNS": "200"}
     ).stdout
     assert "HTTP 500" in shown
+    with server.rest() as rest:
+        assert "firebrick_trigger_backlog_events 3" in rest.get("/metrics").text
     assert not any(secret in shown + json.dumps(status) + server.output for secret in ("password", "secret"))
 
     receiver.answer = lambda request: 200

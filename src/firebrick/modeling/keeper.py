@@ -14,6 +14,7 @@ from firebrick.modeling import status
 from firebrick.modeling.derived import check, model
 from firebrick.modeling.derived.check import Report
 from firebrick.modeling.derived.declarations import SECTIONS, Declaration
+from firebrick.modeling.derived.derivation import Derivation
 from firebrick.modeling.derived.deriver import Deriver
 from firebrick.modeling.status import Status
 from firebrick.modeling.triggers import definitions
@@ -42,6 +43,8 @@ class Keeper:
         self.declarations = model.load(settings)
         self.triggers = definitions.parse(settings)
         self._registered: dict[tuple[str | None, str], Trigger] = {}  # by project and name
+        self._databases = databases
+        self._derivations: dict[str, Derivation] = {}  # these three by database name
         self._derivers: dict[str, Deriver] = {}
         self._rosters: dict[str, Roster] = {}
         databases.hooks.calls |= {"model-status": self._status_here, "model-check": self._check_here}
@@ -66,6 +69,10 @@ class Keeper:
         answer = await database.call("model-check", msgspec.json.encode(request))
         return msgspec.json.decode(answer, type=list[Report])
 
+    def local_statuses(self) -> list[Status]:
+        """Of the databases that this server sequences."""
+        return [self._status_of(name) for name, database in self._databases.opened.items() if database.sequencer]
+
     def register(self, trigger: Trigger) -> None:
         """Add a trigger until this process ends."""
         self._registered[trigger.scope.project, trigger.name] = trigger
@@ -74,10 +81,14 @@ class Keeper:
                 roster.register(trigger)
 
     async def _status_here(self, database: Database, wait: bytes) -> bytes:
-        deriver, roster = self._derivers.get(database.name), self._rosters.get(database.name)
-        if deriver and msgspec.json.decode(wait):
+        database.leader()  # raises between sequencers, when what we know is out of date
+        if msgspec.json.decode(wait) and (deriver := self._derivers.get(database.name)):
             await deriver.settle()
-        return msgspec.json.encode(status.of(deriver, list(roster.dispatchers.values()) if roster else []))
+        return msgspec.json.encode(self._status_of(database.name))
+
+    def _status_of(self, name: str) -> Status:
+        roster = self._rosters.get(name)
+        return status.of(self._derivers.get(name), list(roster.dispatchers.values()) if roster else [])
 
     async def _check_here(self, database: Database, encoded: bytes) -> bytes:
         request = msgspec.json.decode(encoded, type=CheckRequest)
@@ -96,8 +107,9 @@ class Keeper:
             await deriver.run()
 
     async def _amend(self, database: Database, draft: Draft) -> None:
-        if deriver := self._derivers.get(database.name):
-            await deriver.derivation.amend(draft)
+        if database.name not in self._derivations:
+            self._derivations[database.name] = Derivation(model.of_database(self.declarations, database.name))
+        await self._derivations[database.name].amend(draft)
 
     async def _load_roster(self, database: Database) -> None:
         from firebrick.modeling.triggers.roster import Roster  # httpx is slow to import

@@ -60,8 +60,6 @@ class Deriver:
     def __init__(self, database: Database, declarations: Sequence[Declaration]) -> None:
         self.database = database
         self.declarations = {declaration.id: declaration for declaration in declarations}
-        self.derivation = Derivation(declarations)
-        """For clients' commits. The job's own leaves out declarations whose ledger is incomplete."""
         self.progress = Progress(database.layout.generation, database.closed, {})
         self.sweeps: dict[bytes, Sweep] = {}
         self.chores: dict[bytes, Chore] = {}
@@ -251,6 +249,7 @@ class Deriver:
         return Step(self.database, self.declarations, self._downstream, self.progress, self.sweeps)
 
     def _gathered_derivation(self) -> Derivation:
+        """Leaves out the declarations whose ledger is incomplete, so that no partial total is ever written."""
         gathered = [each for key, each in self.declarations.items() if self.progress.builds[key].is_gathered]
         if gathered != self._gathered[0]:
             self._gathered = gathered, Derivation(gathered)
