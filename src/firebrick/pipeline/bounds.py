@@ -1,0 +1,19 @@
+"""Bounds on pipelines. Their time and memory are settings, which `budget` enforces."""
+
+from firebrick.model.limits import MIB
+
+# Firestore's
+SUBQUERY_DEPTH = 20
+STRING_REPEAT_BYTES = MIB
+
+# Ours
+STAGES = 250  # in one request; every stage adds frames to the call stack
+EXPRESSION_NODES = 200_000  # in one request; it is parsed without a pause
+COMPUTED_VALUE_BYTES = 4 * MIB  # room for a few whole documents, yet `array(x, x)` cannot be doubled for ever
+PAGE_ROWS = 1024
+PAGE_BYTES = MIB  # of documents gathered into a page, or into a commit
+RESPONSE_BYTES = MIB // 4  # a response ends with the row that reaches this, well below what gRPC clients accept
+LOOKUP_ROWS = 64  # documents fetched by name at once, which bounds memory when they are large
+PUSHED_DISJUNCTIONS = 1024  # more alternatives than this cost more to plan and merge than a scan does
+PUSHED_FILTERS = 32  # each is repeated in every alternative; any others are applied afterwards
+WRITES_PER_COMMIT = 250  # outside a transaction; larger commits would hold up other writers

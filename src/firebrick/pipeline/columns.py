@@ -1,0 +1,83 @@
+"""Decoding a few fields of many stored documents at once.
+
+Parsing documents one by one, and visiting each value through its protobuf wrapper, would take most of a pipeline's
+time. Instead we lean on two rules of the wire format: concatenated messages parse as one, and a message field that
+occurs twice is merged. Read with the schema below, a whole page of documents becomes one list of field names and
+one list of still-serialized values, in a single call. The values of one field, concatenated, give a list in the
+same way, provided that they all have one plain type. Fields that nobody asked for are never parsed.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import accumulate, compress
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
+from firebrick.model import codec, protos, wire
+from firebrick.model.documents import Document
+from firebrick.model.values import ABSENT, Reference, Timestamp
+from firebrick.pipeline.values import Column
+
+NAME, CREATE_TIME, UPDATE_TIME = METADATA = ("__name__", "__create_time__", "__update_time__")
+
+_SCHEMA = """
+name: "columns.proto" syntax: "proto3"
+message_type { name: "Documents"
+  field { name: "names" number: 1 label: LABEL_REPEATED type: TYPE_STRING }
+  field { name: "fields" number: 2 type: TYPE_MESSAGE type_name: ".Entries" } }
+message_type { name: "Entries"
+  field { name: "keys" number: 1 label: LABEL_REPEATED type: TYPE_BYTES }
+  field { name: "values" number: 2 label: LABEL_REPEATED type: TYPE_BYTES } }
+message_type { name: "Values"
+  field { name: "booleans" number: 1 label: LABEL_REPEATED type: TYPE_BOOL }
+  field { name: "integers" number: 2 label: LABEL_REPEATED type: TYPE_INT64 }
+  field { name: "doubles" number: 3 label: LABEL_REPEATED type: TYPE_DOUBLE }
+  field { name: "references" number: 5 label: LABEL_REPEATED type: TYPE_STRING }
+  field { name: "strings" number: 17 label: LABEL_REPEATED type: TYPE_STRING } }
+"""
+_MESSAGES: dict[str, Any] = message_factory.GetMessages(
+    [text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())], descriptor_pool.DescriptorPool()
+)
+_BOUNDARY = wire.field(2, wire.field(1, b"") + wire.field(2, b""))  # a field with no name, which no document can have
+
+
+def decode(documents: Sequence[Document], names: Collection[str]) -> dict[str, Column]:
+    """The column of each top-level field in `names`."""
+    columns: dict[str, Column] = {}
+    if not names:
+        return columns
+    parsed = _MESSAGES["Documents"].FromString(_BOUNDARY.join([document.wire for document in documents]))
+    keys: list[bytes] = parsed.fields.keys[:]
+    values: list[bytes] = parsed.fields.values[:]
+    for name in names:
+        if name == NAME:
+            columns[name] = list(map(Reference, parsed.names))
+        elif name == CREATE_TIME:
+            columns[name] = [Timestamp(document.create_time) for document in documents]
+        elif name == UPDATE_TIME:
+            columns[name] = [Timestamp(document.update_time) for document in documents]
+        else:
+            key = name.encode()
+            wanted = [other == key for other in keys]
+            found = _decode_values(list(compress(values, wanted)))
+            columns[name] = found if len(found) == len(documents) else _spread(found, wanted, keys, len(documents))
+    return columns
+
+
+def _decode_values(serialized: list[bytes]) -> Column:
+    parsed = _MESSAGES["Values"].FromString(b"".join(serialized))
+    for plain in (parsed.strings, parsed.integers, parsed.doubles, parsed.booleans):
+        if len(plain) == len(serialized):
+            return plain[:]  # type: ignore[no-any-return]
+    if len(parsed.references) == len(serialized):
+        return list(map(Reference, parsed.references))
+    decoded = {value: codec.decode(protos.Value.FromString(value)) for value in set(serialized)}
+    return [decoded[value] for value in serialized]
+
+
+def _spread(found: Column, wanted: list[bool], keys: list[bytes], size: int) -> Column:
+    """The column of a field that some documents lack. Counting boundaries tells which document each key is in."""
+    column: Column = [ABSENT] * size
+    for row, value in zip(compress(accumulate([not key for key in keys]), wanted), found, strict=True):
+        column[row] = value
+    return column

@@ -1,0 +1,222 @@
+"""Expressions, compiled: trees whose nodes each compute a column from a page.
+
+Every argument of a call is computed for every row, even that of a branch which is not taken. That is sound because
+errors are values: one in an unused branch is simply not chosen.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, compress, islice
+
+from firebrick.model import clock, paths
+from firebrick.model.errors import excerpt
+from firebrick.model.paths import FieldPath
+from firebrick.model.values import ABSENT, Reference, Timestamp, Value, lookup
+from firebrick.pipeline.budget import Account, weigh
+from firebrick.pipeline.functions import FUNCTIONS, Function
+from firebrick.pipeline.functions.logic import as_truth
+from firebrick.pipeline.functions.table import ARRAY, Parameter
+from firebrick.pipeline.pages import WHOLE_ROW, Needs, Page
+from firebrick.pipeline.values import Column, Failure, or_null, type_name
+
+# How many rows a function is applied to between chances to pause, and to notice that results have grown too large.
+_STEP_ROWS, _GROWING_STEP_ROWS = 128, 8
+
+
+class Expression:
+    def __init__(self, *children: "Expression") -> None:
+        self.children: Sequence[Expression] = children
+        self.fields: Needs = frozenset().union(*(child.fields for child in children))
+        self.variables: frozenset[str] = frozenset().union(*(child.variables for child in children))
+        self.volatile: bool = any(child.volatile for child in children)
+        """Whether the same row can give another result."""
+
+    async def evaluate(self, page: Page) -> Column:
+        raise NotImplementedError
+
+    def walk(self) -> Iterator["Expression"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+class Constant(Expression):
+    def __init__(self, value: Value) -> None:
+        super().__init__()
+        self.value = value
+
+    async def evaluate(self, page: Page) -> Column:
+        return [self.value] * len(page)
+
+    def __str__(self) -> str:
+        value = self.value
+        if value is None or type(value) is bool:
+            return {None: "null", True: "true", False: "false"}[value]
+        if type(value) is Timestamp:
+            return clock.rfc3339(value.micros)
+        if type(value) is Reference:
+            return "/" + paths.split_name(value.name)[1]
+        if type(value) is list and len(value) <= 5:
+            return f"[{', '.join(str(Constant(element)) for element in value)}]"
+        if type(value) is str:
+            return excerpt(value, 60)
+        return repr(value) if type(value) in (int, float) else f"<{type_name(value)}>"
+
+
+class Field(Expression):
+    def __init__(self, path: FieldPath) -> None:
+        super().__init__()
+        self.path = path
+        self.fields = frozenset(path[:1])
+
+    async def evaluate(self, page: Page) -> Column:
+        column, within = page.column(self.path[0]), self.path[1:]
+        return [lookup(value, within) for value in column] if within else column
+
+    def __str__(self) -> str:
+        return paths.format_field(self.path)
+
+
+class Variable(Expression):
+    """The names of users' variables are kept with a `$` in front, apart from those that stages make for themselves."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.variables = frozenset([name])
+
+    async def evaluate(self, page: Page) -> Column:
+        return page.variable(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class CurrentDocument(Expression):
+    def __init__(self) -> None:
+        super().__init__()
+        self.fields = frozenset([WHOLE_ROW])
+
+    async def evaluate(self, page: Page) -> Column:
+        return page.maps()
+
+    def __str__(self) -> str:
+        return "current_document()"
+
+
+class Call(Expression):
+    def __init__(self, function: Function, *arguments: Expression) -> None:
+        super().__init__(*arguments)
+        self.function = function
+        self.volatile |= function.volatile
+        parameters = function.parameters(len(arguments))
+        assert parameters is not None, "the parser counts arguments"
+        self._parameters = list(parameters)
+        self._arguments = list(arguments)
+        for at, (parameter, argument) in enumerate(zip(parameters, arguments, strict=True)):
+            if parameter.prepare and isinstance(argument, Constant) and type(argument.value) in parameter.types:
+                try:
+                    prepared = parameter.prepare(argument.value)
+                except Failure:
+                    continue  # every row will report it
+                self._parameters[at] = Parameter(parameter.expected, frozenset([type(prepared)]))
+                self._arguments[at] = Constant(prepared)
+        self._is_prepared = not any(parameter.prepare for parameter in self._parameters)
+
+    async def evaluate(self, page: Page) -> Column:
+        budget, function = page.frame.budget, self.function
+        if not self._arguments:
+            return [function.run() for _ in page.owners]
+        columns = [await argument.evaluate(page) for argument in self._arguments]
+        step = _GROWING_STEP_ROWS if function.grows else _STEP_ROWS
+        results: Column = []
+        with Account(budget, function.name) as account:
+            for start in range(0, len(page), step):
+                computed = self._apply([column[start : start + step] for column in columns])
+                if function.grows:
+                    account.add(weigh([value for value in computed if type(value) is not Failure]))
+                results += computed
+                await budget.pause()
+        return results
+
+    def _apply(self, columns: list[Column]) -> Column:
+        function, parameters = self.function, self._parameters
+        if self._is_prepared and all(
+            p.types.issuperset(map(type, c)) for p, c in zip(parameters, columns, strict=True)
+        ):
+            try:
+                return list(map(function.run, *columns))
+            except Failure:
+                pass
+        return [function.call(parameters, row) for row in zip(*columns, strict=True)]
+
+    def __str__(self) -> str:
+        return f"{self.function.name}({', '.join(map(str, self.children))})"
+
+
+class EachElement(Expression):
+    """`array_filter` and `array_transform`. The elements of all rows' arrays make pages for `body` to run on."""
+
+    def __init__(self, name: str, array: Expression, bound: Sequence[str], body: Expression) -> None:
+        """`bound` names the variable for the element, and may name one for its index."""
+        super().__init__(array, body)
+        self.variables = array.variables | body.variables.difference(bound)
+        self._name = name
+        self._bound = bound
+        self._checks = Function(name, lambda elements: elements, (ARRAY,))
+
+    async def evaluate(self, page: Page) -> Column:
+        array, body = self.children
+        arrays = [self._checks.call([ARRAY], [value]) for value in await array.evaluate(page)]
+        elements = chain.from_iterable(
+            ((row, element, index) for index, element in enumerate(value))
+            for row, value in enumerate(arrays)
+            if type(value) is list
+        )
+        outcomes: Column = []
+        with Account(page.frame.budget, self._name) as account:
+            while chunk := list(islice(elements, 1024)):
+                rows, *bindings = map(list, zip(*chunk, strict=True))
+                bound = dict(zip(self._bound, bindings, strict=False))
+                computed = await body.evaluate(page.take(rows).with_variables(bound))
+                account.add(weigh([value for value in computed if type(value) is not Failure]))
+                outcomes += computed
+                await page.frame.budget.pause()
+        rest = iter(outcomes)
+        return [self._result(v, list(islice(rest, len(v)))) if type(v) is list else v for v in arrays]
+
+    def _result(self, elements: list[Value], outcomes: Column) -> Value:
+        filters = self._name == "array_filter"
+        outcomes = [as_truth(outcome, self._name) if filters else or_null(outcome) for outcome in outcomes]
+        failure = next((outcome for outcome in outcomes if type(outcome) is Failure), None)
+        return failure or (list(compress(elements, outcomes)) if filters else outcomes)
+
+    def __str__(self) -> str:
+        return f"{self._name}({self.children[0]}, {', '.join(self._bound)}, {self.children[1]})"
+
+
+def call(name: str, *arguments: Expression) -> Call:
+    return Call(FUNCTIONS[name], *arguments)
+
+
+def name_of(expression: Expression) -> str | None:
+    """The function that an expression calls, if it is a call."""
+    return expression.function.name if isinstance(expression, Call) else None
+
+
+def conjuncts(condition: Expression) -> list[Expression]:
+    """The conditions that must all hold for a filter to pass a row."""
+    if name_of(condition) == "and":
+        return [part for child in condition.children for part in conjuncts(child)]
+    return [_as_filter(condition)]
+
+
+def _as_filter(condition: Expression) -> Expression:
+    """In a filter, as in a query or an index, a field that is no array contains nothing. That is not an error."""
+    if not isinstance(condition, Call):
+        return condition
+    if condition.function.name in ("and", "or"):
+        return Call(condition.function, *map(_as_filter, condition.children))
+    if condition.function.name.startswith("array_contains"):
+        return Call(replace(condition.function, mismatch=ABSENT), *condition.children)
+    return condition

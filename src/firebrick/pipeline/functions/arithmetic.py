@@ -1,0 +1,159 @@
+"""Arithmetic. Operands widen along int32 < int64 < float64 < decimal128, and integers never wrap around."""
+
+import decimal
+import functools
+import math
+import operator
+import random
+from collections.abc import Callable
+from decimal import Decimal
+
+from firebrick.model.values import INT64_MAX, INT64_MIN, Decimal128, Int32, Value
+from firebrick.pipeline.functions.table import ARRAY, INTEGER, NUMBER, define
+from firebrick.pipeline.values import Failure
+
+DECIMAL = decimal.Context(prec=34, Emin=-6143, Emax=6144, traps=[])
+_EXACT = decimal.Context(prec=100, traps=[])  # enough digits to round any number without a second rounding
+_WIDTH = {Int32: 0, int: 1, float: 2, Decimal128: 3}
+
+
+def plain(number: Value) -> Value:
+    """A number as an int, float or Decimal."""
+    return number.number if type(number) in (Int32, Decimal128) else number
+
+
+def as_decimal(number: Value) -> Decimal:
+    return DECIMAL.create_decimal(str(plain(number)))  # from text, so that the double 0.1 is one tenth
+
+
+def _typed(kind: type, number: Value) -> Value:
+    if kind is float:
+        return float(number)
+    if kind is Decimal128:
+        return Decimal128(str(number))
+    if not (-(2**31) <= number < 2**31 if kind is Int32 else INT64_MIN <= number <= INT64_MAX):
+        raise Failure("integer overflow")
+    return kind(int(number))
+
+
+def _binary(
+    integers: Callable[[int, int], int],
+    doubles: Callable[[float, float], float],
+    decimals: Callable[[Decimal, Decimal], Decimal],
+) -> Callable[[Value, Value], Value]:
+    def run(a: Value, b: Value) -> Value:
+        kind = type(a) if _WIDTH[type(a)] >= _WIDTH[type(b)] else type(b)
+        if kind is float:
+            return doubles(float(plain(a)), float(plain(b)))
+        if kind is Decimal128:
+            return _typed(kind, decimals(as_decimal(a), as_decimal(b)))
+        return _typed(kind, integers(plain(a), plain(b)))
+
+    return run
+
+
+def _divide_integers(a: int, b: int) -> int:
+    if b == 0:
+        raise Failure("division by zero")
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def _divide_doubles(a: float, b: float) -> float:
+    return a / b if b else a * math.copysign(math.inf, b)
+
+
+def _mod_doubles(a: float, b: float) -> float:
+    return math.nan if b == 0 or math.isinf(a) else math.fmod(a, b)
+
+
+def _rounding(mode: str) -> Callable[..., Value]:
+    def run(number: Value, places: int = 0) -> Value:
+        exact = as_decimal(number)
+        if not exact.is_finite() or places >= -int(exact.as_tuple().exponent):
+            return number
+        unit = Decimal(1).scaleb(min(-places, max(exact.adjusted(), 0) + 2), _EXACT)
+        return _typed(type(number), exact.quantize(unit, mode, _EXACT))
+
+    return run
+
+
+def _real(
+    doubles: Callable[..., float], decimals: Callable[..., Decimal], check: Callable[..., bool] | None = None
+) -> Callable[..., Value]:
+    """A function of real numbers, which gives a double unless an operand is a decimal. `check` is its domain."""
+
+    def run(*numbers: Value) -> Value:
+        if any(type(number) is Decimal128 for number in numbers):
+            operands: list[Value] = [as_decimal(number) for number in numbers]
+        else:
+            operands = [float(plain(number)) for number in numbers]
+        if check and all(operand == operand for operand in operands) and not check(*operands):
+            raise Failure(f"it is undefined for {' and '.join(map(str, operands))}")
+        if type(operands[0]) is Decimal:
+            return _typed(Decimal128, decimals(*operands))
+        try:
+            return doubles(*operands)
+        except OverflowError:
+            raise Failure("the result overflows a double") from None
+        except ValueError:  # the logarithm of -Infinity
+            return math.nan
+
+    return run
+
+
+def _has_power(base: Value, exponent: Value) -> bool:
+    if base == 0:
+        return bool(exponent >= 0)
+    return bool(base > 0 or math.isinf(base) or math.isinf(exponent) or exponent == int(exponent))
+
+
+def _has_logarithm(number: Value, base: Value = 2) -> bool:
+    return bool(number == -math.inf or (number > 0 and base > 0 and base != 1))
+
+
+def _log(number: float, base: float | None = None) -> float:
+    if base is None:
+        return math.log(number)
+    if base == math.inf:
+        return math.nan
+    return math.log10(number) if base == 10 else math.log2(number) / math.log2(base)  # exact for powers of 2 and 10
+
+
+def _decimal_log(number: Decimal, base: Decimal | None = None) -> Decimal:
+    return DECIMAL.ln(number) if base is None else DECIMAL.divide(DECIMAL.ln(number), DECIMAL.ln(base))
+
+
+def _abs(number: Value) -> Value:
+    return _typed(type(number), number.number.copy_abs() if type(number) is Decimal128 else abs(plain(number)))
+
+
+def _sum(elements: list[Value]) -> Value:
+    numbers = [element for element in elements if type(element) in _WIDTH]
+    return functools.reduce(_add, numbers, 0) if numbers else None
+
+
+def _chained(run: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    return lambda a, b, *more: functools.reduce(run, more, run(a, b)) if more else run(a, b)
+
+
+_add = _binary(operator.add, operator.add, DECIMAL.add)
+_mod = _binary(lambda a, b: a - b * _divide_integers(a, b), _mod_doubles, DECIMAL.remainder)
+
+define("add", _chained(_add), NUMBER, NUMBER, repeated=(NUMBER,))
+define("subtract", _binary(operator.sub, operator.sub, DECIMAL.subtract), NUMBER, NUMBER)
+define("multiply", _chained(_binary(operator.mul, operator.mul, DECIMAL.multiply)), NUMBER, NUMBER, repeated=(NUMBER,))
+define("divide", _binary(_divide_integers, _divide_doubles, DECIMAL.divide), NUMBER, NUMBER)
+define("mod", _mod, NUMBER, NUMBER)
+define("abs", _abs, NUMBER)
+define("ceil", _rounding(decimal.ROUND_CEILING), NUMBER)
+define("floor", _rounding(decimal.ROUND_FLOOR), NUMBER)
+define("round", _rounding(decimal.ROUND_HALF_UP), NUMBER, optional=(INTEGER,))
+define("trunc", _rounding(decimal.ROUND_DOWN), NUMBER, optional=(INTEGER,))
+define("pow", _real(math.pow, DECIMAL.power, _has_power), NUMBER, NUMBER)
+define("sqrt", _real(math.sqrt, DECIMAL.sqrt, lambda number: number >= 0), NUMBER)
+define("exp", _real(math.exp, DECIMAL.exp), NUMBER)
+define("ln", _real(math.log, DECIMAL.ln, _has_logarithm), NUMBER)
+define("log", _real(_log, _decimal_log, _has_logarithm), NUMBER, optional=(NUMBER,))
+define("log10", _real(math.log10, DECIMAL.log10, _has_logarithm), NUMBER)
+define("rand", random.random, volatile=True)
+define("sum", _sum, ARRAY)

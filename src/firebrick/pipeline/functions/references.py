@@ -1,0 +1,23 @@
+"""Functions of references. The parent of a top-level document is the root, a reference with an empty path."""
+
+from firebrick.model import paths
+from firebrick.model.values import Reference
+from firebrick.pipeline.functions.table import INTEGER, REFERENCE, define, window
+
+
+def _segments(reference: Reference) -> list[str]:
+    return reference.name.split("/")[5:]
+
+
+def _beside(reference: Reference, segments: list[str]) -> Reference:
+    return Reference("/".join(reference.name.split("/", 5)[:5] + segments))
+
+
+def _slice(reference: Reference, start: int, length: int) -> Reference:
+    return _beside(reference, window(_segments(reference), 2 * start, 2 * length))
+
+
+define("collection_id", lambda r: _segments(r)[-2] if _segments(r) else None, REFERENCE)
+define("document_id", lambda r: paths.id_of(r.name) if r.name.count("/") > 4 else None, REFERENCE)
+define("parent", lambda r: _beside(r, _segments(r)[:-2]) if _segments(r) else None, REFERENCE)
+define("reference_slice", _slice, REFERENCE, INTEGER, INTEGER)

@@ -1,0 +1,116 @@
+"""Functions of strings and bytes. Patterns are RE2, so matching takes linear time whatever the pattern."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from firebrick.model.errors import excerpt
+from firebrick.model.values import Value
+from firebrick.pipeline import bounds
+from firebrick.pipeline.functions.arrays import concat
+from firebrick.pipeline.functions.table import (
+    INTEGER,
+    STRING,
+    TEXT,
+    check_size,
+    define,
+    not_negative,
+    same_type,
+    window,
+)
+from firebrick.pipeline.values import Failure
+
+_LIKE_TOKEN = re.compile(r"\\?.", re.DOTALL)
+
+
+@functools.lru_cache(maxsize=32)
+def _compile(pattern: str) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error:
+        raise Failure(f"{excerpt(pattern)} is not a valid RE2 regular expression") from None
+
+
+def _compile_like(pattern: str) -> Any:
+    wildcards = {"%": ".*", "_": "."}
+    tokens = _LIKE_TOKEN.findall(pattern)
+    return _compile("(?s)" + "".join(wildcards.get(token) or rf"\x{{{ord(token[-1]):x}}}" for token in tokens))
+
+
+def _compile_finder(pattern: str) -> Any:
+    compiled = _compile(pattern)
+    if compiled.groups > 1:
+        raise Failure(f"{excerpt(pattern)} has more than one capturing group")
+    return compiled
+
+
+def _find(text: str, pattern: Any) -> str | None:
+    match = pattern.search(text)
+    return match and match.group(pattern.groups)  # type: ignore[no-any-return]
+
+
+def _byte_length(text: Value) -> int:
+    return len(text.encode() if type(text) is str else text)
+
+
+def _repeat(text: Value, times: int) -> Value:
+    check_size(_byte_length(text) * not_negative("the number of repetitions", times), bounds.STRING_REPEAT_BYTES)
+    return text * times
+
+
+def _replace(text: Value, old: Value, new: Value, limit: int = -1) -> Value:
+    same_type(text, old, new)
+    if not old:
+        return text
+    check_size(len(text) + (len(new) - len(old)) * (text.count(old) if limit < 0 else limit))
+    return text.replace(old, new, limit)
+
+
+def _split(text: Value, delimiter: Value = ",") -> list[Value]:
+    same_type(text, delimiter)
+    parts: list[Value] = text.split(delimiter) if delimiter else [text[at : at + 1] for at in range(len(text))]
+    return parts or [text]
+
+
+def _method(name: str) -> Callable[..., Value]:
+    """The method that `str` and `bytes` both have by this name."""
+
+    def run(text: Value, *arguments: Value) -> Value:
+        same_type(text, *arguments)
+        return getattr(text, name)(*arguments)
+
+    return run
+
+
+_PATTERN, _FINDER = STRING.prepared(_compile), STRING.prepared(_compile_finder)
+
+define("byte_length", _byte_length, TEXT)
+define("char_length", len, STRING)
+define("starts_with", str.startswith, STRING, STRING)
+define("ends_with", str.endswith, STRING, STRING)
+define("string_contains", str.__contains__, STRING, STRING)
+define("like", lambda text, pattern: pattern.fullmatch(text) is not None, STRING, STRING.prepared(_compile_like))
+define("regex_contains", lambda text, pattern: pattern.search(text) is not None, STRING, _PATTERN)
+define("regex_match", lambda text, pattern: pattern.fullmatch(text) is not None, STRING, _PATTERN)
+define("regex_find", _find, STRING, _FINDER)
+define(
+    "regex_find_all", lambda text, pattern: [m.group(pattern.groups) for m in pattern.finditer(text)], STRING, _FINDER
+)
+define("string_concat", concat, STRING, repeated=(STRING,), grows=True)
+define("string_index_of", _method("find"), TEXT, TEXT)
+define("string_repeat", _repeat, TEXT, INTEGER, grows=True)
+define("string_replace_all", _replace, TEXT, TEXT, TEXT, grows=True)
+define("string_replace_one", functools.partial(_replace, limit=1), TEXT, TEXT, TEXT, grows=True)
+define("string_reverse", lambda text: text[::-1], TEXT)
+define("substring", window, TEXT, INTEGER, optional=(INTEGER,))
+define("split", _split, TEXT, optional=(TEXT,), grows=True)
+define("to_lower", lambda text: text.lower(), TEXT)
+define("to_upper", lambda text: text.upper(), TEXT)
+define("trim", _method("strip"), TEXT, optional=(TEXT,))
+define("ltrim", _method("lstrip"), TEXT, optional=(TEXT,))
+define("rtrim", _method("rstrip"), TEXT, optional=(TEXT,))

@@ -1,0 +1,172 @@
+"""Rows, a page at a time and stored by column."""
+
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from firebrick.model.documents import Document
+from firebrick.model.errors import InvalidArgument
+from firebrick.model.values import ABSENT, Fields, Reference, Timestamp
+from firebrick.pipeline import bounds, columns
+from firebrick.pipeline.budget import Budget, weigh
+from firebrick.pipeline.reader import Reader
+from firebrick.pipeline.values import Column, Failure
+
+Pages: TypeAlias = AsyncGenerator["Page", None]
+
+Needs: TypeAlias = frozenset[str]
+"""The top-level fields that something reads. With `WHOLE_ROW` among them, it reads rows as a whole too."""
+WHOLE_ROW = ""
+
+_DOCUMENT_OVERHEAD_BYTES = 128
+
+
+@dataclass(eq=False)
+class Frame:
+    """One run of a pipeline: for the request, which is its only owner, or for each row of the page `outer`."""
+
+    reader: Reader
+    budget: Budget
+    outer: "Page | None" = None
+    failures: dict[int, Failure] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return 1 if self.outer is None else len(self.outer)
+
+    def within(self, outer: "Page") -> "Frame":
+        return Frame(self.reader, self.budget, outer)
+
+    def fail(self, owner: int, failure: Failure) -> None:
+        """An uncaught error ends the request. In a sub-query it becomes the owner's result, and can still be caught."""
+        if self.outer is None:
+            raise InvalidArgument(str(failure))
+        self.failures.setdefault(owner, failure)
+
+    def blank_page(self) -> "Page":
+        """One row without fields for each owner."""
+        return Page(self, list(range(self.size)))
+
+
+@dataclass(eq=False, slots=True)
+class Page:
+    """A row is its entry in `base`, if there is one, overlaid with the columns that `edited` names.
+
+    The other columns are fields of `base` that have been decoded. When no later stage needs whole rows, a source
+    decodes the fields that they do need, and drops `base`.
+    """
+
+    frame: Frame
+    owners: list[int]
+    columns: dict[str, Column] = field(default_factory=dict)
+    edited: frozenset[str] = frozenset()
+    base: Sequence[Document | Fields] | None = None
+    variables: dict[str, Column] = field(default_factory=dict)
+
+    @staticmethod
+    def of(frame: Frame, documents: list[Document], needs: Needs, owners: list[int] | None = None) -> "Page":
+        decoded = columns.decode(documents, needs - {WHOLE_ROW})
+        return Page(frame, owners or [0] * len(documents), decoded, base=documents if WHOLE_ROW in needs else None)
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def column(self, name: str) -> Column:
+        if name not in self.columns:
+            if self.base is None:
+                return [ABSENT] * len(self)
+            stored = columns.decode([row for row in self.base if isinstance(row, Document)], [name])[name][::-1]
+            self.columns[name] = [
+                stored.pop() if isinstance(row, Document) else row.get(name, ABSENT) for row in self.base
+            ]
+        return self.columns[name]
+
+    def variable(self, name: str) -> Column:
+        if name in self.variables:
+            return self.variables[name]
+        assert self.frame.outer is not None, "the parser refuses unknown variables"
+        inherited = self.frame.outer.variable(name)
+        return [inherited[owner] for owner in self.owners]
+
+    def maps(self) -> list[Fields]:
+        """Each row as a new map, with `__name__` and the times if it still has them."""
+        rows = [{} for _ in self.owners] if self.base is None else [dict(_as_map(row)) for row in self.base]
+        for name in self.edited:
+            for row, value in zip(rows, self.columns[name], strict=True):
+                if value is ABSENT:
+                    row.pop(name, None)
+                else:
+                    row[name] = value
+        return rows
+
+    def weight(self) -> int:
+        size = sum(map(weigh, self.columns.values())) + sum(map(weigh, self.variables.values())) + 8 * len(self)
+        for row in self.base or ():
+            size += len(row.row) + _DOCUMENT_OVERHEAD_BYTES if isinstance(row, Document) else weigh([row])
+        return size
+
+    def with_columns(self, changed: Mapping[str, Column]) -> "Page":
+        return replace(self, columns={**self.columns, **changed}, edited=self.edited.union(changed))
+
+    def with_variables(self, bound: Mapping[str, Column]) -> "Page":
+        return replace(self, variables={**self.variables, **bound})
+
+    def emptied(self, base: Sequence[Fields] | None = None) -> "Page":
+        """The same rows and variables, with no fields but those in `base`."""
+        return Page(self.frame, self.owners, base=base, variables=self.variables)
+
+    def take(self, rows: Sequence[int]) -> "Page":
+        """The rows at these positions, which may repeat."""
+        return Page(
+            self.frame,
+            [self.owners[row] for row in rows],
+            {name: [column[row] for row in rows] for name, column in self.columns.items()},
+            self.edited,
+            None if self.base is None else [self.base[row] for row in rows],
+            {name: [column[row] for row in rows] for name, column in self.variables.items()},
+        )
+
+    def take_pages(self, rows: Sequence[int]) -> Iterator["Page"]:
+        for start in range(0, len(rows), bounds.PAGE_ROWS):
+            yield self.take(rows[start : start + bounds.PAGE_ROWS])
+
+    def without_failures(self, results: list[Column]) -> tuple["Page", list[Column]]:
+        """Report the errors in these columns, and return the page and the columns without the rows that had one."""
+        failed = set()
+        for column in results:
+            if Failure in set(map(type, column)):
+                for row, value in enumerate(column):
+                    if type(value) is Failure:
+                        self.frame.fail(self.owners[row], value)
+                        failed.add(row)
+        if not failed:
+            return self, results
+        sound = [row for row in range(len(self)) if row not in failed]
+        return self.take(sound), [[column[row] for row in sound] for column in results]
+
+    def append(self, other: "Page") -> None:
+        """Add rows to a page that nobody shares, such as a new one or the result of `take`."""
+        for name in self.columns.keys() | other.columns.keys():  # after a union, pages differ in their columns
+            self.columns[name] = self.column(name)
+            self.columns[name] += other.column(name)
+        for name, column in other.variables.items():
+            self.variables.setdefault(name, []).extend(column)
+        if self.base is not None or other.base is not None:
+            base = self.base if isinstance(self.base, list) else [{}] * len(self)
+            base += [{}] * len(other) if other.base is None else other.base
+            self.base = base
+        self.edited |= other.edited
+        self.owners += other.owners
+
+
+def _as_map(row: Document | Fields) -> Fields:
+    if not isinstance(row, Document):
+        return row
+    # Decode a copy: a Document keeps what it has decoded, which would weigh far more than `weight` allows for.
+    document = Document(row.row)
+    return {
+        **document.fields,
+        columns.NAME: Reference(document.name),
+        columns.CREATE_TIME: Timestamp(document.create_time),
+        columns.UPDATE_TIME: Timestamp(document.update_time),
+    }

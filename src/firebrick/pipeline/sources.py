@@ -1,0 +1,232 @@
+"""The operators that begin a pipeline."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from firebrick.model import paths
+from firebrick.model.documents import Document
+from firebrick.model.paths import NAME
+from firebrick.model.values import ABSENT
+from firebrick.pipeline import bounds, pushdown
+from firebrick.pipeline.expressions import Expression, Variable, name_of
+from firebrick.pipeline.operators import Assignments, assign, evaluate_all, passing
+from firebrick.pipeline.pages import Frame, Needs, Page, Pages
+from firebrick.pipeline.plans import Operator
+from firebrick.pipeline.reader import Documents, Reader, is_served
+from firebrick.pipeline.sorting import Sort
+from firebrick.pipeline.values import Failure
+from firebrick.query import Execution, Query, explain
+from firebrick.query.filters import Filter, Where
+from firebrick.query.query import Order
+
+PARENT = Variable("parent")
+"""The `__name__` of the row that a sub-query runs for."""
+
+
+class DocumentSource(Operator):
+    needs: Needs = frozenset()
+    """What to decode."""
+
+
+@dataclass(eq=False)
+class Scan(DocumentSource):
+    """The documents of a collection, a collection group or the database that meet some conditions.
+
+    It never lets another document out, so rules and locks need to cover no more than `query`.
+    """
+
+    parent: str
+    collection_id: str | None
+    all_descendants: bool
+    use_indexes: bool = True
+    conditions: list[Expression] = field(default_factory=list)
+    filters: list[Where] = field(default_factory=list)
+    """The conditions, in the terms of the query layer."""
+    sort: Sort | None = None
+    """One that follows, and that an index may make light work of."""
+    expected: int | None = None
+    """How many rows a limit that follows can use."""
+    present: frozenset[paths.FieldPath] = frozenset()
+    """Fields that a later filter requires."""
+    _execution: Execution | None = None
+    _then_missing: paths.FieldPath | None = None
+
+    def query(self, enterprise: bool, filters: Iterable[Where] | None = None, orders: Sequence[Order] = ()) -> Query:
+        where = pushdown.all_of(self.filters if filters is None else filters)
+        return Query.build(
+            self.parent,
+            self.collection_id,
+            enterprise=enterprise,
+            all_descendants=self.all_descendants,
+            where=where,
+            orders=orders,
+        )
+
+    async def choose(self, reader: Reader) -> Execution:
+        """Decide how to read: in the order of the sort, through the most filters that indexes serve, or in full."""
+        if self._execution is None and self.use_indexes:
+            self._execution = await self._in_order(reader) or await self._narrowed(reader)
+        self._execution = self._execution or await reader.plan(self.query(reader.enterprise, ()))
+        return self._execution
+
+    async def _narrowed(self, reader: Reader) -> Execution | None:
+        equalities = [part for part in self.filters if not pushdown.is_range(part)]
+        ranges: dict[paths.FieldPath, list[Where]] = {}
+        for part in self.filters[: bounds.PUSHED_FILTERS]:
+            if isinstance(part, Filter) and pushdown.is_range(part):
+                ranges.setdefault(part.field, []).append(part)
+        for filters in (*(equalities + one for one in ranges.values()), equalities, *ranges.values()):
+            if filters and is_served(execution := await reader.plan(self.query(reader.enterprise, filters))):
+                return execution
+        return None
+
+    async def _in_order(self, reader: Reader) -> Execution | None:
+        """An index has only the documents that have its fields, whereas a sort takes a missing field for null."""
+        orders = self._orders()
+        fields = {order.field for order in orders}
+        simple = [part for part in self.filters[: bounds.PUSHED_FILTERS] if isinstance(part, Filter)]
+        if not self.sort or not orders or any(pushdown.is_range(f) and f.field not in fields for f in simple):
+            return None
+        filters = [part for part in self.filters if part in simple or not pushdown.is_range(part)]
+        execution = await reader.plan(self.query(reader.enterprise, filters, orders))
+        if not is_served(execution):
+            return None
+        if doubtful := fields - self.present - {part.field for part in simple} - {NAME}:
+            if doubtful == {orders[0].field} and orders[0].descending:
+                self._then_missing = orders[0].field  # they sort last, and a limit is usually reached before
+            elif not await self._misses_nothing(reader, execution, filters):
+                return None
+        self.sort.presorted = True
+        return execution
+
+    def _orders(self) -> list[Order]:
+        """The sort as a query's order, if it can be one."""
+        orders: list[Order] = []
+        for expression, descending in self.sort.orderings if self.sort else ():
+            path = pushdown.stored_field(expression)
+            if path is None or any(order.field in (path, NAME) for order in orders):
+                return []
+            orders.append(Order(path, descending))
+        return orders
+
+    async def _misses_nothing(self, reader: Reader, ordered: Execution, filters: list[Where]) -> bool:
+        """Counting keys is several times cheaper than reading documents."""
+        unordered = await reader.plan(self.query(reader.enterprise, filters))
+        if not (ordered.plan.exact and unordered.plan.exact and is_served(unordered)):
+            return False
+        return await (await reader.plan(ordered.query)).count() == await unordered.count()
+
+    async def run(self, pages: Pages, frame: Frame) -> Pages:
+        reader = frame.reader
+        chosen = await self.choose(reader)
+        expected = self.expected if self.sort is None or self.sort.presorted else None
+        async with aclosing(reader.read(Execution(reader.snapshot, chosen.query, chosen.plan), expected)) as found:
+            async for documents in found:
+                yield await self.page(frame, documents)
+        if self._then_missing:
+            execution = await self._narrowed(reader) or await reader.plan(self.query(reader.enterprise, ()))
+            async with aclosing(reader.read(execution)) as found:
+                async for documents in found:
+                    yield await self.page(frame, [d for d in documents if d.get(self._then_missing) is ABSENT])
+
+    async def page(self, frame: Frame, documents: list[Document]) -> Page:
+        return await passing(Page.of(frame, documents, self.needs), self.conditions)
+
+    def expressions(self) -> Iterable[Expression]:
+        return self.conditions
+
+    def __str__(self) -> str:
+        if self.collection_id is None:
+            text = "Scan database"
+        elif self.all_descendants:
+            text = f"Scan collection group {self.collection_id}"
+        else:
+            text = f"Scan collection /{paths.join(self.parent, self.collection_id)}"
+        branches = self._execution.plan.branches if self._execution else ()
+        indexes = dict.fromkeys(scan.index for branch in branches for scan in branch.scans if scan.index.fields[1:])
+        if indexes:
+            text += f" by index {', '.join(map(explain.describe, indexes))}"
+        return text + (f" where {' and '.join(map(str, self.conditions))}" if self.conditions else "")
+
+
+def required_fields(conditions: Iterable[Expression]) -> frozenset[paths.FieldPath]:
+    tested = (pushdown.stored_field(c.children[0]) for c in conditions if name_of(c) == "exists")
+    return frozenset(path for path in tested if path)
+
+
+@dataclass(eq=False)
+class Lookup(DocumentSource):
+    paths: Sequence[str]
+
+    async def run(self, pages: Pages, frame: Frame) -> Pages:
+        async for documents in frame.reader.get(self.paths):
+            yield Page.of(frame, documents, self.needs)
+
+    def __str__(self) -> str:
+        return f"Look up /{self.paths[0]}" + (f" and {len(self.paths) - 1} more" if self.paths[1:] else "")
+
+
+@dataclass(eq=False)
+class Subcollection(DocumentSource):
+    """For each owner, one range of keys."""
+
+    path: str
+
+    async def run(self, pages: Pages, frame: Frame) -> Pages:
+        documents: list[Document] = []
+        owners: list[int] = []
+        size = 0
+        for owner, name in enumerate(await PARENT.evaluate(frame.blank_page())):
+            parent = pushdown.document_path(name, frame.reader.snapshot.database)
+            if parent is None:
+                frame.fail(owner, Failure("subcollection needs rows that still have their __name__."))
+                continue
+            async with aclosing(self._read(frame.reader, parent)) as found:
+                async for page in found:
+                    documents += page
+                    owners += [owner] * len(page)
+                    size += sum([len(document.row) for document in page])
+                    if len(documents) >= bounds.PAGE_ROWS or size >= bounds.PAGE_BYTES:
+                        yield Page.of(frame, documents, self.needs, owners)
+                        documents, owners, size = [], [], 0
+            await frame.budget.pause()
+        yield Page.of(frame, documents, self.needs, owners)
+
+    async def _read(self, reader: Reader, parent: str) -> Documents:
+        container, _, collection_id = f"{parent}/{self.path}".rpartition("/")
+        query = Query.build(container, collection_id, enterprise=reader.enterprise)
+        await reader.admit(query)
+        async for page in reader.read(await reader.plan(query)):
+            yield page
+
+    def expressions(self) -> Iterable[Expression]:
+        return [PARENT]
+
+    def __str__(self) -> str:
+        return f"Scan subcollection {self.path}"
+
+
+@dataclass(eq=False)
+class Literals(Operator):
+    documents: Sequence[Assignments]
+
+    async def run(self, pages: Pages, frame: Frame) -> Pages:
+        rows, owners = [], []
+        for assignments in self.documents:
+            page, columns = await evaluate_all(frame.blank_page(), assignments.values())
+            rows += assign(page, assignments, columns).maps()
+            owners += page.owners
+            if len(rows) >= bounds.PAGE_ROWS:
+                yield Page(frame, owners, base=rows)
+                rows, owners = [], []
+        yield Page(frame, owners, base=rows)
+
+    def expressions(self) -> Iterable[Expression]:
+        return [expression for assignments in self.documents for expression in assignments.values()]
+
+    def shape(self, before: frozenset[str] | None) -> frozenset[str]:
+        return frozenset(path[0] for assignments in self.documents for path in assignments)
+
+    def __str__(self) -> str:
+        return f"Literals ({len(self.documents)})"

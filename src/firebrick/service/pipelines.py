@@ -1,0 +1,200 @@
+"""ExecutePipeline: locks, rules, transactions and responses around the pipeline engine."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from time import perf_counter
+
+from google.protobuf import wrappers_pb2
+
+from firebrick.database import Database, Snapshot
+from firebrick.database.locks import RangeLock
+from firebrick.database.mutations import Mutation
+from firebrick.model import clock, codec, paths, protos, wire
+from firebrick.model.documents import Document
+from firebrick.model.errors import FirestoreError, InvalidArgument, PermissionDenied
+from firebrick.model.protos import Message
+from firebrick.pipeline import bounds, explain, rendering
+from firebrick.pipeline.budget import Budget
+from firebrick.pipeline.pages import Frame
+from firebrick.pipeline.reader import Reader
+from firebrick.pipeline.request import Pipeline
+from firebrick.pipeline.sources import Lookup, Scan, Subcollection
+from firebrick.pipeline.writes import Write
+from firebrick.query import Execution, Query
+from firebrick.service.api import Caller, Service
+from firebrick.service.transactions import Reading
+from firebrick.service.writes import apply_writes
+
+_TRANSACTION, _RESULTS, _EXECUTION_TIME, _EXPLAIN_STATS = 1, 2, 3, 4  # fields of the response
+
+
+async def execute_pipeline(
+    service: Service, caller: Caller, request: Message, seconds: float, memory_bytes: int
+) -> AsyncGenerator[list[bytes], None]:
+    database = await service.open(caller, request.database)
+    try:
+        call = _Call(service, caller, database, request, Budget(seconds, memory_bytes))
+        with await Reading.of(service, caller, database, request) as reading:
+            async with aclosing(call.responses(reading)) as responses:
+                async for response in responses:
+                    yield [response]
+    except RecursionError:
+        raise InvalidArgument("The pipeline, or a value that it builds, is nested too deeply.") from None
+
+
+class _Call:
+    def __init__(self, service: Service, caller: Caller, database: Database, request: Message, budget: Budget) -> None:
+        self.service = service
+        self.caller = caller
+        self.database = database
+        self._budget = budget
+        self._commits: bool = request.auto_commit_transaction
+        self._pipeline = Pipeline.parse(request.structured_pipeline, database.name, clock.now())
+        self._operators = list(self._pipeline.plan.walk())
+        self._check(request.WhichOneof("consistency_selector"))
+
+    def _check(self, selector: str | None) -> None:
+        """Refuse what this caller or this kind of read cannot do, whatever the data."""
+        service, caller, write = self.service, self.caller, self._pipeline.write
+        if write:
+            if caller.read_only:
+                raise PermissionDenied(f"A read-only key cannot run a pipeline that ends with {write.kind!r}.")
+            service.require_admin(caller, self.database, f"A pipeline that ends with {write.kind!r}")
+            if selector and not self._commits:
+                raise InvalidArgument(
+                    f"The stage {write.kind!r} cannot run at a read time, nor in a transaction without "
+                    "auto_commit_transaction."
+                )
+        if self._pipeline.mode != "execute":  # its counts tell of documents that rules hide
+            service.require_admin(caller, self.database, "Explaining a pipeline")
+        if not any(isinstance(operator, Scan | Lookup) for operator in self._operators):
+            service.require_admin(caller, self.database, "A pipeline that reads no documents")
+
+    async def responses(self, reading: Reading) -> AsyncGenerator[bytes, None]:
+        pipeline = self._pipeline
+        if self._commits and not reading.transaction:
+            raise InvalidArgument("auto_commit_transaction needs a read-write transaction.")
+        snapshot = await self._locked_snapshot(reading)
+        await self._apply_rules(snapshot)
+        frame = Frame(_Reader(self, snapshot), self._budget)
+        time, results = snapshot.time, b""
+        try:
+            await pipeline.choose_indexes(frame.reader)
+            if pipeline.mode != "explain" and pipeline.write:
+                results, time = await self._write(pipeline.write, frame, reading)
+            elif pipeline.mode != "explain":
+                async with aclosing(self._results(frame)) as batches:
+                    async for batch in batches:
+                        if results:  # the last is held back: the Node SDK reads an explanation only beside results
+                            yield self._response(reading, results, time)
+                        results = batch
+                if self._commits:
+                    await apply_writes(self.service, self.caller, self.database, [], reading.transaction)
+        finally:
+            await pipeline.close()
+        yield self._response(reading, results, time) + self._explanation(frame)
+
+    async def _locked_snapshot(self, reading: Reading) -> Snapshot:
+        """A read-write transaction locks everything that the pipeline may read, so that one snapshot serves it all."""
+        names: list[str] = []
+        for operator in self._operators if reading.transaction else ():
+            if isinstance(operator, Scan):
+                query = operator.query(self.database.config.enterprise)
+                await reading.snapshot(lock=RangeLock(query.collection_id, query.matches))
+            elif isinstance(operator, Subcollection):
+                await reading.snapshot(lock=RangeLock(paths.id_of(operator.path), lambda document: True))
+            elif isinstance(operator, Lookup):
+                names += operator.paths
+        return await reading.snapshot(names)
+
+    async def _apply_rules(self, snapshot: Snapshot) -> None:
+        if not (guard := self.service.guard_for(self.caller)):
+            return
+        for operator in self._operators:
+            if isinstance(operator, Scan):
+                query = operator.query(snapshot.config.enterprise)
+                await guard.check_list(self.caller, self.database, snapshot, query)
+            elif isinstance(operator, Lookup):
+                for start in range(0, len(operator.paths), bounds.LOOKUP_ROWS):
+                    names = operator.paths[start : start + bounds.LOOKUP_ROWS]
+                    found = list(zip(names, await snapshot.get_many(names), strict=True))
+                    await guard.check_get(self.caller, self.database, snapshot, found)
+                    await self._budget.pause()
+
+    async def _results(self, frame: Frame) -> AsyncGenerator[bytes, None]:
+        """The `results` of each response."""
+        documents: list[bytes] = []
+        size = 0
+        async with aclosing(self._pipeline.plan.run(frame)) as pages:
+            async for page in pages:
+                for row in range(len(page)):
+                    documents.append(document := rendering.serialized(page, row))
+                    size += len(document)
+                    if size >= bounds.RESPONSE_BYTES or len(documents) >= bounds.PAGE_ROWS:
+                        yield b"".join(wire.fields(_RESULTS, documents))
+                        documents, size = [], 0
+                        await frame.budget.pause()
+        if documents:
+            yield b"".join(wire.fields(_RESULTS, documents))
+
+    async def _write(self, write: Write, frame: Frame, reading: Reading) -> tuple[bytes, int]:
+        """The one result, and the time of the last commit."""
+        service, caller, database = self.service, self.caller, self.database
+        time = frame.reader.snapshot.time
+
+        async def commit(writes: Sequence[Mutation]) -> Mapping[str, FirestoreError]:
+            nonlocal time
+            draft = await apply_writes(service, caller, database, writes, reading.transaction, atomic=self._commits)
+            time = draft.time
+            return draft.failures
+
+        async def latest() -> Reader:
+            return _Reader(self, await database.snapshot())
+
+        if self._commits:
+            await commit(writes := await write.all_mutations(frame))
+            count = len(writes)
+        else:
+            count = await write.apply(frame, commit, latest)
+        result = protos.Document(fields={"documents_modified": codec.encode(count)})
+        return wire.field(_RESULTS, result.SerializeToString()), time
+
+    def _response(self, reading: Reading, results: bytes, time: int) -> bytes:
+        announcement = [] if self._commits else reading.announce(_TRANSACTION)
+        return b"".join([*announcement, results, wire.timestamp(_EXECUTION_TIME, time)])
+
+    def _explanation(self, frame: Frame) -> bytes:
+        pipeline = self._pipeline
+        if pipeline.mode == "execute":
+            return b""
+        text = explain.text(pipeline.plan, frame, pipeline.mode == "analyze", str(pipeline.write or ""))
+        stats = protos.ExplainStats()
+        stats.data.Pack(wrappers_pb2.StringValue(value=text))
+        return wire.field(_EXPLAIN_STATS, stats.SerializeToString())
+
+
+class _Reader(Reader):
+    def __init__(self, call: _Call, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._call = call
+        self._reported = perf_counter()
+
+    async def admit(self, query: Query) -> None:
+        call = self._call
+        if guard := call.service.guard_for(call.caller):
+            await guard.check_list(call.caller, call.database, self.snapshot, query)
+
+    def looked_up(self, paths: Sequence[str]) -> None:
+        if paths and (observer := self._call.service.observer):
+            observer.lookup(self._call.database, paths, self._seconds_since_last_report())
+
+    def scanned(self, execution: Execution, first: Sequence[Document]) -> None:
+        database = self._call.database
+        database.index_uses.update({scan.index_id for branch in execution.plan.branches for scan in branch.scans})
+        if observer := self._call.service.observer:
+            observer.asked(database, execution.query)
+            observer.query(database, execution, first, self._seconds_since_last_report())
+
+    def _seconds_since_last_report(self) -> float:
+        last, self._reported = self._reported, perf_counter()
+        return self._reported - last
