@@ -46,13 +46,15 @@ async def rest(bench: Bench) -> None:
         await dataset.load(client, database, count)
         idle = [await Http.connect(bench, target.address) for _ in range(_CONNECTIONS)]
         paths, root = dataset.user_paths(count), f"/v1/{database}/documents"
-        after = [dataset.where(("number", "GREATER_THAN", n)) for n in range(count // 2)]
+        ranges = [dataset.where(("number", "GREATER_THAN", n)) for n in range(count // 2)]
+        queries = [dataset.query_request(database, "users", 20, where=where) for where in ranges]
+        commits = [dataset.commit_request(database, [(f"w/{n % 997}", dataset.user(n))]) for n in range(count)]
         calls = {
             "Point reads": ("GetDocument", "", [dataset.get_request(database, path) for path in paths]),
-            "Range query with limit 20": ("RunQuery", ":runQuery", [dataset.query_request(database, "users", 20, where=w) for w in after]),
+            "Range query with limit 20": ("RunQuery", ":runQuery", queries),
             "Full scan": ("RunQuery", ":runQuery", [dataset.query_request(database, "users")]),
-            "Single-document writes": ("Commit", ":commit", [dataset.commit_request(database, [(f"w/{n % 997}", dataset.user(n))]) for n in range(count)]),
-        }  # fmt: skip
+            "Single-document writes": ("Commit", ":commit", commits),
+        }
         for label, (method, verb, requests) in calls.items():
             messages = map(getattr(protos, f"{method}Request").FromString, requests)
             forms = [

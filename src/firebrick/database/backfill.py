@@ -22,7 +22,7 @@ from firebrick.model import order
 from firebrick.model.documents import Document
 from firebrick.storage.contract import PAGE_BYTES, Row
 
-_DOCUMENTS_PER_STEP = 512
+_DOCUMENTS_PER_STEP = 2048
 _DOCUMENTS_PER_READ = 64
 
 

@@ -70,11 +70,7 @@ class Database:
         self.options = options
         self.hooks = hooks
         self.index_mode = options.index_mode
-        self.config = (
-            options.new_config(name)
-            if options.new_config
-            else Config(edition=options.edition, optimistic=options.edition == "enterprise")
-        )
+        self.config = options.new_config(name)
         self.layout = Layout(database_id)
         self.closed = 0
         self.position: Position = 0

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from firebrick.database.config import Config, Edition, IndexSpec
+from firebrick.database.config import Config, IndexSpec
 from firebrick.model import limits
 
 IndexMode: TypeAlias = Literal["auto", "warn", "enforce"]
@@ -13,8 +13,7 @@ IndexMode: TypeAlias = Literal["auto", "warn", "enforce"]
 
 @dataclass
 class Options:
-    edition: Edition = "standard"
-    new_config: Callable[[str], Config] | None = None  # of a new database, by its name
+    new_config: Callable[[str], Config] = lambda name: Config()  # of a database that comes into being
     index_mode: IndexMode = "auto"
     retention_seconds: float = limits.VERSION_RETENTION_SECONDS  # without point-in-time recovery
     hold_seconds: float = 24 * 3600  # how much longer an export or a trigger's backlog may keep old versions

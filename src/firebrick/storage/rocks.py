@@ -6,12 +6,14 @@ holds the GIL for it anyway; only the sync of the log runs on a thread.
 
 import asyncio
 import collections
+import math
 import operator
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, takewhile
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import rocksdict
@@ -32,6 +34,10 @@ from firebrick.storage.contract import (
 )
 
 _ROWS_PER_SIZE_CHECK = 32
+_SLOW_SEEK_SECONDS = 0.0005  # a hundred times the usual
+_SLOW_SEEKS_TOLERATED = 20
+_SLOW_SEEKS_REMEMBERED = 1000
+_REST_PER_COMPACTION = 5  # so that such compactions take a small share of a core
 _value_of = operator.itemgetter(1)
 
 
@@ -65,6 +71,9 @@ class RocksStore(Store, Reader):
         """Open the data in `folder`, making it if need be. With None, keep data in memory only."""
         self._scratch = None
         self._syncer = ThreadPoolExecutor(1, "firebrick-sync")
+        self._compactor = ThreadPoolExecutor(1, "firebrick-compact")
+        self._compact_after = 0.0
+        self._slow_seeks: collections.Counter[bytes] = collections.Counter()
         options = _options()
         if folder is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="firebrick-")  # for rocksdict's own settings file
@@ -94,7 +103,10 @@ class RocksStore(Store, Reader):
             # rocksdict's `set_iterate_lower_bound` sets the upper one, so this end is ours to find.
             source = takewhile((start,).__le__, self._db.items(backwards=True, read_opt=bounded))
         else:
+            began = perf_counter()
             source = self._db.items(from_key=start, read_opt=bounded)
+            if perf_counter() - began > _SLOW_SEEK_SECONDS:
+                self._note_slow_seek(start, end)
         rows: list[Row] = []
         size = 0
         while size < PAGE_BYTES and (wanted := min(_ROWS_PER_SIZE_CHECK, limit - len(rows))):
@@ -105,6 +117,22 @@ class RocksStore(Store, Reader):
                 return rows, False
             size += sum(map(len, map(_value_of, chunk)))
         return rows, True
+
+    def _note_slow_seek(self, start: bytes, end: bytes) -> None:
+        """A seek that is slow time after time is walking over deleted rows, as at the head of a queue. Compact them."""
+        if len(self._slow_seeks) > _SLOW_SEEKS_REMEMBERED:
+            self._slow_seeks.clear()
+        self._slow_seeks[start] += 1
+        if self._slow_seeks[start] >= _SLOW_SEEKS_TOLERATED and perf_counter() > self._compact_after:
+            self._slow_seeks.clear()
+            self._compact_after = math.inf
+            first = next(self._db.keys(from_key=start, read_opt=_below(end)), end)
+            self._compactor.submit(self._compact, start, first)
+
+    def _compact(self, start: bytes, end: bytes) -> None:
+        began = perf_counter()
+        self._db.compact_range(start, end)
+        self._compact_after = perf_counter() + max(1, _REST_PER_COMPACTION * (perf_counter() - began))
 
     async def count(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes | None]:
         if start >= end:
@@ -150,6 +178,7 @@ class RocksStore(Store, Reader):
 
     async def close(self) -> None:
         self._syncer.shutdown()
+        self._compactor.shutdown()
         if self._scratch is None:
             self._db.close()
         else:
