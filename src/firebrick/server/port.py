@@ -17,6 +17,7 @@ from firebrick.settings import Settings
 _BACKLOG = 4096
 _STALL_SECONDS = 300  # a client that takes no bytes of a response for this long is dropped; the SDKs' own deadline
 _BODY_IDLE_SECONDS = 60
+_KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers wait, so that we never close as they send
 _FIRESTORE = "/google.firestore.v1.Firestore"
 
 h2corn._lib.emit_banner = lambda config, tls: None  # we print our own, and it has no setting for that
@@ -99,7 +100,8 @@ class Port:
             timeout_request_body_idle=_BODY_IDLE_SECONDS,
             h2_timeout_response_stall=_STALL_SECONDS,
             h2_timeout_write=_STALL_SECONDS,
-            timeout_keep_alive=620,  # longer than load balancers keep idle connections, so that they close first
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_request_header=_KEEP_ALIVE_SECONDS,  # it closes idle HTTP/1.1 connections at the lesser one
             timeout_graceful_shutdown=settings.drain_seconds,
             proxy_headers=bool(settings.trusted_proxy),
             forwarded_allow_ips=settings.trusted_proxy,

@@ -1,13 +1,7 @@
-"""Between protobuf messages and their JSON form, for REST and WebChannel.
-
-protobuf's own `json_format` looks each field's type up anew for every value. Here each message type gets a table of
-small functions, made once, and documents have a path of their own. Only the rarer well-known types are left to it.
-"""
+"""From JSON to a message. Each message type gets a table of small functions, made once."""
 
 import base64
 import functools
-import math
-import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -18,30 +12,13 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 from firebrick.model import protos
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.protos import Message
+from firebrick.server.protojson.fields import FLOAT, INT32, INT64, TIMESTAMP, VALUE, is_map
 
 _DEPTH = 100  # the limit of protobuf's binary parser, so that no transport lets a deeper message in
-_INT64 = (Field.CPPTYPE_INT64, Field.CPPTYPE_UINT64)
-_INT32 = (Field.CPPTYPE_INT32, Field.CPPTYPE_UINT32)
-_FLOAT = (Field.CPPTYPE_DOUBLE, Field.CPPTYPE_FLOAT)
-_VALUE = "google.firestore.v1.Value"
-_NULL = "google.protobuf.NullValue"
-_TIMESTAMP = "google.protobuf.Timestamp"
 
-_Writer: TypeAlias = Callable[[Any], Any]
 _Reader: TypeAlias = Callable[[Message, Any, int], None]  # the message, the JSON for it or one field, and its depth
 
-_encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-
-
-def dumps(kind: Any, serialized: bytes) -> bytes:
-    """The JSON for a serialized message of the class `kind`."""
-    return _encode(to_data(kind.FromString(serialized)))
-
-
-def dumps_all(kind: Any, messages: list[bytes]) -> bytes:
-    """The same for several messages, with commas between them."""
-    return _encode(list(map(_message_writer(kind.DESCRIPTOR), map(kind.FromString, messages))))[1:-1]
 
 
 def loads(kind: Any, text: bytes | str) -> Message:
@@ -58,83 +35,6 @@ def parse(text: bytes | str) -> Any:
         raise InvalidArgument(f"Invalid JSON payload received: {error}.") from None
     except RecursionError:
         raise InvalidArgument("Invalid JSON payload received: it is nested too deeply.") from None
-
-
-# Writing
-
-
-def to_data(message: Message) -> Any:
-    """A message as dicts and lists. Enums are names, and 64-bit integers strings."""
-    return _message_writer(message.DESCRIPTOR)(message)
-
-
-@functools.cache
-def _message_writer(descriptor: Any) -> _Writer:
-    if descriptor.full_name == _TIMESTAMP:
-        return _write_timestamp
-    if descriptor.full_name == _VALUE:
-        return _write_value
-    if descriptor.file.package == "google.protobuf":
-        return functools.partial(json_format.MessageToDict, descriptor_pool=protos.POOL)
-
-    def write(message: Message) -> dict[str, Any]:
-        data = {}
-        for field, value in message.ListFields():
-            name, writer = _field_writer(field)
-            data[name] = writer(value)
-        return data
-
-    return write
-
-
-@functools.cache
-def _field_writer(field: Any) -> tuple[str, _Writer]:
-    if _is_map(field):
-        entry = _element_writer(field.message_type.fields_by_name["value"])
-        return field.json_name, lambda entries: {key: entry(entries[key]) for key in entries}
-    element = _element_writer(field)
-    return field.json_name, (lambda values: list(map(element, values))) if field.is_repeated else element
-
-
-def _element_writer(field: Any) -> _Writer:
-    if field.message_type:
-        return _message_writer(field.message_type)
-    if field.enum_type:
-        names = {v.number: None if field.enum_type.full_name == _NULL else v.name for v in field.enum_type.values}
-        return lambda number: names.get(number, number)
-    if field.cpp_type in _FLOAT:
-        return _write_double
-    return str if field.cpp_type in _INT64 else lambda value: value  # msgspec writes bytes as base64
-
-
-def _write_value(value: Message) -> dict[str, Any]:
-    kind = value.WhichOneof("value_type")
-    if kind == "string_value":
-        return {"stringValue": value.string_value}
-    if kind == "integer_value":
-        return {"integerValue": str(value.integer_value)}
-    if kind is None:
-        return {}
-    name, writer = _VALUE_WRITERS[kind]
-    return {name: writer(getattr(value, kind))}
-
-
-def _write_double(number: float) -> float | str:
-    return number if math.isfinite(number) else "NaN" if number != number else "Infinity" if number > 0 else "-Infinity"
-
-
-def _write_timestamp(timestamp: Message) -> str:
-    nanos = timestamp.nanos
-    fraction = "" if not nanos else f".{nanos:09}" if nanos % 1000 else f".{nanos // 1000:06}".removesuffix("000")
-    return f"{_write_seconds(timestamp.seconds)}{fraction}Z"
-
-
-@functools.lru_cache(maxsize=4096)
-def _write_seconds(seconds: int) -> str:
-    return "%04d-%02d-%02dT%02d:%02d:%02d" % time.gmtime(seconds)[:6]  # noqa: UP031 (strftime does not pad years)
-
-
-# Reading
 
 
 class _Invalid(Exception):
@@ -173,7 +73,7 @@ def _read_message(message: Message, data: Any, depth: int) -> None:
             error.path.append(name)
             raise
         except (TypeError, ValueError, KeyError, OverflowError, AttributeError, json_format.ParseError):
-            raise _Invalid(f"{excerpt(_encode(value).decode(), 60)} is not a valid {name}") from None
+            raise _Invalid(f"{excerpt(msgspec.json.encode(value).decode(), 60)} is not a valid {name}") from None
 
 
 def _check_alternatives(data: dict[str, Any], oneofs: dict[str, str]) -> None:
@@ -195,7 +95,7 @@ def _field_readers(descriptor: Any) -> tuple[dict[str, _Reader], dict[str, str]]
 
 def _field_reader(field: Any) -> _Reader:
     name = field.name
-    if _is_map(field):
+    if is_map(field):
         return _map_reader(name, field.message_type.fields_by_name["value"])
     if field.message_type is None:
         convert = _scalar_reader(field)
@@ -233,7 +133,7 @@ def _map_reader(name: str, entry: Any) -> _Reader:
 
 
 def _message_reader(descriptor: Any) -> _Reader:
-    if descriptor.full_name == _VALUE:
+    if descriptor.full_name == VALUE:
         return _read_value
     return _read_well_known if descriptor.file.package == "google.protobuf" else _read_message
 
@@ -246,7 +146,7 @@ def _read_value(value: Message, data: Any, depth: int) -> None:
 
 
 def _read_well_known(message: Message, data: Any, depth: int) -> None:
-    if message.DESCRIPTOR.full_name == _TIMESTAMP:
+    if message.DESCRIPTOR.full_name == TIMESTAMP:
         message.FromJsonString(data)
     else:
         json_format.ParseDict(data, message, descriptor_pool=protos.POOL)
@@ -257,9 +157,9 @@ def _scalar_reader(field: Any) -> Callable[[Any], Any]:
     if field.enum_type:
         numbers = {None: 0} | {value.name: value.number for value in field.enum_type.values}
         return lambda data: data if type(data) is int else numbers[data]
-    if field.cpp_type in _INT64 + _INT32:
+    if field.cpp_type in INT64 + INT32:
         return _read_integer
-    if field.cpp_type in _FLOAT:
+    if field.cpp_type in FLOAT:
         return _read_double
     if field.cpp_type == Field.CPPTYPE_BOOL:
         return _read_boolean
@@ -290,10 +190,3 @@ def _as_list(data: Any) -> list[Any]:
     if type(data) is not list:
         raise _Invalid("expected an array")
     return data
-
-
-def _is_map(field: Any) -> bool:
-    return bool(field.message_type and field.message_type.GetOptions().map_entry)
-
-
-_VALUE_WRITERS = {field.name: _field_writer(field) for field in protos.Value.DESCRIPTOR.fields}
