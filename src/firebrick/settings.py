@@ -105,6 +105,9 @@ class Settings:
     concurrency_mode: Literal["pessimistic", "optimistic"] | None = _option(
         None, "How transactions are isolated. [default: the edition's]"
     )
+    retention_seconds: Seconds = _option(
+        limits.VERSION_RETENTION_SECONDS, "How far back a read time may be, without point-in-time recovery.", "SECONDS"
+    )
     pipeline_seconds: Seconds = _option(limits.QUERY_SECONDS, "Longest that a pipeline may run.", "SECONDS")
     pipeline_memory_mib: Count = _option(limits.QUERY_MEMORY_BYTES // limits.MIB, "A pipeline's working memory.", "MIB")
 

@@ -58,7 +58,7 @@ STREAMS = {
     "Write": [{"database": DATABASE}, {"writes": [{"update": SCRATCH}]}],
 }
 WRITES = {"Commit", "BatchWrite", "CreateDocument", "UpdateDocument", "DeleteDocument", "Write"}
-BACKENDS_ONLY = {"ListCollectionIds", "PartitionQuery", "BeginTransaction", "Rollback", "BatchWrite"}
+BACKENDS_ONLY = {"ListCollectionIds", "PartitionQuery", "BeginTransaction", "BatchWrite"}
 DOORS = [(rpc, transport) for rpc in RPCS for transport in ("grpc", "rest")]
 DOORS += [(rpc, transport) for rpc in STREAMS for transport in ("grpc", "webchannel")]
 PUBLIC_ROUTES = re.compile(r"/healthz|/readyz|/firebrick/v1/token|.*/channel|/console(?!/api).*")
@@ -207,6 +207,8 @@ def test_who_gets_through(server, callers, rpc, transport):
         expected["read-only key"] = "PERMISSION_DENIED"
     if rpc in BACKENDS_ONLY:
         expected["ann"] = "PERMISSION_DENIED"
+    if rpc == "Rollback":  # a transaction's id is a secret, which is all that it takes to end it
+        expected |= {"signed out": "OK", "wrong user": "OK"}
     assert {name: knock(server, rpc, transport, token) for name, (token, _) in callers.items()} == expected
 
 

@@ -43,7 +43,7 @@ _OVERLOADED = "The server is overloaded. Try again with back-off."
 _SWEEP_SECONDS = 0.25
 _TIMEOUT_UNITS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
-_OK = Code.OK
+_OK, _DUPLEX = Code.OK, Kind.DUPLEX  # looking a member up in its enum is slow
 _now = time.perf_counter
 _current_task = asyncio.current_task
 
@@ -93,14 +93,15 @@ class Calls:
 
 class Call:
     __slots__ = (
-        "_calls", "_charged", "_reader", "_reason", "_weight", "caller", "expires", "method", "started", "task",
-        "timeout",
+        "_calls", "_charged", "_is_stream", "_reader", "_reason", "_weight", "caller", "expires", "method", "started",
+        "task", "timeout",
     )  # fmt: skip
 
     def __init__(self, calls: Calls, method: Method, timeout: bytes | None) -> None:
         self._calls = calls
         self.method = method
         self.timeout = timeout
+        self._is_stream = method.kind is _DUPLEX
         self.caller: Caller | None = None
         self._reason: FirestoreError | None = None
         self._charged = False
@@ -110,7 +111,7 @@ class Call:
         calls = self._calls
         self.started = _now()
         self.task: asyncio.Task[Any] = _current_task()  # type: ignore[assignment]
-        if self.method.kind is Kind.DUPLEX:
+        if self._is_stream:
             self._open_stream()
         elif len(calls.running) < calls.settings.max_calls:
             calls.running.add(self)
@@ -134,7 +135,7 @@ class Call:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         calls = self._calls
-        (calls.streams if self.method.kind is Kind.DUPLEX else calls.running).remove(self)
+        (calls.streams if self._is_stream else calls.running).remove(self)
         if self._weight:
             calls.quotas.buffered(-self._weight)
         if self._charged and self.caller:
@@ -159,12 +160,12 @@ class Call:
         if caller.read_only and self.method.writes:
             raise PermissionDenied("This key is read-only.")
         if calls.settings.production and not caller.admin:
-            if len(calls.running) > calls.settings.max_calls * USERS_SHARE and self.method.kind is not Kind.DUPLEX:
+            if len(calls.running) > calls.settings.max_calls * USERS_SHARE and not self._is_stream:
                 raise ResourceExhausted(_OVERLOADED)
             calls.quotas.spend(caller)
             calls.quotas.calls.acquire(caller)
             self._charged = True
-        if caller.expires and self.method.kind is Kind.DUPLEX:
+        if caller.expires and self._is_stream:
             self.expires = min(self.expires, caller.expires)
         return caller
 
@@ -209,7 +210,7 @@ class Call:
         """
         if self._reason is None:
             self._reason = reason
-            task = self._reader if self.method.kind is Kind.DUPLEX and self.method.writes else self.task
+            task = self._reader if self._is_stream and self.method.writes else self.task
             if task:
                 task.cancel()
 

@@ -19,6 +19,7 @@ from firebrick.server.asgi import Disconnected, Headers, Receive, Scope, Send, i
 from firebrick.server.calls import Call, Calls
 from firebrick.service.api import Kind, Method
 
+_UNARY, _DUPLEX = Kind.UNARY, Kind.DUPLEX  # looking a member up in its enum is slow
 _PREFIX = struct.Struct(">BI")
 _prefix = struct.Struct(">xI").pack
 _STATUS_MESSAGE_BYTES = 6000  # clients drop trailers of more than 8 KiB
@@ -36,7 +37,7 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
     try:
         with Call(calls, method, headers.get(b"grpc-timeout")) as call:
             caller = await call.admit(headers.get(b"authorization"), scope)
-            if method.kind is Kind.DUPLEX:
+            if method.kind is _DUPLEX:
                 request = call.requests(_messages(call, headers, receive, await _open(send)))
                 started = True
             else:
@@ -48,7 +49,7 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
                 else:
                     request = await _first_message(call, headers, receive, event)
 
-            if method.kind is Kind.UNARY:
+            if method.kind is _UNARY:
                 response = await method.handler(caller, request)
                 last = {"type": "http.response.body", "body": _prefix(len(response)) + response}
             else:

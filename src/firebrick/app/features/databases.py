@@ -34,6 +34,7 @@ def install(node: Node) -> None:
 
     options.new_config = new_config
     options.max_transactions = settings.max_transactions
+    options.retention_seconds = settings.retention_seconds
     options.hold_seconds = settings.trigger_backlog_hours * 3600
     options.index_mode = settings.index_mode or ("enforce" if settings.production else "auto")
     if settings.production:
