@@ -186,10 +186,11 @@ CONDITIONS = {
     """,
     "test": """
         (<part> == <value>) | (<value> != <part>) | (<part> < <value>) | (<part> <= <value>) | (<value> < <part>)
-        (<part> >= <value>) | (<part> == <part>) | (<value> in <part>) | (<part> in [<value>, <value>]) | ('a' in <part>)
+        (<part> >= <value>) | (<part> == <part>) | (<value> in <part>) | (<part> in [<value>, <value>])
         (<part> in [<value>].toSet()) | <part>.hasAny([<value>, <value>]) | <part>.hasAll([<value>]) | (<part> is int)
         <part>.hasOnly([<value>]) | (<part> is number) | (<part> is map) | (<part> is list) | (id == 'a')
         (!<test>) | (!<test>) | (!<test>) | (<test> && <test>) | (<test> OR <test>) | (<test> == false)
+        ('a' in <part>)
     """,
 }
 PATTERNS = ["/c/{id}/{rest=**}", "/{rest=**}/c/{id}", "/{rest=**}/{id}", "/{id}/{rest=**}", "/c/a/{rest=**}/{id}"]

@@ -9,7 +9,6 @@ from firebrick.rules import limits
 from firebrick.rules.ruleset import Ruleset
 from firebrick.rules.stored import StoredRules
 from firebrick.rules.syntax import RulesError, Source
-from tests.support import rules
 from tests.support.rules import decide, load
 from tests.support.rules_generator import generate
 

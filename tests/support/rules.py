@@ -1,5 +1,9 @@
 """Writing rules in tests, and running them without a server."""
 
+from collections.abc import Iterator
+
+import grpc
+
 from firebrick.model import codec, paths, protos
 from firebrick.model.documents import Document
 from firebrick.rules import proof
@@ -63,3 +67,34 @@ def decide(ruleset, path, method="get", *, stored=None, after=None, auth=ANN):
 def proves(ruleset, query, stored=None, auth=ANN):
     operations = proof.operations(Request(ROOT, auth, NOW), query)
     return all(run(ruleset, op, stored or {}).allowed for op in operations)
+
+
+def write(database, path, fields=None, **more):
+    """A `Write` that sets a document, or with no fields deletes it."""
+    name = f"{database}/documents/{path}"
+    return protos.Write(delete=name, **more) if fields is None else protos.Write(update=message(name, fields), **more)
+
+
+def put(stub, database, documents):
+    return stub.Commit(database=database, writes=[write(database, *document) for document in documents.items()])
+
+
+def structured(collection, **equal):
+    """A StructuredQuery, as a dict."""
+    filters = [
+        {"field_filter": {"field": {"field_path": field}, "op": "EQUAL", "value": codec.encode(value)}}
+        for field, value in equal.items()
+    ]
+    where = {"where": {"composite_filter": {"op": "AND", "filters": filters}}} if filters else {}
+    return {"from_": [{"collection_id": collection}], **where}
+
+
+def status(call, *arguments, **fields):
+    """The name of the status that a gRPC call ends with."""
+    try:
+        result = call(*arguments, **fields)
+        if isinstance(result, Iterator):
+            list(result)
+    except grpc.RpcError as error:
+        return error.code().name
+    return "OK"

@@ -120,6 +120,8 @@ class Operation(Struct):
             self.fetched += 1
             if self.fetched > limits.LOOKUPS_PER_OPERATION:
                 raise Exceeded(f"rules may look up {limits.LOOKUPS_PER_OPERATION} documents for one operation")
+            if self.method == "list" and len(looked_up) >= limits.LOOKUPS_PER_OPERATION:
+                raise Exceeded(f"rules may look up {limits.LOOKUPS_PER_OPERATION} documents for one query")
             if len(looked_up) >= limits.LOOKUPS_PER_REQUEST:
                 raise Exceeded(f"rules may look up {limits.LOOKUPS_PER_REQUEST} documents for one request")
         raise Needed(*key)

@@ -5,7 +5,7 @@ sequencer prepares it again, and the rules judge it again, if a looked-up docume
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
@@ -41,6 +41,7 @@ class _State:
     """What this server keeps for one database."""
 
     def __init__(self, database: Database, production: bool) -> None:
+        self.database = database
         self.root = f"databases/{paths.parse_database(database.name)[1]}/documents/"
         self.decisions = DecisionLog()
         self.load_error: str | None = None
@@ -67,6 +68,8 @@ class RulesGuard:
     def __init__(self, production: bool) -> None:
         self._production = production
         self._states: dict[str, _State] = {}
+        self.meter: Callable[[Database, str], None] | None = None
+        """Is told the path of each document that rules look up."""
 
     def state(self, database: Database) -> _State:
         if database.name not in self._states:
@@ -141,6 +144,8 @@ class RulesGuard:
                     read = view.get_after if after and isinstance(view, Draft) else view.get
                     op.request.documents[needed.key] = await read(path)
                     op.restart()
+                    if self.meter:
+                        self.meter(state.database, path)
             state.decisions.add(op, verdict)
             if not verdict.allowed:
                 raise PermissionDenied(DENIED if self._production else _explanation(op, verdict))
