@@ -1,0 +1,115 @@
+"""examples/blog, started as its README says and used by two people at once in Chromium."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import programs
+from tests.support.servers import PATIENCE_SECONDS, wait_until
+
+BLOG = Path(__file__).parents[2] / "examples" / "blog"
+
+
+@pytest.fixture(scope="module")
+def blog(browser, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("blog") / "blog"
+    shutil.copytree(BLOG, folder, ignore=shutil.ignore_patterns("node_modules", "firebrick-data"))
+    packages = json.loads((BLOG / "package.json").read_text())["dependencies"]
+    (folder / "node_modules").symlink_to(programs.npm_install(packages))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "PORT": str(programs.free_port()), "npm_config_update_notifier": "false"}
+    command, log = ["npm", "start", "--ignore-scripts"], folder / "log"  # the packages are already there
+    with log.open("w") as output:
+        app = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output, process_group=0)
+    try:
+        wait_until(lambda: "The blog is at" in log.read_text() or app.poll() is not None, "the blog")
+        assert app.poll() is None, log.read_text()
+        yield re.search(r"The blog is at (\S+)", log.read_text())[1]
+    finally:
+        if app.poll() is None:
+            os.killpg(app.pid, signal.SIGINT)  # as Ctrl-C does
+        app.wait()
+
+
+@pytest.fixture
+def visit(browser, blog):
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    pages, errors = [], []
+
+    def visit(account, screen=""):
+        pages.append(page := browser.new_page())
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.on("pageerror", errors.append)
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(f"{blog}?as={account}#/{screen}")
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
+    assert not errors
+
+
+def test_two_users_see_each_others_changes(visit):
+    author, reader = visit("author", "write"), visit("reader")
+    title = "Fresh <b>news</b>"
+    author.get_by_label("Title").fill(title)
+    author.get_by_label("Text").fill("Some text.")
+    author.get_by_label("Tags").fill("Live, live")
+    author.get_by_role("button", name="Publish").click()
+
+    card = reader.locator("article", has_text=title)
+    expect(card.locator(".byline a")).to_have_text("Sample Author")
+    card.get_by_role("button", name="Like").click()
+    expect(author.locator(".like")).to_have_text("1")
+
+    card.get_by_role("link", name="live").click()
+    expect(reader.locator("article")).to_have_count(1)
+    reader.get_by_role("link", name=title).click()
+    reader.get_by_label("Comment").fill("A comment.")
+    reader.get_by_role("button", name="Send").click()
+    expect(author.locator(".comment")).to_contain_text(re.compile(r"Sample Reader[\s\S]*A comment\."))
+    expect(author.get_by_role("heading", name="1 comment")).to_be_visible()
+    expect(author.locator(".views")).to_have_text("2")
+
+    reader.get_by_label("Your page").click()
+    reader.get_by_label("Name").fill("Renamed Reader")
+    reader.get_by_role("button", name="Save").click()
+    expect(author.locator(".comment .byline a")).to_have_text("Renamed Reader")
+
+    reader.evaluate("location.hash = '#/user/author'")
+    expect(reader.locator(".totals")).to_contain_text("4 posts · 5 likes received")
+    author.get_by_role("button", name="Delete post").click()
+    expect(reader.locator(".totals")).to_contain_text("3 posts · 4 likes received")
+
+
+def test_a_private_profile_is_refused_to_others(visit):
+    owner, other = visit("editor", "user/editor"), visit("author", "user/editor")
+    expect(owner.get_by_label("Private notes of editor@example.com")).to_have_value(re.compile("Only this account"))
+    expect(other.locator(".refused")).to_contain_text("permission-denied")
+    assert "editor@example.com" not in other.content()
+
+
+def test_joining_a_group_shows_in_the_junction_and_both_arrays(visit):
+    editor, author = visit("editor", "group/performance"), visit("author", "user/editor")
+    expect(author.locator(".totals")).to_contain_text("2 groups")
+    editor.get_by_role("button", name="Join").click()
+    expect(editor.locator(".member a")).to_have_text(["Sample Author", "Sample Editor"])
+    expect(author.locator(".totals")).to_contain_text("3 groups")
+    expect(author.locator(".person .tags")).to_contain_text("Performance")
+    editor.get_by_role("button", name="Leave").click()
+    expect(author.locator(".totals")).to_contain_text("2 groups")
+
+
+def test_the_report(visit):
+    rows = visit("reader", "report").locator("tbody tr")
+    expect(rows.filter(has_text="modelling").locator("td")).to_have_text(["3", "4", "4", ""])
+    expect(rows.filter(has_text="Sample Editor").locator("td")).to_have_text(["1", "1", "3", ""])
