@@ -73,16 +73,19 @@ def translate(condition: Expression, database: str) -> Where | None:
     return None
 
 
-def is_range(where: Where) -> bool:
-    return isinstance(where, Filter) and where.op in _MIRRORED
+def ranged_field(where: Where) -> FieldPath | None:
+    """The field of a range, or of ranges combined. A query with such a filter is ordered by that field."""
+    if isinstance(where, Filter):
+        return where.field if where.op in _MIRRORED else None
+    return ranged_field(where.parts[0])
 
 
 def _combine(kind: type[And] | type[Or], parts: Sequence[Where | None]) -> Where | None:
-    """A range makes a query order by its field, and so lose documents that lack it. It must not be an alternative."""
-    usable = [part for part in parts if part is not None and not is_range(part)]
-    if not usable or len(usable) < len(parts) or _disjunctions(kind(usable)) > bounds.PUSHED_DISJUNCTIONS:
+    """A range loses the documents that lack its field, so it can be combined only with ranges of that field."""
+    usable = [part for part in parts if part is not None]
+    if len(usable) < len(parts) or len(set(map(ranged_field, usable))) != 1:
         return None
-    return kind(usable)
+    return kind(usable) if _disjunctions(kind(usable)) <= bounds.PUSHED_DISJUNCTIONS else None
 
 
 def all_of(filters: Iterable[Where]) -> Where | None:

@@ -13,28 +13,27 @@ from firebrick.pipeline.pages import Page
 _ATTRIBUTES = {NAME: "name", CREATE_TIME: "create_time", UPDATE_TIME: "update_time"}
 
 
-def message(page: Page, row: int) -> Message:
-    """A row's `__name__` and times become the document's own, and the rest its fields."""
+def fill(document: Message, page: Page, row: int) -> None:
+    """Put a row in an empty message. Its `__name__` and times become the document's own, and the rest its fields."""
     base: Document | Fields = {} if page.base is None else page.base[row]
     if isinstance(base, Document):
-        document = protos.Document.FromString(base.wire)
+        document.MergeFromString(base.wire)
         for name in page.edited:
             _remove(document, name)
     else:
-        document = protos.Document()
         for name in base.keys() - page.edited:
             _set(document, name, base[name])
     for name in page.edited:
         if (value := page.columns[name][row]) is not ABSENT:
             _set(document, name, value)
-    return document
 
 
 def serialized(page: Page, row: int) -> bytes:
     if page.base is not None and not page.edited and isinstance(base := page.base[row], Document):
         return base.wire
+    fill(document := protos.Document(), page, row)
     try:
-        return bytes(message(page, row).SerializeToString())
+        return bytes(document.SerializeToString())
     except EncodeError:
         raise InvalidArgument("A result of the pipeline nests maps and arrays too deeply to be sent.") from None
 

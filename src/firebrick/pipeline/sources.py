@@ -71,11 +71,10 @@ class Scan(DocumentSource):
         return self._execution
 
     async def _narrowed(self, reader: Reader) -> Execution | None:
-        equalities = [part for part in self.filters if not pushdown.is_range(part)]
-        ranges: dict[paths.FieldPath, list[Where]] = {}
+        ranges: dict[paths.FieldPath | None, list[Where]] = {}
         for part in self.filters[: bounds.PUSHED_FILTERS]:
-            if isinstance(part, Filter) and pushdown.is_range(part):
-                ranges.setdefault(part.field, []).append(part)
+            ranges.setdefault(pushdown.ranged_field(part), []).append(part)
+        equalities = ranges.pop(None, [])
         for filters in (*(equalities + one for one in ranges.values()), equalities, *ranges.values()):
             if filters and is_served(execution := await reader.plan(self.query(reader.enterprise, filters))):
                 return execution
@@ -85,14 +84,13 @@ class Scan(DocumentSource):
         """An index has only the documents that have its fields, whereas a sort takes a missing field for null."""
         orders = self._orders()
         fields = {order.field for order in orders}
-        simple = [part for part in self.filters[: bounds.PUSHED_FILTERS] if isinstance(part, Filter)]
-        if not self.sort or not orders or any(pushdown.is_range(f) and f.field not in fields for f in simple):
+        filters = self.filters[: bounds.PUSHED_FILTERS]
+        if not self.sort or not orders or set(map(pushdown.ranged_field, filters)) - {None, *fields}:
             return None
-        filters = [part for part in self.filters if part in simple or not pushdown.is_range(part)]
         execution = await reader.plan(self.query(reader.enterprise, filters, orders))
         if not is_served(execution):
             return None
-        if doubtful := fields - self.present - {part.field for part in simple} - {NAME}:
+        if doubtful := fields - self.present - {part.field for part in filters if isinstance(part, Filter)} - {NAME}:
             if doubtful == {orders[0].field} and orders[0].descending:
                 self._then_missing = orders[0].field  # they sort last, and a limit is usually reached before
             elif not await self._misses_nothing(reader, execution, filters):

@@ -6,14 +6,12 @@ row is computed again from the new version, filters included, so no update is lo
 """
 
 import secrets
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from firebrick.database import mutations
-from firebrick.database.mutations import Mutation
-from firebrick.model import paths, sizes
-from firebrick.model.errors import FailedPrecondition, FirestoreError, InvalidArgument
+from firebrick.model import clock, paths, protos
+from firebrick.model.errors import Code, FirestoreError, InvalidArgument
 from firebrick.model.protos import Message
 from firebrick.model.values import ABSENT, Value
 from firebrick.pipeline import bounds, planner, pushdown, rendering
@@ -22,7 +20,7 @@ from firebrick.pipeline.budget import Account
 from firebrick.pipeline.columns import NAME, UPDATE_TIME
 from firebrick.pipeline.expressions import Expression, Field
 from firebrick.pipeline.operators import Let, Project, Replace, Slice, Where
-from firebrick.pipeline.pages import WHOLE_ROW, Frame, Page
+from firebrick.pipeline.pages import WHOLE_ROW, Frame, Needs, Page
 from firebrick.pipeline.parser import Parser
 from firebrick.pipeline.plans import Operator, Plan, nested_plans
 from firebrick.pipeline.reader import Reader
@@ -31,8 +29,8 @@ from firebrick.pipeline.sources import Lookup, Scan
 from firebrick.pipeline.stages import WRITES
 from firebrick.pipeline.values import type_name
 
-Commit = Callable[[Sequence[Mutation]], Awaitable[Mapping[str, FirestoreError]]]
-"""Applies each write that it can, and returns why the others failed, by path."""
+BatchWrite = Callable[[Sequence[Message]], Awaitable[Sequence[Message]]]
+"""Applies each `Write` that it can, and returns a `Status` for each."""
 
 _ORIGIN, _VERSION, _DOCUMENT_ID = "origin", "version", "document_id"
 _ONE_TO_ONE = Where | Project | Let | Replace | Sort | Slice
@@ -45,77 +43,72 @@ class Write:
     collection: str | None
     has_id: bool
     plan: Plan
-    again: Sequence[Operator] | None
+    again: Sequence[Operator]
     """What turns a newer version of a document into its row, if rows go back to their documents."""
 
     def __str__(self) -> str:
         return self.kind.capitalize() + (f" into /{self.collection}" if self.collection else "")
 
-    async def all_mutations(self, frame: Frame) -> list[Mutation]:
-        """For one atomic commit."""
-        writes: list[Mutation] = []
+    async def all_writes(self, frame: Frame) -> list[Message]:
+        """For a transaction, whose locks already guard what it read."""
+        writes: list[Message] = []
         with Account(frame.budget, "the writes of a transaction") as account:
             async with aclosing(self._batches(self.plan, frame)) as batches:
                 async for batch in batches:
-                    account.add(sum(map(_weight, batch)))
-                    writes += batch
-        for write in writes:
-            write.update_time = None  # the transaction's locks already guard what it read
+                    for write in batch.values():
+                        account.add(write.ByteSize())
+                        if write.current_document.HasField("update_time"):
+                            write.ClearField("current_document")
+                        writes.append(write)
         return writes
 
-    async def apply(self, frame: Frame, commit: Commit, latest: Callable[[], Awaitable[Reader]]) -> int:
-        """Write every row, stopping at the first error, and return how many there were."""
+    async def apply(self, frame: Frame, batch_write: BatchWrite, latest: Callable[[], Awaitable[Reader]]) -> int:
+        """Write every row, stopping after the first commit in which one fails, and return how many there were."""
         count = 0
         async with aclosing(self._batches(self.plan, frame)) as batches:
             async for batch in batches:
                 pending = [batch]
                 while pending:
                     writes = pending.pop()
-                    failures = await commit(writes)
-                    count += len(writes) - len(failures)
-                    if stale := _stale(writes, failures):
-                        assert self.again is not None
-                        plan = planner.decode_only_needed(Plan([Lookup(stale), *self.again]), self.needs(self.kind))
+                    stale = _stale(writes, await batch_write(list(writes.values())))
+                    count += len(writes) - len(stale)
+                    if stale:
+                        plan = planner.decode_only_needed(Plan([Lookup(stale), *self.again]), _needs(self.kind))
                         pending += [one async for one in self._batches(plan, replace(frame, reader=await latest()))]
                     await frame.budget.pause()
         return count
 
-    @staticmethod
-    def needs(kind: str) -> frozenset[str]:
-        return frozenset([NAME] if kind == "delete" else [NAME, WHOLE_ROW])
-
-    async def _batches(self, plan: Plan, frame: Frame) -> AsyncGenerator[list[Mutation], None]:
-        """Each is small enough for a commit, and writes no document twice."""
-        batch: dict[str, Mutation] = {}
+    async def _batches(self, plan: Plan, frame: Frame) -> AsyncGenerator[dict[str, Message], None]:
+        """`Write` messages by path. Each batch is small enough for a commit."""
+        batch: dict[str, Message] = {}
         size = 0
         async with aclosing(plan.run(frame)) as pages:
             async for page in pages:
                 for row in range(len(page)):
-                    write = self._mutation(page, row)
-                    if write.path in batch or len(batch) >= bounds.WRITES_PER_COMMIT or size > bounds.PAGE_BYTES:
-                        yield list(batch.values())
+                    path, write = self._write(page, row)
+                    if path in batch or len(batch) >= bounds.WRITES_PER_COMMIT or size > bounds.PAGE_BYTES:
+                        yield batch
                         batch, size = {}, 0
-                    batch[write.path] = write
-                    size += _weight(write)
+                    batch[path] = write
+                    size += write.ByteSize()
                     await frame.budget.pause()
         if batch:
-            yield list(batch.values())
+            yield batch
 
-    def _mutation(self, page: Page, row: int) -> Mutation:
-        reader = page.frame.reader
-        database, name = reader.snapshot.database, page.column(NAME)[row]
+    def _write(self, page: Page, row: int) -> tuple[str, Message]:
+        database, name = page.frame.reader.snapshot.database, page.column(NAME)[row]
         path = self._target(database, name, page.variables[_DOCUMENT_ID][row] if self.has_id else ABSENT)
+        write = protos.Write()
         if self.kind == "delete":
-            write = Mutation(path, "delete")
+            write.delete = paths.document_name(database, path)
         else:
-            document = rendering.message(page, row)
-            document.name = paths.document_name(database, path)
-            write = mutations.parse_update(document, database, reader.enterprise)
-        if self.again is not None and name == page.variables[_ORIGIN][row]:
-            write.update_time = page.variables[_VERSION][row].micros
+            rendering.fill(write.update, page, row)
+            write.update.name = paths.document_name(database, path)
+        if self.again and name == page.variables[_ORIGIN][row]:
+            clock.set_proto(write.current_document.update_time, page.variables[_VERSION][row].micros)
         elif self.kind in ("update", "insert"):
-            write.exists = self.kind == "update"
-        return write
+            write.current_document.exists = self.kind == "update"
+        return path, write
 
     def _target(self, database: str, name: Value, document_id: Value) -> str:
         own = pushdown.document_path(name, database)
@@ -146,27 +139,27 @@ def parse_write(parser: Parser, messages: Sequence[Message]) -> Write:
     if changes and (not one_to_one or any(message.name in _NOT_BEFORE_UPDATES for message in earlier)):
         raise stage.invalid(f"cannot follow a sub-query or any of {', '.join(_NOT_BEFORE_UPDATES)}")
     planned = list(planner.plan(operators, parser.request.database).operators)
-    again = None
+    again: list[Operator] = []
     in_place = collection is None and document_id is None and last.name != "insert"
     if in_place and one_to_one and isinstance(source, Scan | Lookup):
         origin: dict[str, Expression] = {_ORIGIN: Field((NAME,)), _VERSION: Field((UPDATE_TIME,))}
         planned.insert(1, Let(origin))
         again = [Let(origin), *(one for one in rest if not isinstance(one, Sort | Slice))]
-    plan = planner.decode_only_needed(Plan(planned), Write.needs(last.name))
+    plan = planner.decode_only_needed(Plan(planned), _needs(last.name))
     target = None if collection is None else stage.collection(collection)
     return Write(last.name, target, document_id is not None, plan, again)
 
 
-def _stale(writes: Sequence[Mutation], failures: Mapping[str, FirestoreError]) -> list[str]:
+def _needs(kind: str) -> Needs:
+    return frozenset([NAME] if kind == "delete" else [NAME, WHOLE_ROW])
+
+
+def _stale(writes: dict[str, Message], statuses: Sequence[Message]) -> list[str]:
     """The documents that changed since they were read. Any other failure is raised."""
     stale = []
-    for write in writes:
-        if failure := failures.get(write.path):
-            if write.update_time is None or not isinstance(failure, FailedPrecondition):
-                raise failure
-            stale.append(write.path)
+    for (path, write), status in zip(writes.items(), statuses, strict=True):
+        if status.code == Code.FAILED_PRECONDITION and write.current_document.HasField("update_time"):
+            stale.append(path)
+        elif status.code:
+            raise FirestoreError.of(status.code, status.message)
     return stale
-
-
-def _weight(write: Mutation) -> int:
-    return sizes.document_size(write.path, write.fields or {})

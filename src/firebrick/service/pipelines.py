@@ -1,6 +1,6 @@
 """ExecutePipeline: locks, rules, transactions and responses around the pipeline engine."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from time import perf_counter
 
@@ -8,10 +8,9 @@ from google.protobuf import wrappers_pb2
 
 from firebrick.database import Database, Snapshot
 from firebrick.database.locks import RangeLock
-from firebrick.database.mutations import Mutation
 from firebrick.model import clock, codec, paths, protos, wire
 from firebrick.model.documents import Document
-from firebrick.model.errors import FirestoreError, InvalidArgument, PermissionDenied
+from firebrick.model.errors import InvalidArgument, PermissionDenied
 from firebrick.model.protos import Message
 from firebrick.pipeline import bounds, explain, rendering
 from firebrick.pipeline.budget import Budget
@@ -21,9 +20,8 @@ from firebrick.pipeline.request import Pipeline
 from firebrick.pipeline.sources import Lookup, Scan, Subcollection
 from firebrick.pipeline.writes import Write
 from firebrick.query import Execution, Query
-from firebrick.service.api import Caller, Service
+from firebrick.service.api import FIRESTORE, Caller, Service
 from firebrick.service.transactions import Reading
-from firebrick.service.writes import apply_writes
 
 _TRANSACTION, _RESULTS, _EXECUTION_TIME, _EXPLAIN_STATS = 1, 2, 3, 4  # fields of the response
 
@@ -88,8 +86,8 @@ class _Call:
                         if results:  # the last is held back: the Node SDK reads an explanation only beside results
                             yield self._response(reading, results, time)
                         results = batch
-                if self._commits:
-                    await apply_writes(self.service, self.caller, self.database, [], reading.transaction)
+                if self._commits and reading.transaction:
+                    await self._invoke("Commit", transaction=reading.transaction.id)
         finally:
             await pipeline.close()
         yield self._response(reading, results, time) + self._explanation(frame)
@@ -138,26 +136,28 @@ class _Call:
             yield b"".join(wire.fields(_RESULTS, documents))
 
     async def _write(self, write: Write, frame: Frame, reading: Reading) -> tuple[bytes, int]:
-        """The one result, and the time of the last commit."""
-        service, caller, database = self.service, self.caller, self.database
-        time = frame.reader.snapshot.time
+        """The one result, and a time by which all is written."""
 
-        async def commit(writes: Sequence[Mutation]) -> Mapping[str, FirestoreError]:
-            nonlocal time
-            draft = await apply_writes(service, caller, database, writes, reading.transaction, atomic=self._commits)
-            time = draft.time
-            return draft.failures
+        async def batch_write(writes: Sequence[Message]) -> Sequence[Message]:
+            return list((await self._invoke("BatchWrite", writes=writes)).status)
 
         async def latest() -> Reader:
-            return _Reader(self, await database.snapshot())
+            return _Reader(self, await self.database.snapshot())
 
-        if self._commits:
-            await commit(writes := await write.all_mutations(frame))
-            count = len(writes)
+        if reading.transaction:
+            writes = await write.all_writes(frame)
+            response = await self._invoke("Commit", writes=writes, transaction=reading.transaction.id)
+            count, time = len(writes), clock.from_proto(response.commit_time)
         else:
-            count = await write.apply(frame, commit, latest)
+            count, time = await write.apply(frame, batch_write, latest), await self.database.strong_time()
         result = protos.Document(fields={"documents_modified": codec.encode(count)})
         return wire.field(_RESULTS, result.SerializeToString()), time
+
+    async def _invoke(self, name: str, **fields: object) -> Message:
+        """Write as a client would, so that in a cluster the writes reach the sequencer exactly once."""
+        method = self.service.methods[FIRESTORE + name]
+        request = method.request(database=self.database.name, **fields)
+        return method.response.FromString(await method.handler(self.caller, request))
 
     def _response(self, reading: Reading, results: bytes, time: int) -> bytes:
         announcement = [] if self._commits else reading.announce(_TRANSACTION)
