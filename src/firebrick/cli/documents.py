@@ -44,7 +44,11 @@ def typed(text: str) -> Any:
 
 
 def post(target: Target, parent: str, verb: str, request: Message) -> Any:
-    return target.call("POST", f"{target.documents(parent)}:{verb}", protojson.to_data(request))
+    return target.call("POST", f"{target.documents(parent)}:{verb}", rest_form(request))
+
+
+def rest_form(message: Message) -> Any:
+    return msgspec.to_builtins(protojson.to_data(message))
 
 
 def parsed(data: Any) -> Message:

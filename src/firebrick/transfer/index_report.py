@@ -1,5 +1,6 @@
 """A database's indexes as people want to see them: their state and use, and the file that would declare them."""
 
+import asyncio
 import base64
 import hashlib
 from typing import Any
@@ -32,6 +33,8 @@ def deployable(config: Config) -> dict[str, list[Any]]:
 
 
 async def report(database: Database) -> dict[str, Any]:
+    if database.wishes:  # a query is answered without waiting until its needs are recorded
+        await asyncio.wait(database.wishes.values())
     await database.strong_time()
     config = database.config
     indexes = [await _describe(database, index) for index in config.indexes if not index.dropped]

@@ -24,6 +24,7 @@ def exec_(settings: Settings, command: tuple[str, ...]) -> None:
 
     logs.configure(settings)
     with running.in_thread(settings) as node:
+        running.tune_process()
         if "Import" in node.notes:
             click.echo(f"Import: {node.notes['Import']}", err=True)
         # Those two would lead `firebrick get` and its like to some other server.
@@ -38,6 +39,18 @@ def exec_(settings: Settings, command: tuple[str, ...]) -> None:
 
 
 def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        if child is None:
+            early.append(number)
+        elif not (number == signal.SIGINT and os.isatty(0)):  # a terminal sends Ctrl-C to both of us
+            child.send_signal(number)
+
+    # The command decides when to end. The server stays for its clean-up, and then for --export-on-exit.
+    signal.signal(signal.SIGINT, pass_on)
+    signal.signal(signal.SIGTERM, pass_on)
     program = shutil.which(command[0])
     try:
         if len(command) == 1 and not program:  # one quoted line, as `firebase emulators:exec` takes it
@@ -48,12 +61,7 @@ def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
         click.echo(f"Error: cannot run {command[0]}: {error.strerror}", err=True)
         return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE
 
-    def pass_on(number: int, frame: object) -> None:
-        if not (number == signal.SIGINT and os.isatty(0)):  # a terminal sends Ctrl-C to both of us
-            child.send_signal(number)
-
-    # The command decides when to end. The server stays for its clean-up, and then for --export-on-exit.
-    signal.signal(signal.SIGINT, pass_on)
-    signal.signal(signal.SIGTERM, pass_on)
+    for number in early:
+        child.send_signal(number)
     code = child.wait()
     return code if code >= 0 else _SIGNALLED - code

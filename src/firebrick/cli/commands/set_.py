@@ -27,7 +27,6 @@ def set_(target: Target, path: str, data: tuple[str, ...], merge: bool, as_json:
     from firebrick.cli import documents
     from firebrick.model import paths, protos
     from firebrick.model.documents import place
-    from firebrick.server import protojson
     from firebrick.transfer import plain
 
     path, is_document = documents.path(path)
@@ -40,7 +39,7 @@ def set_(target: Target, path: str, data: tuple[str, ...], merge: bool, as_json:
         raise InvalidArgument("There are no fields to merge.")
     parameters = {"updateMask.fieldPaths": mask} if merge and is_document else {}
     verb = "PATCH" if is_document else "POST"
-    written = target.call(verb, target.documents(path), protojson.to_data(document), **parameters)
+    written = target.call(verb, target.documents(path), documents.rest_form(document), **parameters)
     documents.show_one(documents.parsed(written), as_json)
 
 

@@ -1,0 +1,131 @@
+"""Imports, exports and backups as a user runs them, and the pytest fixture."""
+
+import asyncio
+import contextlib
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import dataset, targets
+from benchmarks.harness import Bench, alone, new_database
+from firebrick.model import codec, protos
+from firebrick.model.limits import MIB
+from firebrick.transfer import google_export
+
+_SUITE = """
+import pytest
+
+@pytest.mark.parametrize("number", range({tests}))
+def test_one(firestore, number):
+    firestore.document("a/b").create({{"number": number}})  # fails unless the database is empty again
+"""
+_TIMING = """
+import collections, json, pathlib
+
+seconds = collections.Counter()
+
+def pytest_runtest_logreport(report):
+    seconds[report.nodeid] += report.duration if report.when != "call" else 0
+
+def pytest_sessionfinish():
+    pathlib.Path("seconds.json").write_text(json.dumps(list(seconds.values())))
+"""
+
+
+def write_export(folder: Path, database: str, count: int) -> None:
+    def user(number: int) -> bytes:
+        document = protos.Document(name=f"{database}/documents/users/{dataset.document_id(number)}")
+        codec.encode_fields(dataset.user(number), document.fields)
+        return document.SerializeToString()
+
+    with google_export.writing_for_firebase(folder) as write:
+        for start in range(0, count, 1000):
+            write([user(number) for number in range(start, min(start + 1000, count))])
+
+
+class Commands:
+    """Runs `firebrick` against a server, and notes the most memory that the two, with any workers, hold at once."""
+
+    def __init__(self, target: targets.Target) -> None:
+        self.target = target
+        self.peak_bytes = self.server_peak_bytes = 0
+
+    async def rate(self, count: int, *arguments: object) -> float:
+        """Documents a second, from starting the command to its exit."""
+        began = time.perf_counter()
+        command = ["-m", "firebrick", *map(str, arguments), "--server", self.target.address]
+        process = await asyncio.create_subprocess_exec(sys.executable, *command, stdout=asyncio.subprocess.PIPE)
+        output = asyncio.create_task(process.communicate())
+        while not (await asyncio.wait([output], timeout=0.2))[0]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                own = psutil.Process(process.pid)
+                held = sum(one.memory_info().rss for one in (own, *own.children(recursive=True)))
+                self.server_peak_bytes = max(self.server_peak_bytes, server := self.target.memory_bytes)
+                self.peak_bytes = max(self.peak_bytes, held + server)
+        assert process.returncode == 0 and f" {count:,} document" in output.result()[0].decode()
+        return count / (time.perf_counter() - began)
+
+    def record_memory(self, bench: Bench, label: str) -> None:
+        bench.record(label, self.peak_bytes / MIB, "MiB", f"the server alone: {self.server_peak_bytes // MIB} MiB")
+
+
+async def check_users(bench: Bench, target: targets.Target, database: str, count: int) -> None:
+    client = await bench.connect(target)
+    for number in {0, count // 2, count - 1}:
+        request = dataset.query_request(database, "users", where=dataset.where(("number", "EQUAL", number)))
+        (found,) = dataset.results(await client.call("RunQuery", request))
+        assert codec.decode_fields(found.fields) == dataset.user(number)
+
+
+@alone
+async def transfer(bench: Bench) -> None:
+    count, database = bench.documents, new_database()
+    folder = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory()))
+    async with targets.firebrick() as target:
+        rate = await dataset.load(await bench.connect(target), database, count)
+        bench.record("Bulk load, for comparison", rate, "documents/s")
+        run = Commands(target)
+        bench.record("Export", await run.rate(count, "export", folder / "export"), "documents/s")
+        bench.record("Export as JSON Lines", await run.rate(count, "export", folder / "lines.jsonl"), "documents/s")
+        bench.record("Backup", await run.rate(count, "backup", folder / "backup"), "documents/s")
+    for label, command, name in (
+        ("Import", "import", "export"),
+        ("Import from JSON Lines", "import", "lines.jsonl"),
+        ("Restore", "restore", "backup"),
+    ):
+        async with targets.firebrick() as target:
+            bench.record(label, await Commands(target).rate(count, command, folder / name), "documents/s")
+            await check_users(bench, target, database, count)
+
+
+@alone(default=False)
+async def transfer_million(bench: Bench) -> None:
+    count, database = bench.scale(1_000_000), new_database()
+    folder = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory()))
+    write_export(folder / "in", database, count)
+    async with targets.firebrick() as target:
+        for command, name in (("import", "in"), ("export", "out")):
+            run, label = Commands(target), f"{command.capitalize()} of {count:,} documents"
+            bench.record(label, await run.rate(count, command, folder / name), "documents/s")
+            run.record_memory(bench, f"{label}: peak memory of server and command")
+        await check_users(bench, target, database, count)
+
+
+@alone
+async def pytest_fixture(bench: Bench) -> None:
+    """Setting up and tearing down, as pytest itself times them. The first test also starts the server."""
+    tests = max(bench.scale(500), 20)
+    folder = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory()))
+    (folder / "test_it.py").write_text(_SUITE.format(tests=tests))
+    (folder / "conftest.py").write_text(_TIMING)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "pytest", "-q", cwd=folder, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+    )
+    assert f"{tests} passed" in (await process.communicate())[0].decode()
+    first, *rest, _ = json.loads((folder / "seconds.json").read_text())
+    bench.record("The `firestore` fixture, for each test", 1000 * sum(rest) / len(rest), "ms")
+    bench.record("The `firestore` fixture, for the first test", first, "s")

@@ -1,0 +1,173 @@
+"""What takes time or an accident to show, on a database inside the test."""
+
+import asyncio
+import contextlib
+from datetime import UTC, datetime
+
+import pytest
+
+from firebrick.database import Databases, Options, trimming
+from firebrick.model import clock
+from firebrick.model.errors import Aborted, Code, FailedPrecondition
+from firebrick.model.values import Timestamp
+from firebrick.storage.rocks import RocksStore
+from firebrick.transfer import backups, deleting, dumping, expiry, loading, operations, registry, tasks
+from firebrick.transfer.backups import DAY, Backups
+from firebrick.transfer.frames import Page
+from firebrick.transfer.registry import Schedule
+from tests.support.embedded import NAME, contents, write
+
+
+@pytest.fixture
+async def store():
+    store = RocksStore(None)
+    yield store
+    await store.close()
+
+
+@pytest.fixture
+def serving(store, tmp_path):
+    @contextlib.asynccontextmanager
+    async def serve(**options):
+        databases = Databases(store, Options(**options))
+        kept = Backups(databases, tmp_path)
+        runner = operations.Operations(databases, tmp_path, kept)
+        databases.hooks.calls |= {loading.CALL: loading.handle, operations.CALL: runner.handle}
+        databases.hooks.jobs += [runner.resume_forever, expiry.expire_forever, kept.keep_forever]
+        await databases.start()
+        try:
+            yield await databases.open(NAME)
+        finally:
+            await databases.stop()
+
+    return serve
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Deletions wait until this is set."""
+    opened, delete_if = asyncio.Event(), deleting.delete_if
+
+    async def waiting(*arguments):
+        await opened.wait()
+        return await delete_if(*arguments)
+
+    monkeypatch.setattr(deleting, "delete_if", waiting)
+    monkeypatch.setattr(operations, "_PATIENCE_SECONDS", 0.01)
+    return opened
+
+
+async def eventually(condition):
+    async with asyncio.timeout(60):
+        while not (result := await condition()):
+            await asyncio.sleep(0.01)
+    return result
+
+
+async def ended(database, operation):
+    async def look():
+        found = await operations.get(database, operation.id)
+        return found.ended and found
+
+    return await eventually(look)
+
+
+async def test_an_operation_outlives_its_server_and_spares_later_writes(serving, gate):
+    async with serving() as database:
+        time = await write(database, {"logs/1": {}, "logs/2": {}})
+        operation = await operations.start(database, tasks.BulkDelete(collection_ids=("logs",), time=time))
+        await write(database, {"logs/2": {"changed": True}, "logs/3": {}})
+        with pytest.raises(FailedPrecondition, match="still running"):
+            await operations.forget(database, operation.id)
+    gate.set()
+    async with serving() as database:
+        assert (await ended(database, operation)).code == Code.OK
+        assert set(await contents(await database.snapshot())) == {"logs/2", "logs/3"}
+
+
+async def test_a_cancelled_operation_stops(serving, gate):
+    async with serving() as database:
+        time = await write(database, {"logs/1": {}})
+        operation = await operations.start(database, tasks.BulkDelete(collection_ids=("logs",), time=time))
+        await operations.cancel(database, operation.id)
+        gate.set()
+        assert (await ended(database, operation)).code == Code.CANCELLED
+        assert set(await contents(await database.snapshot())) == {"logs/1"}
+
+
+async def test_a_document_that_is_renewed_during_a_sweep_is_kept(serving, gate):
+    async with serving() as database:
+        await write(database, {"s/renewed": {"until": Timestamp(1)}, "s/expired": {"until": Timestamp(1)}})
+        policy = tasks.UpdateField(
+            collection_id="s", path=("until",), sets_indexes=False, indexes=None, sets_ttl=True, ttl_offset=0
+        )
+        await ended(database, await operations.start(database, policy))
+        await eventually(lambda: asyncio.sleep(0, gate._waiters))
+        await write(database, {"s/renewed": {"until": Timestamp(clock.now() + DAY)}})
+        gate.set()
+        await database.next_commit()
+        assert set(await contents(await database.snapshot())) == {"s/renewed"}
+
+
+async def test_a_slow_export_keeps_its_snapshot_past_retention(serving):
+    async with serving(retention_seconds=0.01) as database:
+        await write(database, {"a/1": {"n": 1}})
+        (before,) = [document.wire async for page in (await database.snapshot()).documents() for document in page]
+        frames = dumping.dump([database])
+        await anext(frames)
+        await write(database, {"a/1": None, "a/2": {}})
+        await asyncio.sleep(0.05)
+        await trimming.trim(database)
+        assert [frame.documents async for frame in frames if isinstance(frame, Page)] == [[before]]
+        assert not database.holds
+
+
+async def test_point_in_time_recovery_keeps_seven_days(serving, monkeypatch):
+    now = clock.now
+    async with serving() as database:
+        await operations.start(database, tasks.UpdateDatabase(etag="", point_in_time_recovery=True))
+        then = await write(database, {"a/1": {"n": 1}})
+        await write(database, {"a/1": {"n": 2}})
+        monkeypatch.setattr(clock, "now", lambda: now() + 7 * DAY - 600 * clock.SECOND)
+        await database.strong_time()
+        await trimming.trim(database)
+        assert await contents(await database.snapshot(then)) == {"a/1": {"n": 1}}
+        monkeypatch.setattr(clock, "now", lambda: now() + 7 * DAY + clock.SECOND)
+        with pytest.raises(FailedPrecondition, match="too old"):
+            await database.snapshot(then)
+
+
+async def test_an_interrupted_restore_is_never_taken_for_the_data(serving):
+    document = b"\n\x24projects/p/databases/d/documents/a/b"
+    async with serving() as database:
+        await loading.send(database, loading.Begin("first"))
+        await loading.send(database, loading.Load([document], "first"))
+    async with serving() as database:
+        with pytest.raises(FailedPrecondition, match="incomplete"):
+            await anext(dumping.dump([database]))
+        assert not (await loading.send(database, loading.Begin("second"))).occupied
+        with pytest.raises(Aborted):
+            await loading.send(database, loading.Load([document], "first"))
+        await loading.send(database, loading.Finish("second"))
+        assert await contents(await database.snapshot()) == {}
+
+
+async def test_backups_expire_even_after_their_schedule_is_gone(serving, tmp_path):
+    async with serving() as database:
+        schedule = Schedule("s", 0, clock.SECOND // 2, clock.now(), clock.now())
+        await operations.start(database, tasks.PutSchedule(schedule=schedule, new=True))
+        await eventually(lambda: asyncio.sleep(0, registry.read(database.config).schedules[0].last_run))
+        await operations.start(database, tasks.DeleteSchedule(id="s"))
+        await eventually(lambda: asyncio.sleep(0, not list(tmp_path.iterdir())))
+
+
+@pytest.mark.parametrize(
+    ("weekday", "last_run", "upcoming"),
+    [(0, None, "05 10"), (0, "06 03", "07 03"), (3, None, "05 10"), (1, None, "10 00"), (3, "05 10", "12 00")],
+)
+def test_when_a_schedule_runs(weekday, last_run, upcoming):
+    def in_march(day_and_hour):  # the 5th is a Wednesday
+        return day_and_hour and clock.from_datetime(datetime(2025, 3, *map(int, day_and_hour.split()), tzinfo=UTC))
+
+    schedule = Schedule("s", weekday, DAY, in_march("05 10"), 0, in_march(last_run) or 0)
+    assert backups.next_run(schedule) == in_march(upcoming)

@@ -1,0 +1,150 @@
+import contextlib
+import json
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from google.cloud import firestore
+
+from tests.support import clients, cluster, engines, production
+from tests.support.servers import firebrick, wait_until
+from tests.support.transfer import EXPORT, admin_client, command, contents, documents, expected, put
+
+ACCOUNTS = 2500  # several pages of a snapshot
+RULES = "service cloud.firestore { match /databases/{d}/documents { match /posts/{p} { allow read; } } }"
+INDEXES = {
+    "indexes": [
+        {
+            "collectionGroup": "posts",
+            "queryScope": "COLLECTION",
+            "fields": [{"fieldPath": "a", "order": "ASCENDING"}, {"fieldPath": "b", "order": "DESCENDING"}],
+        }
+    ],
+    "fieldOverrides": [{"collectionGroup": "posts", "fieldPath": "until", "ttl": True, "indexes": []}],
+}
+
+
+@contextlib.contextmanager
+def transfers(db):
+    """Move money between accounts, and open new ones, for as long as the block runs."""
+    done, moved = threading.Event(), []
+
+    def work(source):
+        while not done.is_set():
+            batch = db.batch()
+            for amount in (-7, 7):
+                account = db.document(f"accounts/{source.randrange(ACCOUNTS + 200)}")
+                batch.set(account, {"balance": firestore.Increment(amount)}, merge=True)
+            moved.append(batch.commit())
+
+    with ThreadPoolExecutor(2) as threads:
+        workers = [threads.submit(work, random.Random(seed)) for seed in range(2)]
+        try:
+            wait_until(lambda: len(moved) > 10)
+            yield moved
+        finally:
+            done.set()
+        for worker in workers:
+            worker.result()
+
+
+def check_backup_under_load(writer, reader, project, file):
+    put(writer, f"projects/{project}/databases/(default)", {f"accounts/{n}": {"balance": 100} for n in range(ACCOUNTS)})
+    with transfers(writer.client(project)) as moved:
+        before = len(moved)
+        command(reader, "backup", file, "--project", project)
+        assert len(moved) > before
+    command(reader, "restore", file, "--project", copy := clients.new_project())
+    balances = [int(fields["balance"]["integerValue"]) for fields in contents(writer, copy).values()]
+    assert sum(balances) == 100 * ACCOUNTS and set(balances) != {100}
+    assert writer.client(copy).collection("accounts").order_by("balance").count().get()[0][0].value == len(balances)
+
+
+def test_a_backup_under_write_load_is_consistent(server, project, tmp_path):
+    check_backup_under_load(server, server, project, tmp_path / "backup")
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mongodb"])
+def test_on_a_cluster_through_a_server_that_does_not_sequence(engine, project, database, tmp_path):
+    recipe = ("--storage", engines.storage_url(engine), "--files", tmp_path), {}
+    with cluster.servers_on(recipe, recipe) as servers:
+        put(servers[0], database, {"accounts/0": {}})
+        leader = cluster.sequencer_of(database, servers)
+        (follower,) = (server for server in servers if server is not leader)
+        check_backup_under_load(leader, follower, project, tmp_path / "backup")
+        command(follower, "restore", tmp_path / "backup", "--replace")
+        command(follower, "import", EXPORT, "--project", project)
+        with admin_client(follower) as admin:
+            request = {"name": database, "output_uri_prefix": "saved", "collection_ids": ["types", "posts", "comments"]}
+            admin.export_documents(request).result()
+            name = admin.create_database(parent=f"projects/{project}", database_id="second", database={}).result().name
+            admin.import_documents({"name": name, "input_uri_prefix": "saved"}).result()
+        assert contents(leader, project, "second") == expected(project, "second")
+
+
+def test_a_restore_replaces_only_when_asked_and_keeps_times(server, project, database, tmp_path):
+    file = tmp_path / "backup"
+    command(server, "import", EXPORT, "--project", project)
+    put(server, database, {"posts/p1": {"title": "Edited"}})
+    before = documents(server, project)
+    command(server, "backup", file, "--project", project)
+    put(server, database, {"posts/later": {}})
+    assert "--replace" in command(server, "restore", file, fails=True)
+    whole = file.read_bytes()
+    for damaged in (whole[:-3], whole[:200] + bytes([whole[200] ^ 1]) + whole[201:], b"", b"{}"):
+        file.write_bytes(damaged)
+        assert "not a Firebrick backup" in command(server, "restore", file, "--replace", fails=True)
+    file.write_bytes(whole)
+
+    with server.rest() as rest:
+        rest.patch(f"/v1/{database}", json={"deleteProtectionState": "DELETE_PROTECTION_ENABLED"}).raise_for_status()
+        assert "delete protection" in command(server, "restore", file, "--replace", fails=True)
+        rest.patch(f"/v1/{database}", json={"deleteProtectionState": "DELETE_PROTECTION_DISABLED"}).raise_for_status()
+    assert "posts/later" in contents(server, project)
+    command(server, "restore", file, "--replace")
+    assert documents(server, project) == before
+
+
+def test_a_new_server_gets_indexes_rules_and_keys(start_server, tmp_path):
+    (tmp_path / "rules").write_text(RULES)
+    (tmp_path / "indexes").write_text(json.dumps(INDEXES))
+    data, file = tmp_path / "data", tmp_path / "backup"
+    key, revoked, foreign = (production.Key(data, project) for project in ("shop", "shop", "other"))
+    revoked.revoke()
+    flags = "--project", "shop", "--project", "other"
+    old = start_server(
+        *flags, "--data", data, "--rules", tmp_path / "rules", "--indexes", tmp_path / "indexes", command="serve"
+    )
+    command(old, "import", EXPORT, "--key", key.path)
+    with old.rest(key.token) as rest:
+        rest.post("/v1/projects/shop/databases?databaseId=second", json={}).raise_for_status()
+        rest.patch("/v1/projects/shop/databases/second/documents/a/b", json={}).raise_for_status()
+        export = {"outputUriPrefix": "shops"}
+        name = rest.post("/v1/projects/shop/databases/(default):exportDocuments", json=export).json()["name"]
+        wait_until(lambda: rest.get(f"/v1/{name}").json().get("done"))
+    with old.rest(foreign.token) as rest:
+        assert rest.get("/v1/projects/shop/databases").status_code == 403
+        export = {"inputUriPrefix": "shops"}
+        name = rest.post("/v1/projects/other/databases/(default):importDocuments", json=export).json()["name"]
+        assert wait_until(lambda: rest.get(f"/v1/{name}").json().get("error"))["code"] == 7
+    with old.rest(None) as rest:
+        assert rest.get("/v1/projects/shop/databases").status_code == 403
+    assert "another project" in command(old, "backup", file, "--key", foreign.path, "--project", "shop", fails=True)
+    command(old, "backup", file, "--key", key.path)
+
+    new = start_server(*flags, command="serve")
+    result = firebrick("restore", file, "--server", new.address, "--key", key.path, cwd=new.cwd)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(command(new, "indexes", "export", "--key", key.path)) == INDEXES
+
+    def status(token, path, database="(default)"):
+        with new.rest(token) as rest:
+            return rest.get(f"/v1/projects/shop/databases/{database}/documents/{path}").status_code
+
+    assert [status(token, "types/empty") for token in (key.token, revoked.token, foreign.token)] == [200, 401, 401]
+    assert (status(None, "posts/p1"), status(None, "types/empty"), status(key.token, "a/b", "second")) == (
+        200,
+        403,
+        200,
+    )

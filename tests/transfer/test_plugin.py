@@ -1,0 +1,67 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PAGE = (Path(__file__).parents[2] / "docs/testing.md").read_text(encoding="utf-8")
+
+SUITE = """
+import os
+import pytest
+from google.cloud import firestore as sdk
+
+@pytest.mark.parametrize("round", range(6))
+def test_every_database_starts_empty(firestore, round):
+    for client in (firestore, sdk.Client(), sdk.Client("another", database="named")):
+        assert not client.document("seen/before").get().exists
+    sdk.Client("another", database="named").document("seen/before").create({})
+    firestore.document("seen/before").create({})
+    assert sdk.Client().document("seen/before").get().exists
+
+@pytest.mark.asyncio
+async def test_async(async_firestore, firestore):
+    await async_firestore.document("a/b").create({"n": 1})
+    assert firestore.document("a/b").get().get("n") == 1
+
+def test_nothing_lingers():
+    assert "FIRESTORE_EMULATOR_HOST" not in os.environ
+"""
+
+
+def run_pytest(folder, *arguments):
+    command = [sys.executable, "-m", "pytest", "-q", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+
+
+def test_a_suite_under_xdist_ignores_the_projects_own_settings(tmp_path):
+    (tmp_path / "test_suite.py").write_text(SUITE)
+    (tmp_path / "firebrick.toml").write_text('export-on-exit = "precious"')
+    result = run_pytest(tmp_path, "-n", "2", "-p", "no:cacheprovider")
+    assert "8 passed" in result.stdout, result.stdout + result.stderr
+    assert {path.name for path in tmp_path.iterdir()} <= {"test_suite.py", "firebrick.toml", "__pycache__"}
+
+
+def test_the_examples_in_the_docs(tmp_path):
+    for name, text in re.findall(r"```\w+\n(?:#|//) ([\w.]+)\n(.*?)```", PAGE, re.DOTALL):
+        (tmp_path / name).write_text(text)
+    result = run_pytest(tmp_path)
+    assert "3 passed" in result.stdout, result.stdout + result.stderr
+
+
+def test_an_unrelated_run_loads_nothing(tmp_path):
+    (tmp_path / "test_other.py").write_text(
+        "import sys\n"
+        "def test_modules():\n"
+        "    loaded = {name for name in sys.modules if name.startswith(('firebrick', 'grpc', 'google.cloud.'))}\n"
+        "    assert loaded == {'firebrick', 'firebrick.testing', 'firebrick.testing.plugin'}\n"
+    )
+    result = run_pytest(tmp_path)
+    assert result.returncode == pytest.ExitCode.OK, result.stdout
+
+
+def test_a_bad_rules_file_is_named(tmp_path):
+    (tmp_path / "bad.rules").write_text("service cloud.firestore {\n  nonsense }")
+    (tmp_path / "test_a.py").write_text("def test_a(firestore): pass")
+    assert re.search(r"Firebrick: .*bad.rules:2", run_pytest(tmp_path, "-o", "firebrick_rules=bad.rules").stdout)
