@@ -83,7 +83,10 @@ def test_keepalive_pings_are_answered_however_many_come(server):
         return len(payload).to_bytes(3) + bytes([kind, flags]) + bytes(4) + payload
 
     settings, ping, go_away, ack = 4, 6, 7, 1
-    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection, connection.makefile("rb") as reader:
+    with (
+        socket.create_connection(("127.0.0.1", server.port), timeout=60) as connection,
+        connection.makefile("rb") as reader,
+    ):
         connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(settings) + frame(settings, ack))
         for number in range(120):  # an hour's worth
             connection.sendall(frame(ping, 0, number.to_bytes(8)))

@@ -29,7 +29,9 @@ def test_a_retried_post_is_applied_once(rest, db, database):
     channel.sent -= 1
     channel.send(increment(database), increment(database))
     _, *answers = channel.read(3)
-    assert [answer["writeResults"][0]["transformResults"] for answer in answers] == [[{"integerValue": n}] for n in "12"]
+    assert [answer["writeResults"][0]["transformResults"] for answer in answers] == [
+        [{"integerValue": n}] for n in "12"
+    ]
     assert db.document("c/a").get().get("n") == 2
 
 

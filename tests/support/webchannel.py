@@ -21,7 +21,7 @@ class WebChannel:
         self.path = f"/google.firestore.v1.Firestore/{rpc}/channel"
         self.sent = self.received = 0
         self.sid = None
-        (((_, (_, self.sid, *_)),),) = self.send(first, headers=f"Authorization:Bearer {token}\r\n")
+        (((_, (_, self.sid, *_)),),) = self.send(first, headers=f"Authorization:Bearer {token}\r\n" if token else "")
 
     def request(self, method, data=None, **params):
         session = {"SID": self.sid, "AID": self.received} if self.sid else {}

@@ -98,7 +98,7 @@ def _parse_query(message: Message, database: Database) -> Query:
     query = parse_query(message.structured_query, message.parent, database.config.enterprise)
     # Hosted Firestore refuses the same.
     for refused, what in (
-        (query.select is not None, "'select' clauses"),
+        (message.structured_query.HasField("select"), "'select' clauses"),
         (query.nearest is not None, "'find_nearest' clauses"),
         (query.collection_id is None, "Queries without a collection id"),
         (query.all_descendants and query.parent, "Collection groups below a document"),

@@ -22,6 +22,7 @@ from firebrick.model.protos import Message
 from firebrick.server import protojson
 from firebrick.server.asgi import Receive, Scope, Send, error_json, read_body, respond
 from firebrick.server.calls import Call, Calls
+from firebrick.server.rest import JSON_INFLATION
 from firebrick.server.webchannel import framing
 from firebrick.server.webchannel.channel import BACK_CHANNEL_SECONDS, POST_BYTES, Channel
 from firebrick.server.webchannel.framing import Form
@@ -33,7 +34,6 @@ _HEADERS = [
     (b"x-content-type-options", b"nosniff"),  # or else the browser holds back the first frames, to sniff them
     (b"x-accel-buffering", b"no"),  # the same for nginx
 ]
-_JSON_INFLATION = 3
 _SHARED_BYTES = 16 * 1024  # the JSON of a message up to this size is kept for the next listener
 _DRAIN_SECONDS = 1  # for clients to fetch the outcome of their last writes
 
@@ -118,7 +118,7 @@ class WebChannels:
 
 async def _parse(call: Call, texts: AsyncIterator[bytes]) -> AsyncIterator[Message]:
     async for text in texts:
-        call.weigh(len(text), _JSON_INFLATION)
+        call.weigh(len(text), JSON_INFLATION)
         request = protojson.loads(call.method.request, text)
         call.weigh(request.ByteSize())
         yield request
@@ -131,7 +131,7 @@ _shared_json = functools.lru_cache(maxsize=512)(protojson.dumps)
 def _to_json(kind: Any, batch: list[bytes]) -> list[bytes]:
     """A change goes to many listeners as the same bytes, so it is translated once. A large result is not shared."""
     if len(batch) > 32:
-        return [protojson.dumps(kind, message) for message in batch]
+        return protojson.dumps_each(kind, batch)
     return [(_shared_json if len(message) <= _SHARED_BYTES else protojson.dumps)(kind, message) for message in batch]
 
 
