@@ -13,6 +13,8 @@ from firebrick.model.paths import FieldPath
 from firebrick.model.protos import Message
 from firebrick.model.values import Fields, Value
 
+_FUTURE_SECONDS = 600  # commit times can run ahead of this clock, after a restart or a change of sequencer
+
 
 class Mutation(Struct, gc=False):
     path: str
@@ -85,6 +87,8 @@ def _parse_precondition(precondition: Message, mutation: Mutation) -> None:
         if precondition.update_time.nanos % 1000:
             raise InvalidArgument("The update_time of a precondition must be a whole number of microseconds.")
         mutation.update_time = clock.from_proto(precondition.update_time)
+        if mutation.update_time > clock.now() + _FUTURE_SECONDS * clock.SECOND:
+            raise InvalidArgument("The update_time of a precondition may not be in the future.")
 
 
 def unmet_precondition(mutation: Mutation, current: Document | None, name: str) -> FirestoreError | None:

@@ -6,7 +6,7 @@ from firebrick.model import codec, limits, paths, sizes
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.paths import FieldPath
 from firebrick.model.protos import Message
-from firebrick.model.values import Fields, Value, Vector
+from firebrick.model.values import Fields, Regex, Value, Vector
 
 _FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 _SHORT_NAME = limits.FIELD_PATH_BYTES // 4  # characters that fit the limit whatever their encoding
@@ -86,6 +86,8 @@ def _admit_map(entries: Message, enterprise: bool, at: FieldPath, depth: int) ->
     if type(special) is not Vector:
         if not enterprise:
             raise _invalid(at, f"holds a BSON {type(special).__name__}, which needs the Enterprise edition")
+        if type(special) is Regex and not set(special.options) <= set("imsux"):
+            raise InvalidArgument(f"Invalid regex option in {excerpt(special.options)}: use i, m, s, u and x.")
     elif not 0 < special.dimension <= limits.VECTOR_DIMENSIONS:
         raise _invalid(at, f"holds a vector of {special.dimension} dimensions; use 1 to {limits.VECTOR_DIMENSIONS}")
     return special

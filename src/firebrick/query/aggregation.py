@@ -24,7 +24,7 @@ class Aggregation(NamedTuple):
 
 def parse_aggregations(messages: Sequence[Message], enterprise: bool) -> list[Aggregation]:
     if not messages:
-        raise InvalidArgument("An aggregation query needs at least one aggregation.")
+        raise InvalidArgument("Aggregations can not be empty: give at least one of count, sum and avg.")
     if len(messages) > (limits.QUERY_COMPONENTS if enterprise else limits.AGGREGATIONS):
         raise InvalidArgument(
             f"The maximum number of aggregations allowed in an aggregation query is {limits.AGGREGATIONS}. "

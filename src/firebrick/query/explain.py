@@ -42,7 +42,7 @@ def metrics(execution: Execution, seconds: float | None = None, aggregated: bool
     message = protos.ExplainMetrics()
     message.plan_summary.SetInParent()
     for index in dict.fromkeys(scan.index for branch in execution.plan.branches for scan in branch.scans):
-        scope = "Collection Group" if index.group else "Collection"
+        scope = "Collection group" if index.group else "Collection"
         message.plan_summary.indexes_used.add().update({"query_scope": scope, "properties": describe(index)})
     if seconds is not None:
         stats, charged = message.execution_stats, bill(execution, aggregated)

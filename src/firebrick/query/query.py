@@ -168,7 +168,9 @@ class Query:
 
 
 def _inequality_fields(clause: Clause) -> set[FieldPath]:
-    return {condition.field for condition in clause.filters if condition.op in INEQUALITIES}
+    """Enterprise orders by a field only so that its index can narrow the scan, which a negation hardly does."""
+    ordering = ("<", "<=", ">", ">=") if clause.whole else INEQUALITIES
+    return {condition.field for condition in clause.filters if condition.op in ordering}
 
 
 def _all_orders(explicit: Sequence[Order], clauses: Sequence[Clause], enterprise: bool) -> tuple[Order, ...]:

@@ -57,7 +57,7 @@ async def batch_get_documents(service: Service, caller: Caller, request: Message
             if guard:
                 await guard.check_get(caller, database, snapshot, found)
             responses = reading.announce(3)
-            for path, document in found:
+            for path, document in sorted(found, key=lambda pair: pair[1] is None):  # the missing last, as hosted
                 if document:
                     responses.append(wire.field(1, render(document, mask)) + read_time)
                 else:
