@@ -65,8 +65,10 @@ def test_mongodb_gives_a_hot_document_its_own_range_for_a_day(monkeypatch):
             answer = server.http.post("/console/api/explain-write", params={"database": name_of(db)}, json=write)
             return answer.json()["two_phase"]
 
-        assert balance() == []
-        read_at(30)
+        read_at(25)
+        assert balance() == []  # it may be a burst
+        server.wait(-FLUSH_SECONDS)
+        read_at(25)
         (split,) = balance()
         assert split["start"] == "Documents: users/hot"
         assert shard_of("ann") == shard_of("zed") != shard_of("hot")

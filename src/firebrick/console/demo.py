@@ -57,7 +57,7 @@ class Demo:
         self._post("commit", {"writes": [*orders, *visits, self._increment("stats/today", "orders", len(orders))]})
         self._get(sample(self._restaurants, 35) + sample(self._users, 30))
         self._get(sample(self._products, 70 if progress > _SALE_STARTS else 3))
-        for _ in range(5):
+        for _ in range(8):
             self._get(["stats/today"])
         city = {"field": {"fieldPath": "city"}, "op": "EQUAL", "value": _value(self._random.choice(_CITIES))}
         query = {"from": [{"collectionId": "restaurants"}], "where": {"fieldFilter": city}, "limit": 10}

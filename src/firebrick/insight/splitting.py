@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 WINDOW_SECONDS = 10
 HOT_RATE = 500  # operations a second on one range, where hosted Firestore also begins to split
 KEPT_SECONDS = DAY
+_INDEX_ROW_LOAD = (
+    0.1  # of an operation. A move makes commits two-phase, which a few dozen writes a second must not cause
+)
 _BUSY_RATE = 10  # a piece with this much traffic is still in use
 _NOTED_EVERY_SECONDS = HOUR // 6  # how stale `busy_at` may get, which a piece's stay is lengthened by
 _SETTLE_SECONDS = 60  # between moves, each of which costs the engine some work
@@ -100,7 +103,8 @@ async def balance(store: SharedStore, system: SystemTable, history: History, now
     topology = await store.topology()
     if not topology.can_split:
         return
-    points = await _recent_rates(history, now - FLUSH_SECONDS)  # later samples may not be stored yet
+    end = now - FLUSH_SECONDS  # later samples may not be stored yet
+    points = await _recent_rates(history, end)
     before = await splits(system)
     kept = []
     for split in before:
@@ -114,7 +118,8 @@ async def balance(store: SharedStore, system: SystemTable, history: History, now
 
     settled = len(kept) < _SPLITS_MAX and all(now - split.made_at >= _SETTLE_SECONDS for split in kept)
     moves = []
-    if move := settled and choose_move(topology, points):
+    move = choose_move(topology, points) if settled else None
+    if move and choose_move(topology, await _recent_rates(history, end - WINDOW_SECONDS)):  # or it is just a burst
         moves = [move]
         for split in [split for split in kept if split.start < move.end and move.start < split.end]:
             kept.remove(split)  # the engine lets go of all of it, so what lies beside the piece is pinned again
@@ -125,14 +130,15 @@ async def balance(store: SharedStore, system: SystemTable, history: History, now
         await system.put(_SYSTEM_KEY, msgpack.encode(kept))
     for each in moves:
         await store.isolate(*each)
-    if move:
-        logger.info("moved a hot key range to the shard %s", move.shard)
+    if moves:
+        logger.info("moved a hot key range to the shard %s", moves[0].shard)
 
 
 async def _recent_rates(history: History, end: int) -> list[Point]:
     points: list[Point] = []
     async for base in history.bases():
         columns = [column async for _, column in history.read(HEAT[0], base, end - WINDOW_SECONDS, end)]
-        for series in heat.merge(columns).values():
-            points += [(base + key, count / WINDOW_SECONDS, 0, 0) for key, count, _, _ in series]
+        for series, sampled in heat.merge(columns).items():
+            scale = (_INDEX_ROW_LOAD if series == "index writes" else 1) / WINDOW_SECONDS
+            points += [(base + key, count * scale, 0, 0) for key, count, _, _ in sampled]
     return heat.combine(points)

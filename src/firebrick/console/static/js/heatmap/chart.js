@@ -58,7 +58,7 @@ export class Chart {
     cells.forEach((value, at) => image.data.set([...colour(heatOf(value, white)), 255], 4 * at));
     Object.assign(this.#canvas, { width: columns, height: rows.length }).getContext("2d").putImageData(image, 0, 0);
 
-    fill(this.#boundaries, map.boundaries.map(({ row, name }) => placed(h("div.boundary", h("span", name)), { top: row / rows.length })));
+    fill(this.#boundaries, map.boundaries.map(({ row, name }) => placed(h("div.boundary", h("span", `shard ${name}`)), { top: row / rows.length })));
     fill(this.#keys, this.#groupLabels());
     const wording = columns * map.column_seconds > 86400 ? dateAndTime : timeOfDay;
     const labels = Math.min(TIME_LABELS, columns + 1);

@@ -12,7 +12,7 @@ function report(name, [{ engine, servers, databases, shards }, ranges]) {
   const sequencer = databases.find((database) => database.name === name)?.sequencer;
   const leaders = new Map(shards.map((shard) => [shard.name, shard.leader]));
   const replica = ({ address, role }) => badge(`${address} · ${role}`, TONES[role]);
-  const why = ({ kept_until: until }) => until && [badge("Split for load", "warn"), h("small.muted", ` until ${dateAndTime(new Date(until * 1000))}`)];
+  const why = ({ kept_until: until }) => until && [badge("Split for load", "warn"), h("div", h("small.muted", `until ${dateAndTime(new Date(until * 1000))}`))];
   return [
     stats({ "Engine": ENGINES[engine], "Servers": number(servers.length), "Shards": number(shards.length), "Ranges of this database": number(ranges.length) }),
     card("Servers", null, table([

@@ -31,7 +31,7 @@ export default function keysPage({ database, params, signal }) {
   const inSeconds = () => ["latency", "slowest"].includes(view.metric);
   const amount = (value) => (inSeconds() ? duration(value) : `${number(value)}/s`);
   const chart = new Chart({
-    describe: (value) => (value ? `${amount(value)} · ${view.metric}` : "No traffic sampled"),
+    describe: (value) => (value ? (inSeconds() ? `${amount(value)}, ${view.metric === "latency" ? "on average" : "at worst"}` : `${number(value)} ${view.metric} a second`) : "No traffic sampled"),
     zoom: (box) => zooms.push(box) && load(),
   });
   const body = h("div.heatmap-body");
