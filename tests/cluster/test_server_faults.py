@@ -1,15 +1,13 @@
 """Losing Firebrick servers while the engine stays whole. `Workload` checks each history."""
 
-import asyncio
 import signal
 
 import pytest
 
 from firebrick.database.layout import FIRST_DATABASE_ID, Layout
-from firebrick.storage.engines import open_store
-from tests.cluster.workload import Workload
+from tests.cluster.workload import Workload, spread_over_shards
 from tests.support.cluster import sequencer_of, servers_on
-from tests.support.engines import SHARED_ENGINES, storage_url
+from tests.support.engines import SHARED_ENGINES, isolate, storage_url
 
 RESUME_SECONDS = 5
 
@@ -86,16 +84,11 @@ def test_a_rolling_restart_fails_no_write(database):
 def test_a_range_moves_in_mid_run(database):
     url = storage_url("mongodb")
     layout = Layout(FIRST_DATABASE_ID)
-
-    async def move(start, end):
-        store = await open_store(url)
-        await store.isolate(start, end)
-        await store.close()
-
     with servers_on(url, url) as servers, Workload(servers, database) as workload:
-        for span in [(layout.document("lists/x"), layout.history), (layout.head, layout.generations)]:
-            asyncio.run(move(*span))
-            workload.wait_for_commits()
+        spread_over_shards(url)
+        workload.wait_for_commits()
+        isolate(url, layout.head, layout.generations)  # the lease and the Changelog
+        workload.wait_for_commits()
         assert not workload.unknown_outcomes()
 
 

@@ -12,8 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from firebrick.database.layout import FIRST_DATABASE_ID, Layout
 from firebrick.model import clock, protos
 from tests.support import history
+from tests.support.engines import isolate
 from tests.support.servers import wait_until
 
 KEYS = "abcxyz"
@@ -21,6 +23,12 @@ _CLIENTS = 4
 _PAUSE_SECONDS = 0.02  # between a client's attempts, to keep the lists short
 _CLEAN_FAILURES = (grpc.StatusCode.ABORTED, grpc.StatusCode.UNAVAILABLE)
 _EXPECTED_FAILURES = (*_CLEAN_FAILURES, grpc.StatusCode.UNKNOWN, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+def spread_over_shards(url):
+    """Move half of the lists of a store's first database to another shard, so that commits take two phases."""
+    layout = Layout(FIRST_DATABASE_ID)
+    isolate(url, layout.document("lists/x"), layout.history)
 
 
 def _elements(document):

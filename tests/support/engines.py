@@ -1,5 +1,6 @@
 """Real PostgreSQL and MongoDB engines for tests, started on first use and stopped when the run ends."""
 
+import asyncio
 import atexit
 import contextlib
 import functools
@@ -10,6 +11,7 @@ import pytest
 from firebrick.cluster import local
 from firebrick.cluster.local.engine import LAYOUTS
 from firebrick.model.errors import SetupError
+from firebrick.storage.engines import open_store
 
 SHARED_ENGINES = ["postgres", "mongodb"]
 
@@ -34,3 +36,16 @@ def shared_engine(name):
 def storage_url(name):
     """The URL of a new, empty store on the shared engine."""
     return shared_engine(name).url(f"test_{uuid.uuid4().hex[:12]}")
+
+
+def isolate(url, start, end):
+    """Move a range of keys to another shard."""
+
+    async def move():
+        store = await open_store(url)
+        try:
+            await store.isolate(start, end)
+        finally:
+            await store.close()
+
+    asyncio.run(move())

@@ -77,6 +77,10 @@ class LocalEngine(ABC):
         """The names of the processes that lead now, one for each shard."""
 
     @abstractmethod
+    def wait_until_whole(self) -> None:
+        """Wait for every replica to follow a leader."""
+
+    @abstractmethod
     def _start(self) -> None: ...
 
     def __enter__(self) -> Self:

@@ -48,6 +48,14 @@ class LocalMongo(LocalEngine):
             if (_ask(address, "hello") or {}).get("isWritablePrimary")
         ]
 
+    def wait_until_whole(self) -> None:
+        def whole() -> bool:
+            addresses = [address for members in self.members.values() for address in members.values()]
+            followers = sum(bool((_ask(address, "hello") or {}).get("secondary")) for address in addresses)
+            return followers == len(addresses) - len(_SHARDS) and len(self.leaders()) == len(_SHARDS)
+
+        self.wait_for("each shard to elect a leader", whole)
+
     def _start(self) -> None:
         for shard, role in _SHARDS.items():
             for zone, address in self.members[shard].items():
@@ -57,7 +65,7 @@ class LocalMongo(LocalEngine):
                 self._launch(name, zone, self._mongod, *_listen(address), *_QUIET, *options)
         for shard in _SHARDS:
             self._initiate(shard)
-        self.wait_for("each shard to elect a leader", lambda: len(self.leaders()) == len(_SHARDS))
+        self.wait_until_whole()
         for zone, address in self.addresses.items():
             config = f"--configdb={self._seeds('config')}"
             self._launch(f"router-{zone.name}", zone, self._mongos, *_listen(address), *_QUIET, config)

@@ -43,14 +43,19 @@ class LocalPostgres(LocalEngine):
     def leaders(self) -> list[str]:
         return [member["name"] for member in self._members() if member["role"] == "leader"]
 
-    def kill(self, name: str) -> None:
-        if name != "postgres":
-            super().kill(name)
-        with contextlib.suppress(OSError):  # Patroni's PostgreSQL outlives it
+    def crash(self, name: str) -> None:
+        """Stop PostgreSQL at once. If it runs under Patroni, that gives up the lead and restarts it as a standby."""
+        with contextlib.suppress(OSError):
             postmaster = int((self.folder / name / "postmaster.pid").read_text().split()[0])
-            os.kill(postmaster, signal.SIGQUIT)  # stops at once, as in a crash, but leaves no shared memory behind
+            os.kill(postmaster, signal.SIGQUIT)  # unlike SIGKILL, this leaves no shared memory behind
+
+    def kill(self, name: str) -> None:
         if name == "postgres":
+            self.crash(name)
             self._running.pop(name).wait()
+        else:
+            super().kill(name)
+            self.crash(name)  # Patroni's PostgreSQL outlives it
 
     def _start(self) -> None:
         if len(self.zones) == 1:
@@ -72,7 +77,7 @@ class LocalPostgres(LocalEngine):
         self.wait_for("the standbys to join the quorum", whole)
 
     def _start_alone(self, zone: Zone) -> None:
-        initdb = self._command(zone, self._bin / "initdb", "-D", "postgres", "-U", "firebrick", "-A", "trust", "-N")
+        initdb = self._command(zone, self._bin / "initdb", "-Dpostgres", "-Ufirebrick", "-Atrust", "-EUTF8", "-N")
         if (done := subprocess.run(initdb, cwd=self.folder, capture_output=True, text=True)).returncode:
             raise SetupError(f"initdb failed: {done.stderr.strip()}")
         port = self.addresses[zone].rpartition(":")[2]
@@ -116,7 +121,7 @@ class LocalPostgres(LocalEngine):
             "name": name,
             "restapi": {"listen": self._api[zone], "connect_address": self._api[zone]},
             "etcd3": {"hosts": list(self._etcd_clients.values())},
-            "bootstrap": {"dcs": shared, "initdb": ["no-sync"]},
+            "bootstrap": {"dcs": shared, "initdb": ["no-sync", {"encoding": "UTF8"}]},
             "postgresql": {
                 "listen": self.addresses[zone],
                 "connect_address": self.addresses[zone],
