@@ -174,8 +174,8 @@ def test_batch_get_answers_each_name_once(db, stub, database):
     fill(db, {f"c/{n}": {"n": n} for n in range(0, 200, 2)})
     names = [f"{database}/documents/c/{n}" for n in range(200)]
     responses = list(stub.BatchGetDocuments(database=database, documents=names + names))
-    assert [response.found.name or response.missing for response in responses] == names
-    assert [response.HasField("found") for response in responses] == [True, False] * 100
+    assert [response.found.name for response in responses if not response.missing] == names[::2]
+    assert [response.missing for response in responses if response.missing] == names[1::2]
 
 
 def test_reading_the_past(db):

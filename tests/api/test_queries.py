@@ -147,6 +147,7 @@ def test_aggregations(db):
     assert aggregate(things.offset(1).limit(2).count("n")) == {"n": 2}
     assert repr(aggregate(things.sum("n", "s"))) == "{'s': 3}"
     assert aggregate(things.count("c").sum("n", "s").avg("n", "a")) == {"c": 3, "s": 3, "a": 1.5}
+    assert aggregate(things.limit(1).sum("big", "s")) == {"s": 1}  # ordered by the summed field
     assert repr(aggregate(things.sum("big", "s"))) == repr({"s": 2.0**63})
     with pytest.raises(exceptions.InvalidArgument, match="maximum number of aggregations"):
         things.count().count().count().count().count().count().get()

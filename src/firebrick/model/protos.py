@@ -4,8 +4,13 @@ The definitions come from google-cloud-firestore. They are loaded into a pool of
 clients send but the published protos lack.
 """
 
+import contextlib
 import functools
 import importlib
+import importlib.metadata
+import os
+from collections.abc import Iterable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -21,26 +26,53 @@ _loaded: set[str] = set()
 
 def load(file: Any) -> None:
     """Add a file descriptor, and those it depends on, to the pool."""
-    if file.name in _loaded:
-        return
-    _loaded.add(file.name)
-    for dependency in file.dependencies:
-        load(dependency)
-    definition = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
-    for message in definition.message_type:
-        if (definition.package, message.name) == ("google.firestore.v1", "Write"):
-            # Web and mobile transactions check a document that they only read with this operation.
-            message.field.add(name="verify", number=5, type="TYPE_STRING", label="LABEL_OPTIONAL", oneof_index=0)
-    POOL.Add(definition)
-    for name, descriptor in POOL.FindFileByName(file.name).message_types_by_name.items():
-        _classes.setdefault(definition.package, {})[name] = message_factory.GetMessageClass(descriptor)
+    _add(_definitions([file]))
+
+
+def _definitions(files: Iterable[Any]) -> Message:
+    """A FileDescriptorSet of these files, each after those it depends on."""
+    ordered: dict[str, bytes] = {}
+
+    def visit(file: Any) -> None:
+        if file.name not in ordered:
+            for dependency in file.dependencies:
+                visit(dependency)
+            ordered[file.name] = file.serialized_pb
+
+    for file in files:
+        visit(file)
+    return descriptor_pb2.FileDescriptorSet(file=map(descriptor_pb2.FileDescriptorProto.FromString, ordered.values()))
+
+
+def _add(definitions: Message) -> None:
+    for definition in definitions.file:
+        if definition.name in _loaded:
+            continue
+        _loaded.add(definition.name)
+        for message in definition.message_type:
+            if (definition.package, message.name) == ("google.firestore.v1", "Write"):
+                # Web and mobile transactions check a document that they only read with this operation.
+                message.field.add(name="verify", number=5, type="TYPE_STRING", label="LABEL_OPTIONAL", oneof_index=0)
+        POOL.Add(definition)
+        for name, descriptor in POOL.FindFileByName(definition.name).message_types_by_name.items():
+            _classes.setdefault(definition.package, {})[name] = message_factory.GetMessageClass(descriptor)
 
 
 def _load_types(module: str, package: str) -> dict[str, Any]:
-    types = importlib.import_module(module)
-    for kind in vars(types).values():
-        if hasattr(kind, "pb"):
-            load(kind.pb().DESCRIPTOR.file)
+    """Importing the SDK would be over half of our start-up, so its definitions are cached beside our bytecode."""
+    cache = (
+        Path(__file__).with_name("__pycache__") / f"{package}-{importlib.metadata.version('google-cloud-firestore')}"
+    )
+    if cache.is_file() and cache.stat().st_size:
+        _add(descriptor_pb2.FileDescriptorSet.FromString(cache.read_bytes()))
+    else:
+        kinds = vars(importlib.import_module(module)).values()
+        definitions = _definitions(kind.pb().DESCRIPTOR.file for kind in kinds if hasattr(kind, "pb"))
+        with contextlib.suppress(OSError):  # a read-only installation just starts more slowly
+            cache.parent.mkdir(exist_ok=True)
+            (partial := cache.with_name(f"{cache.name}.{os.getpid()}")).write_bytes(definitions.SerializeToString())
+            partial.replace(cache)
+        _add(definitions)
     return _classes[package]
 
 

@@ -53,8 +53,13 @@ def parse_aggregations(messages: Sequence[Message], enterprise: bool) -> list[Ag
 def narrowed(query: Query, aggregations: Sequence[Aggregation]) -> Query:
     """The query that yields just what these aggregations see."""
     fields = tuple(sorted({aggregation.field for aggregation in aggregations if aggregation.field}))
+    if fields and query.whole:
+        return query
     if fields:
-        return query if query.whole else dataclasses.replace(query, required=fields)
+        query = dataclasses.replace(query, required=fields)
+        # The order decides only which documents a window holds. Without one, a plain scan is faster.
+        windowed = (query.limit is not None or query.offset) and not query.cursor_names
+        return dataclasses.replace(query, orders=query.orders_for_aggregates()) if windowed else query
     bounds = [aggregation.up_to or INT64_MAX for aggregation in aggregations]
     if max(bounds) < (INT64_MAX if query.limit is None else query.limit) and not query.nearest:
         return dataclasses.replace(query, limit=max(bounds))

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from firebrick.database.config import IndexSpec
+from firebrick.database.config import IndexField, IndexSpec
 from firebrick.model import paths, protos
 from firebrick.model.paths import NAME
 from firebrick.query.execution import Execution
+from firebrick.query.needs import Need
 
 _MODES = {"asc": "ASC", "desc": "DESC", "contains": "ARRAY_CONTAINS"}
 
@@ -32,16 +33,29 @@ def bill(execution: Execution, aggregated: bool = False) -> Bill:
     return Bill(stats.returned + stats.skipped, stats.index_entries if several else 0, 0)
 
 
+def _indexes(execution: Execution) -> list[IndexSpec]:
+    """What was scanned. Sums, averages and vectors are read from documents here, so name what would hold them there."""
+    query = execution.query
+    if not (query.required or query.nearest):
+        return [scan.index for branch in execution.plan.branches for scan in branch.scans]
+    needs = [Need(query, clause, query.orders_for_aggregates(clause.equal)) for clause in query.clauses]
+    return [need.vector_index(query.nearest) if query.nearest else need.whole_index() for need in needs]
+
+
+def _mode(field: IndexField) -> str:
+    return f"VECTOR<{field.dimension}>" if field.mode == "vector" else _MODES[field.mode]
+
+
 def describe(index: IndexSpec) -> str:
     """For example `(city ASC, __name__ ASC)`."""
-    return "(" + ", ".join(f"{paths.format_field(field.path)} {_MODES[field.mode]}" for field in index.fields) + ")"
+    return "(" + ", ".join(f"{paths.format_field(field.path)} {_mode(field)}" for field in index.fields) + ")"
 
 
 def metrics(execution: Execution, seconds: float | None = None, aggregated: bool = False) -> bytes:
     """A serialized `ExplainMetrics`. Without `seconds` the query did not run, and there is only a plan."""
     message = protos.ExplainMetrics()
     message.plan_summary.SetInParent()
-    for index in dict.fromkeys(scan.index for branch in execution.plan.branches for scan in branch.scans):
+    for index in dict.fromkeys(_indexes(execution)):
         scope = "Collection group" if index.group else "Collection"
         message.plan_summary.indexes_used.add().update({"query_scope": scope, "properties": describe(index)})
     if seconds is not None:

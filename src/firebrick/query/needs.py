@@ -10,7 +10,7 @@ from firebrick.database.config import IndexField, IndexSpec, Mode
 from firebrick.model import order
 from firebrick.model.paths import NAME, FieldPath
 from firebrick.query.filters import Clause
-from firebrick.query.query import Order, Query
+from firebrick.query.query import Nearest, Order, Query
 
 Term = tuple[FieldPath, bool]
 """A field, and whether the condition is on its elements."""
@@ -79,6 +79,10 @@ class Need:
             covered = {term_of(field) for spec in chosen for field in spec.fields}
             return [spec for spec in singles if term_of(spec.fields[0]) not in covered]
         return [self.whole_index()]
+
+    def vector_index(self, nearest: Nearest) -> IndexSpec:
+        vector = IndexField(nearest.field, "vector", nearest.vector.dimension)
+        return IndexSpec(self.collection_id, self.group, (*self.whole_index().fields, vector))
 
     def whole_index(self) -> IndexSpec:
         prefix = [IndexField(field, "contains" if contains else "asc") for field, contains in self.terms]

@@ -6,7 +6,7 @@ name. Results are in order of position, and cursors are just bounds on it.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -57,6 +57,7 @@ class Query:
     limit: int | None = None
     select: tuple[FieldPath, ...] | None = None
     nearest: Nearest | None = None
+    cursor_names: bool = False  # a cursor reaches as far as `__name__`
     required: tuple[FieldPath, ...] = ()  # documents without these fields are left out
 
     @staticmethod
@@ -104,6 +105,7 @@ class Query:
             raise InvalidArgument(
                 "Cursor has too many values: it may have one for each field that the query orders by."
             )
+        self.cursor_names |= len(cursor.values) == len(self.orders)
         bound = b""
         for value, (field, descending) in zip(cursor.values, self.orders, strict=False):
             key = filters.field_key(field, value, self.whole)
@@ -113,6 +115,15 @@ class Query:
     def after(self, position: bytes, limit: int | None) -> "Query":
         """The results that follow a position."""
         return dataclasses.replace(self, start=max(self.start, order.after(position)), offset=0, limit=limit)
+
+    def orders_for_aggregates(self, fixed: Container[FieldPath] = ()) -> tuple[Order, ...]:
+        """Hosted Firestore reads sums and averages from an index, so it also orders by their fields."""
+        *before, name = self.orders
+        ordered = {field for field, _ in before}
+        extra = [
+            Order(field, name.descending) for field in self.required if field not in ordered and field not in fixed
+        ]
+        return (*before, *extra, name)
 
     @property
     def collection(self) -> str | None:

@@ -11,7 +11,7 @@ from firebrick.model.errors import FailedPrecondition
 from firebrick.model.paths import NAME, FieldPath
 from firebrick.query.needs import Need, term_of
 from firebrick.query.planner import Plan
-from firebrick.query.query import Order, Query
+from firebrick.query.query import Query
 
 logger = logging.getLogger(__name__)
 
@@ -30,26 +30,14 @@ def undeclared(config: Config, query: Query) -> list[IndexSpec]:
 
     missing: list[IndexSpec] = []
     for clause in query.clauses:
-        need = Need(query, clause, _with_aggregated(query, clause.equal))
+        need = Need(query, clause, query.orders_for_aggregates(clause.equal))
         if query.nearest:
-            vector = IndexField(query.nearest.field, "vector", query.nearest.vector.dimension)
-            ideal = IndexSpec.of(need.collection_id, need.group, [*need.whole_index().fields, vector])
+            ideal = IndexSpec.of(need.collection_id, need.group, list(need.vector_index(query.nearest).fields))
             missing += [] if any(_same_but_for_order(spec, ideal) for spec in declared) else [ideal]
         elif need.terms or need.orders != (IndexField(NAME, "asc"),):
             chosen, served = need.cover(declared, has_single)
             missing += [] if served else need.ideal(chosen)
     return list(dict.fromkeys(missing))
-
-
-def _with_aggregated(query: Query, fixed: dict[FieldPath, bytes]) -> Sequence[Order]:
-    """Sums and averages are read from the index, so their fields must be in it."""
-    if not query.required:
-        return query.orders
-    ordered = {field for field, _ in query.orders}
-    extra = [
-        Order(f, query.orders[-1].descending) for f in sorted(query.required) if f not in ordered and f not in fixed
-    ]
-    return (*query.orders[:-1], *extra, query.orders[-1])
 
 
 def _same_but_for_order(spec: IndexSpec, ideal: IndexSpec) -> bool:

@@ -19,6 +19,7 @@ from google.protobuf import empty_pb2
 from msgspec import Struct
 
 from firebrick.database import Database, Databases, Snapshot
+from firebrick.database.config import Config
 from firebrick.database.draft import Draft
 from firebrick.database.mutations import Mutation
 from firebrick.model.documents import Document
@@ -82,6 +83,9 @@ class Guard(Protocol):
 
     async def check_commit(self, caller: Caller, database: Database, draft: Draft, writes: Sequence[Mutation]) -> None:
         """When the writes are staged, and before a failed precondition is revealed. Reads must go through the draft."""
+
+    def is_open(self, config: Config) -> bool:
+        """Whether there are no rules to check, so that everyone may do everything."""
 
     def check_admin(self, caller: Caller, database: Database, what: str) -> None:
         """Before something that no rule can allow, such as listing collections."""
