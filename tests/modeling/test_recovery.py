@@ -26,7 +26,6 @@ async def running(folder, toml, options=Options()):  # noqa: B008
         yield keeper, await databases.open(NAME)
     finally:
         await databases.stop()
-        await keeper.close()
         await store.close()
 
 

@@ -1,6 +1,5 @@
 """Runs derived fields and triggers in every database that this server sequences."""
 
-import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +21,6 @@ from firebrick.modeling.triggers.definitions import Trigger
 from firebrick.settings import Settings, Tables
 
 if TYPE_CHECKING:
-    import httpx
-
     from firebrick.modeling.triggers.roster import Roster
 
 
@@ -55,10 +52,6 @@ class Keeper:
         if self.triggers or settings.functions_emulator:
             databases.hooks.on_lead.append(self._load_roster)
             databases.hooks.jobs.append(self._dispatch)
-
-    async def close(self) -> None:
-        if self._rosters:
-            await self._client.aclose()
 
     async def status(self, database: Database, wait: bool = False) -> Status:
         """With `wait`, first wait until derived fields have nothing left to do."""
@@ -114,7 +107,7 @@ class Keeper:
     async def _load_roster(self, database: Database) -> None:
         from firebrick.modeling.triggers.roster import Roster  # httpx is slow to import
 
-        roster = Roster(database, self._client)
+        roster = Roster(database)
         if configured := [trigger for trigger in self.triggers if trigger.scope.covers(database.name)]:
             await roster.resume(configured)
         for trigger in self._registered.values():
@@ -124,12 +117,6 @@ class Keeper:
 
     async def _dispatch(self, database: Database) -> None:
         await self._rosters[database.name].run()
-
-    @functools.cached_property
-    def _client(self) -> "httpx.AsyncClient":
-        from firebrick.modeling.triggers import endpoint
-
-        return endpoint.new_client()
 
 
 def _declared_in(tables: dict[str, Tables]) -> list[Declaration]:

@@ -7,7 +7,6 @@ from firebrick.server import modeling
 
 def install(node: Node) -> Keeper:
     keeper = Keeper(node.settings, node.databases)
-    node.on_close.append(keeper.close)
     node.app.routes += modeling.routes(node.app, node.service, keeper)
     if not node.settings.production:
         node.app.routes += modeling.emulator_routes(keeper, node.settings.functions_emulator)

@@ -48,14 +48,13 @@ class _Lane:
 
 
 class Dispatcher:
-    def __init__(self, database: Database, trigger: Trigger, client: httpx.AsyncClient, start: Cursor) -> None:
+    def __init__(self, database: Database, trigger: Trigger, start: Cursor) -> None:
         self.trigger = trigger
         self.delivered = start.delivered
         self.lost_until = start.lost_until
         self.last_error: str | None = None
         self.next_retry: int | None = None
         self._database = database
-        self._client = client
         self._stored = start
         self._lanes: dict[str, _Lane] = {}
         self._ready: asyncio.Queue[str] = asyncio.Queue()  # lanes that may send
@@ -155,28 +154,33 @@ class Dispatcher:
             self._stored = cursor
 
     async def _send_forever(self, feed: Feed) -> None:
-        while True:
-            path = await self._ready.get()
-            lane = self._lanes[path]
-            request = events.encode(lane.events[0], self._database.name, self.trigger)
-            failure = await endpoint.post(self._client, self.trigger, *request)
-            if failure is None:
-                self.delivered += 1
-                self._outage_rounds = 0
-            else:
-                self._report(failure.text)
-            if failure is None or self.trigger.is_registered:
-                self._finish(path, lane)
+        path = await self._ready.get()  # most senders of most databases are never needed
+        async with endpoint.new_client() as client:
+            while True:
+                await self._send(client, path)
                 feed.alarm.set()
-            elif failure.is_outage:  # the sender itself waits, so that a thousand lanes do not each knock
-                delay = self._back_off(self._outage_rounds, _OUTAGE_RETRY_SECONDS_MAX)
-                self._outage_rounds += 1 / min(len(self._lanes), self.trigger.concurrency)
-                await asyncio.sleep(delay)
-                self._ready.put_nowait(path)
-            else:
-                delay = self._back_off(lane.failures, _EVENT_RETRY_SECONDS_MAX)
-                lane.failures += 1
-                asyncio.get_running_loop().call_later(delay, self._ready.put_nowait, path)
+                path = await self._ready.get()
+
+    async def _send(self, client: httpx.AsyncClient, path: str) -> None:
+        lane = self._lanes[path]
+        request = events.encode(lane.events[0], self._database.name, self.trigger)
+        failure = await endpoint.post(client, self.trigger, *request)
+        if failure is None:
+            self.delivered += 1
+            self._outage_rounds = 0
+        else:
+            self._report(failure.text)
+        if failure is None or self.trigger.is_registered:
+            self._finish(path, lane)
+        elif failure.is_outage:  # the sender itself waits, so that a thousand lanes do not each knock
+            delay = self._back_off(self._outage_rounds, _OUTAGE_RETRY_SECONDS_MAX)
+            self._outage_rounds += 1 / min(len(self._lanes), self.trigger.concurrency)
+            await asyncio.sleep(delay)
+            self._ready.put_nowait(path)
+        else:
+            delay = self._back_off(lane.failures, _EVENT_RETRY_SECONDS_MAX)
+            lane.failures += 1
+            asyncio.get_running_loop().call_later(delay, self._ready.put_nowait, path)
 
     def _back_off(self, failures: float, longest_seconds: float) -> float:
         seconds: float = min(_FIRST_RETRY_SECONDS * 2 ** min(failures, 20), longest_seconds) * random.uniform(0.5, 1)

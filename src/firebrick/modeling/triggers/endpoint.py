@@ -1,6 +1,7 @@
 """Sending one request to a trigger's URL."""
 
 import asyncio
+import functools
 import ssl
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ _ANSWER_BYTES = 64 * 1024  # read so that the connection can be used again; the 
 _IDLE_SECONDS = 1  # below gunicorn's and Node's, so that we never send on a connection that they are closing
 _OVERLOADED = (429, 502, 503, 504)
 
+_tls = functools.cache(ssl.create_default_context)
+
 
 class Failure(NamedTuple):
     text: str
@@ -19,9 +22,12 @@ class Failure(NamedTuple):
 
 
 def new_client() -> httpx.AsyncClient:
-    """Each trigger bounds its own connections and time. Proxy variables are ignored: most endpoints are local."""
-    limits = httpx.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=_IDLE_SECONDS)
-    return httpx.AsyncClient(verify=ssl.create_default_context(), limits=limits, timeout=None, trust_env=False)
+    """One for each sender: a shared pool polls all its connections for every request, which costs more than sending.
+
+    Proxy variables are ignored, since most endpoints are local.
+    """
+    limits = httpx.Limits(keepalive_expiry=_IDLE_SECONDS)
+    return httpx.AsyncClient(verify=_tls(), limits=limits, timeout=None, trust_env=False)
 
 
 async def post(client: httpx.AsyncClient, trigger: Trigger, headers: dict[str, str], body: bytes) -> Failure | None:

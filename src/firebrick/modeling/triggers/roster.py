@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 
-import httpx
-
 from firebrick.database.database import Database
 from firebrick.modeling.triggers import cursors
 from firebrick.modeling.triggers.cursors import Cursor
@@ -13,23 +11,22 @@ from firebrick.modeling.triggers.dispatcher import Dispatcher
 
 
 class Roster:
-    def __init__(self, database: Database, client: httpx.AsyncClient) -> None:
+    def __init__(self, database: Database) -> None:
         self.dispatchers: dict[str, Dispatcher] = {}
         self._database = database
-        self._client = client
         self._changed = asyncio.Event()
 
     async def resume(self, triggers: Sequence[Trigger]) -> None:
         """Take up the configured triggers at their stored cursors. Await this before the first client's write."""
         starts = await cursors.resume(self._database, triggers)
         for trigger in triggers:
-            self.dispatchers[trigger.name] = Dispatcher(self._database, trigger, self._client, starts[trigger.name])
+            self.dispatchers[trigger.name] = Dispatcher(self._database, trigger, starts[trigger.name])
 
     def register(self, trigger: Trigger) -> None:
         """Add a trigger for the commits from now on. It replaces a different one of the same name."""
         if trigger.name not in self.dispatchers or self.dispatchers[trigger.name].trigger != trigger:
             start = Cursor(trigger.documents.text, self._database.closed)
-            self.dispatchers[trigger.name] = Dispatcher(self._database, trigger, self._client, start)
+            self.dispatchers[trigger.name] = Dispatcher(self._database, trigger, start)
             self._changed.set()
 
     async def run(self) -> None:
