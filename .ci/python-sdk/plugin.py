@@ -33,7 +33,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if reason := CANNOT_PASS.get(item.name.partition("[")[2].removesuffix("]")):
+        test, _, case = item.name.removesuffix("]").partition("[")
+        if test.startswith("test_pipeline_results") and (reason := CANNOT_PASS.get(case)):
             item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
 
 

@@ -10,7 +10,7 @@ from firebrick.pipeline.operators import Let, Project, Replace, Slice, Union, Wh
 from firebrick.pipeline.pages import WHOLE_ROW, Needs
 from firebrick.pipeline.plans import Operator, Plan
 from firebrick.pipeline.sorting import Sort
-from firebrick.pipeline.sources import DocumentSource, Literals, Scan, Subcollection, required_fields
+from firebrick.pipeline.sources import DocumentSource, Literals, Scan, Subcollection
 
 
 def plan(operators: Sequence[Operator], database: str, per_owner: bool = False) -> Plan:
@@ -88,7 +88,7 @@ def _push_order(steps: list[Operator]) -> None:
         return
     while rest and isinstance(rest[0], Where | Let):
         if isinstance(step := rest.pop(0), Where):
-            scan.present |= required_fields(step.conditions)
+            scan.present |= set(filter(None, map(pushdown.required_field, step.conditions)))
     if rest and isinstance(rest[0], Sort):
         scan.sort, scan.expected = rest[0], rest[0].keep
     elif rest and isinstance(rest[0], Slice):

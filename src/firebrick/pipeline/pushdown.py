@@ -33,6 +33,11 @@ def stored_field(expression: Expression) -> FieldPath | None:
     return None
 
 
+def required_field(condition: Expression) -> FieldPath | None:
+    """The field in `exists(field)`."""
+    return stored_field(condition.children[0]) if name_of(condition) == "exists" else None
+
+
 def document_path(value: Value, database: str) -> str | None:
     """The path of the document that a value refers to, if there can be one in this database."""
     try:
@@ -53,8 +58,10 @@ def equality(field: FieldPath, value: Value, database: str, contains: bool = Fal
 def translate(condition: Expression, database: str) -> Where | None:
     """The filter for a condition that cannot fail, or None if there is none."""
     name, children = name_of(condition), condition.children
-    if name in ("and", "or"):
-        return _combine(And if name == "and" else Or, [translate(child, database) for child in children])
+    if name == "or":
+        return _combine(Or, [translate(child, database) for child in children])
+    if name == "and":  # SDKs that turn a query into a pipeline put an `exists` beside each comparison
+        return _combine(And, [translate(child, database) for child in children if not required_field(child)])
     if name is None or len(children) != 2:
         return None
     mirrored = isinstance(children[0], Constant) and (name == "equal" or name in _RANGES)

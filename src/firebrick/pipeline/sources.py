@@ -9,7 +9,7 @@ from firebrick.model.documents import Document
 from firebrick.model.paths import NAME
 from firebrick.model.values import ABSENT
 from firebrick.pipeline import bounds, pushdown
-from firebrick.pipeline.expressions import Expression, Variable, name_of
+from firebrick.pipeline.expressions import Expression, Variable
 from firebrick.pipeline.operators import Assignments, assign, evaluate_all, passing
 from firebrick.pipeline.pages import Frame, Needs, Page, Pages
 from firebrick.pipeline.plans import Operator
@@ -146,11 +146,6 @@ class Scan(DocumentSource):
         if indexes:
             text += f" by index {', '.join(map(explain.describe, indexes))}"
         return text + (f" where {' and '.join(map(str, self.conditions))}" if self.conditions else "")
-
-
-def required_fields(conditions: Iterable[Expression]) -> frozenset[paths.FieldPath]:
-    tested = (pushdown.stored_field(c.children[0]) for c in conditions if name_of(c) == "exists")
-    return frozenset(path for path in tested if path)
 
 
 @dataclass(eq=False)
