@@ -16,8 +16,6 @@ import click
 from firebrick.cli.commands import _emulator_jar
 from firebrick.cli.options import server_options
 from firebrick.model.errors import SetupError
-from firebrick.modeling.derived import model
-from firebrick.modeling.triggers import definitions
 from firebrick.settings import Settings
 
 _JAVA = """#!/bin/sh
@@ -49,6 +47,9 @@ def firebase(settings: Settings, arguments: tuple[str, ...]) -> None:
     For example, `firebrick firebase -- emulators:start`. The Auth and Functions emulators work beside it, triggers
     included. As with Google's emulator the data is gone afterwards, unless you give --data.
     """
+    from firebrick.modeling.derived import model
+    from firebrick.modeling.triggers import definitions
+
     if os.name != "posix":
         raise SetupError("`firebrick firebase` needs Linux, macOS or WSL")
     path = os.environ.get("PATH", os.defpath)

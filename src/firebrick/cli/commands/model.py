@@ -9,8 +9,6 @@ from firebrick import settings
 from firebrick.cli.client import Target, target_options
 from firebrick.cli.commands._printing import Printer
 from firebrick.model.errors import SetupError
-from firebrick.modeling.derived import declarations
-from firebrick.modeling.derived.model import load as check_declarations
 
 _COUNTS = (("drift", "drifted"), ("fixed", "fixed"), ("dangling", "dangling"))
 
@@ -37,6 +35,9 @@ def check(target: Target, fix: bool, config: Path | None, as_json: bool) -> None
 
     Exits with 1 if it finds either; with --fix, only if drift remains.
     """
+    from firebrick.modeling.derived import declarations
+    from firebrick.modeling.derived.model import load as check_declarations
+
     request: dict[str, Any] = {"fix": fix}
     if config or not target.call("GET", _path(target))["declarations"]:
         local = settings.load({}, config=config, environment={})
