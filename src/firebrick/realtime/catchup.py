@@ -86,6 +86,7 @@ class CatchUp:
 
         window = view if isinstance(view := target.views[0], Window) else None
         is_kept = since > 0 and (since == self.goal.time or since >= self._oldest_time())
+        is_kept = is_kept and await self._might_have_seen(query, since)
         if self.held and not (is_kept or (since and target.expected_count is not None and not window)):
             since = 0
             yield [messages.reset(target.id)]
@@ -123,6 +124,15 @@ class CatchUp:
                     yield await self._departures(some, query)
         if since and target.is_new:
             yield [messages.existence_filter(target.id, execution.stats.returned, bloom)]
+
+    async def _might_have_seen(self, query: Query, since: int) -> bool:
+        """Anyone can make up a token. Removals name documents, so the caller must have had access at its time."""
+        if self.target.is_new and self.access.is_restricted(self.database):
+            try:
+                await self.access.check_query(self.database, self.database.at(since), query)
+            except PermissionDenied:
+                return False
+        return True
 
     def _oldest_time(self) -> int:
         earliest = self.database.earliest_time
