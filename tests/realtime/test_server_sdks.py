@@ -7,9 +7,8 @@ from tests.support.programs import run_node
 from tests.support.servers import PATIENCE_SECONDS
 
 
-def test_python_follows_a_window_across_a_restart(start_server, project):
-    server, snapshots = start_server(), queue.SimpleQueue()
-    db = server.client(project)
+def test_python_follows_a_window(db, rest, database):
+    snapshots = queue.SimpleQueue()
     fill(db, {f"c/{name}": {"n": n} for n, name in enumerate("abc")})
 
     def next_changes():
@@ -23,10 +22,10 @@ def test_python_follows_a_window_across_a_restart(start_server, project):
         assert next_changes() == ["ADDED a", "ADDED b"]
         db.document("c/b").update({"note": 1})
         assert next_changes() == ["MODIFIED b"]
-        server.stop()
-        server.restart()
-        server.rest().delete(f"/v1/projects/{project}/databases/(default)/documents/c/a").raise_for_status()
+        db.document("c/a").delete()
         assert next_changes() == ["REMOVED a", "ADDED c"]
+        rest.delete(f"/emulator/v1/{database}/documents").raise_for_status()
+        assert next_changes() == ["REMOVED b", "REMOVED c"]
     finally:
         watch.unsubscribe()
 

@@ -1,0 +1,270 @@
+"""Listeners. Each has a stream of its own, as with the server SDKs or with one browser for each."""
+
+import asyncio
+import time
+
+from benchmarks import dataset, targets
+from benchmarks.client import Client
+from benchmarks.harness import Bench, alone, new_database, percentile, versus
+from benchmarks.streams import GrpcStream, WebChannelStream
+from firebrick.model import protos, wire
+
+_STREAMS_PER_CONNECTION = 100
+_PATIENCE_SECONDS = 300
+
+
+def query_target(database: str, collection: str, target_id: int = 1, **query) -> dict:
+    query["from_"] = [{"collection_id": collection}]
+    return {"target_id": target_id, "query": {"parent": f"{database}/documents", "structured_query": query}}
+
+
+def distinct_target(database: str, number: int) -> dict:
+    """One of four kinds of listener, which hears of the post with this number and of no other."""
+    if number % 4 == 0:
+        return {"target_id": 1, "documents": {"documents": [f"{database}/documents/posts/{number}"]}}
+    if number % 4 == 1:
+        return query_target(database, "posts", where=dataset.where(("room", "EQUAL", number)))
+    if number % 4 == 2:
+        between = dataset.where(("room", "GREATER_THAN", number - 0.5), ("room", "LESS_THAN", number + 0.5))
+        return query_target(database, "posts", where=between)
+    newest = [{"field": {"field_path": "version"}, "direction": "DESCENDING"}]
+    in_room = dataset.where(("room", "EQUAL", number))
+    return query_target(database, "posts", where=in_room, order_by=newest, limit={"value": 20})
+
+
+class Audience:
+    """Listeners, and the newest `version` that each has seen at a boundary."""
+
+    def __init__(self) -> None:
+        self.versions: list[int | None] = []
+        self._awaited: dict[int, list[tuple[int, asyncio.Future[float]]]] = {}
+
+    async def attach(self, bench: Bench, target: targets.Target | None, database: str, wanted: list[dict]) -> None:
+        self.versions = [None] * len(wanted)
+        for start in range(0, len(wanted), _STREAMS_PER_CONNECTION):
+            client = await bench.connect(target)
+            numbers = range(start, min(start + _STREAMS_PER_CONNECTION, len(wanted)))
+            for number in numbers:
+                request = protos.ListenRequest(database=database, add_target=wanted[number])
+                client.open("Listen", self._receiver(number), database).send(request.SerializeToString())
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await asyncio.gather(*(self.heard(number, -1) for number in numbers))
+
+    def heard(self, number: int, version: int) -> asyncio.Future[float]:
+        """The time at which a listener has this version or a later one."""
+        future = asyncio.get_running_loop().create_future()
+        if (seen := self.versions[number]) is not None and seen >= version:
+            future.set_result(time.perf_counter())
+        else:
+            self._awaited.setdefault(number, []).append((version, future))
+        return future
+
+    def _receiver(self, number: int):
+        newest = -1
+
+        def receive(message: bytes) -> None:
+            nonlocal newest
+            if (version := _read(message)) != "boundary":
+                newest = max(newest, version)
+                return
+            self.versions[number] = newest
+            for waiter in self._awaited.pop(number, ()):
+                if waiter[0] <= newest:
+                    waiter[1].set_result(time.perf_counter())
+                else:
+                    self._awaited.setdefault(number, []).append(waiter)
+
+        return receive
+
+
+def _read(message: bytes) -> int | str:
+    if GrpcStream.is_boundary(message):
+        return "boundary"
+    fields = protos.ListenResponse.FromString(message).document_change.document.fields
+    return fields["version"].integer_value if "version" in fields else -1
+
+
+class Posts:
+    """Writes that each give one of `count` posts a higher version. They are made ahead, but for that."""
+
+    _MARKER = 2**56 - 1  # eight bytes as a varint, like every version
+
+    def __init__(self, client: Client, database: str, count: int) -> None:
+        self._client = client
+        self._version = 2**50
+        posts = [(f"posts/{n}", dataset.user(n) | {"room": n, "version": self._MARKER}) for n in range(count)]
+        self._templates = [dataset.commit_request(database, [post]) for post in posts]
+        self._busy: set[int] = set()
+
+    async def write(self, n: int, audience: Audience | None = None) -> float:
+        """Returns the seconds from sending a commit until its listener has heard, or else until its answer."""
+        number = n * 7919 % len(self._templates)
+        while number in self._busy:  # two commits in flight could land in either order
+            number = (number + 1) % len(self._templates)
+        self._busy.add(number)
+        self._version += 1
+        request = self._templates[number].replace(wire.varint(self._MARKER), wire.varint(self._version))
+        began, heard = time.perf_counter(), audience and audience.heard(number, self._version)
+        (response,) = await self._client.call("Commit", request)
+        assert protos.CommitResponse.FromString(response).write_results
+        ended = await heard if heard else time.perf_counter()
+        self._busy.remove(number)
+        return ended - began
+
+
+@versus
+async def listened_writes(bench: Bench) -> None:
+    """A write counts when its listener has heard of it."""
+    count, database, audience = max(bench.scale(1000), 100), new_database(), Audience()
+    await audience.attach(bench, None, database, [distinct_target(database, n) for n in range(count)])
+    posts = Posts(await bench.connect(), database, count)
+    rate = await bench.rate(lambda n: posts.write(n, audience), in_flight=16)
+    bench.record(f"Writes heard under {count:,} listeners, 16 in flight", rate, "/s")
+
+
+@alone
+async def distinct_listeners(bench: Bench) -> None:
+    async with targets.firebrick() as target:
+        count, database, audience = max(bench.scale(10_000), 1000), new_database(), Audience()
+        client = await bench.connect(target)
+        posts = Posts(client, database, count)
+        await dataset.load(client, database, count, lambda n: (f"posts/{n}", dataset.user(n) | {"room": n}))
+        # This query has the index built that some listeners will want, so that both timings maintain it.
+        windowed = protos.Target(**distinct_target(database, 3)).query
+        query = protos.RunQueryRequest(parent=windowed.parent, structured_query=windowed.structured_query)
+        await client.call("RunQuery", query.SerializeToString())
+        for label, listening in (("no listeners", None), (f"{count:,} distinct listeners", audience)):
+            if listening:
+                before = target.memory_bytes
+                await audience.attach(bench, target, database, [distinct_target(database, n) for n in range(count)])
+                bench.record(
+                    "Memory of an idle listener and its stream", (target.memory_bytes - before) / count / 1024, "KiB"
+                )
+            began, cpu_seconds = time.perf_counter(), target.cpu_seconds
+            rate = await bench.rate(lambda n, listening=listening: posts.write(n, listening))
+            busy = (target.cpu_seconds - cpu_seconds) / (time.perf_counter() - began)
+            bench.record(f"Writes with {label}", rate, "/s", f"{busy / rate * 1e6:.0f} µs of server CPU each")
+
+        began, writes = time.perf_counter(), []
+        for n in range(int(500 * bench.seconds * 2)):
+            await asyncio.sleep(began + n / 500 - time.perf_counter())
+            writes.append(asyncio.create_task(posts.write(n, audience)))
+        delays = await asyncio.gather(*writes)
+        for name, fraction in (("p50", 0.5), ("p99", 0.99)):
+            bench.record(
+                f"Commit sent to change heard at 500 writes/s, {name}", 1000 * percentile(delays, fraction), "ms"
+            )
+
+
+@alone
+async def fan_out(bench: Bench) -> None:
+    async with targets.firebrick() as target:
+        count, database, audience = bench.scale(10_000), new_database(), Audience()
+        before = target.memory_bytes
+        await audience.attach(bench, target, database, [distinct_target(database, 3)] * count)
+        bench.record(
+            "Memory of an idle listener of a shared query", (target.memory_bytes - before) / count / 1024, "KiB"
+        )
+        client, delays, cpu_seconds = await bench.connect(target), [], target.cpu_seconds
+        for version in range(20):
+            everyone = [audience.heard(number, version) for number in range(count)]
+            request = dataset.commit_request(
+                database, [("posts/3", dataset.user(version) | {"room": 3, "version": version})]
+            )
+            began = time.perf_counter()
+            await client.call("Commit", request)
+            delays.append(max([await heard for heard in everyone]) - began)
+        note = (
+            f"worst of 20: {1000 * max(delays):.0f} ms; {(target.cpu_seconds - cpu_seconds) * 50:.0f} ms of server CPU"
+        )
+        bench.record(f"One change to {count:,} listeners of one query", 1000 * percentile(delays, 0.5), "ms", note)
+
+
+@alone
+async def webchannel(bench: Bench) -> None:
+    """What a web app does, over both transports."""
+    async with targets.firebrick() as target:
+        client, database, size = await bench.connect(target), new_database(), bench.scale(20_000)
+        await dataset.load(client, database, size)
+        for kind, endpoint in ((GrpcStream, client), (WebChannelStream, target.address)):
+            for label, make_operation, in_flight, each in (
+                ("Documents in a listener's first result", _first_result, 1, size),
+                ("Documents fetched one by one through Listen, 16 clients", _get_document, 16, 1),
+                ("Writes through Write streams, 16 clients", _write, 16, 1),
+            ):
+                idle = [await make_operation(bench, kind, endpoint, database, size) for _ in range(in_flight)]
+
+                async def operate(n: int, idle=idle) -> None:
+                    await (operation := idle.pop())(n)
+                    idle.append(operation)
+
+                began, cpu_seconds = time.perf_counter(), target.cpu_seconds
+                rate = each * await bench.rate(operate, in_flight)
+                busy = (target.cpu_seconds - cpu_seconds) / (time.perf_counter() - began)
+                bench.record(f"{label}, {kind.name}", rate, "/s", f"{busy / rate * 1e6:.1f} µs of server CPU each")
+
+
+def _fetcher(bench: Bench, kind, endpoint, database: str):
+    """`await fetch(request)` adds target 2, removes it at the boundary, and gives the responses with documents."""
+    results, pending = asyncio.Queue(), []
+    remove = kind.encode(protos.ListenRequest(database=database, remove_target=2))
+
+    def receive(message: bytes) -> None:
+        if kind.is_boundary(message):
+            results.put_nowait(pending.copy())
+            pending.clear()
+        elif b"/documents/" in message:
+            pending.append(message)
+
+    async def fetch(request: bytes) -> list[bytes]:
+        stream.send(request)
+        found = await results.get()
+        stream.send(remove)
+        return found
+
+    stream = kind(endpoint, "Listen", database, receive)
+    bench.cleanup.callback(stream.close)
+    return fetch
+
+
+async def _first_result(bench: Bench, kind, endpoint, database: str, size: int):
+    fetch, last = _fetcher(bench, kind, endpoint, database), max(dataset.user_paths(size)).encode()
+    request = kind.encode(protos.ListenRequest(database=database, add_target=query_target(database, "users", 2)))
+
+    async def operation(n: int) -> None:
+        found = await fetch(request)
+        assert len(found) == size and last in found[-1]
+
+    return operation
+
+
+async def _get_document(bench: Bench, kind, endpoint, database: str, size: int):
+    fetch = _fetcher(bench, kind, endpoint, database)
+    names = [f"{database}/documents/{path}" for path in dataset.user_paths(size)[:500]]
+    wanted = [{"target_id": 2, "documents": {"documents": [name]}} for name in names]
+    requests = [kind.encode(protos.ListenRequest(database=database, add_target=target)) for target in wanted]
+
+    async def operation(n: int) -> None:
+        (found,) = await fetch(requests[n % len(names)])
+        assert names[n % len(names)].encode() in found and b"@example.com" in found
+
+    return operation
+
+
+async def _write(bench: Bench, kind, endpoint, database: str, size: int):
+    answers, marker = asyncio.Queue(), "x" * 20
+    stream = kind(endpoint, "Write", database, answers.put_nowait)
+    bench.cleanup.callback(stream.close)
+    stream.send(kind.encode(protos.WriteRequest(database=database)))
+    await answers.get()
+    commit = protos.CommitRequest.FromString(
+        dataset.commit_request(database, [(f"{kind.name}/{marker}", dataset.user(1))])
+    )
+    template = kind.encode(protos.WriteRequest(stream_token=b"0", writes=commit.writes))
+
+    async def operation(n: int) -> None:
+        stream.send(template.replace(marker.encode(), dataset.document_id(n).encode()))
+        answer = await answers.get()
+        assert b"commitTime" in answer or protos.WriteResponse.FromString(answer).write_results
+
+    return operation
