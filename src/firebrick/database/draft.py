@@ -81,14 +81,16 @@ class Draft:
 
     async def get_rows(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """Documents, hidden rows or kept rows as they are before this commit."""
-        reads, overlay = self.reads, self._overlay
-        found = {key: overlay[key] for key in keys if key in overlay}
-        if unread := [key for key in keys if key not in found and key not in reads]:
-            found.update(zip(unread, await self._reader.get_many(unread), strict=True))
-        for key, row in found.items():
-            if key not in reads:
-                reads[key] = overlay.get(key, row)  # a commit may have come while we waited
-        return [reads[key] for key in keys]
+        reads, overlay, unread = self.reads, self._overlay, []
+        for key in keys:
+            if key in overlay:
+                reads.setdefault(key, overlay[key])
+            elif key not in reads:
+                unread.append(key)
+        if unread:
+            for key, row in zip(unread, await self._reader.get_many(unread), strict=True):
+                reads.setdefault(key, overlay.get(key, row))  # a commit may have come while we waited
+        return list(map(reads.__getitem__, keys))
 
     async def get_row(self, key: bytes) -> bytes | None:
         return (await self.get_rows((key,)))[0]

@@ -66,7 +66,7 @@ def parse_update(document: Message, database: str, enterprise: bool) -> Mutation
 
 
 def parse_mask(field_paths: Sequence[str]) -> list[FieldPath]:
-    mask = [paths.parse_field(text) for text in field_paths]
+    mask = paths.parse_fields(field_paths)
     for field in mask:
         admission.check_field_path(field)
     return mask

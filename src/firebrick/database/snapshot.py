@@ -118,11 +118,19 @@ class Snapshot:
 
     async def _rewind(self, keys: Sequence[bytes], rows: list[bytes | None]) -> list[bytes | None]:
         """Replace the rows that are missing or too new with their versions at our time."""
-        if (await self._head(self._reader)).last <= self.time:
+        head = await self._head(self._reader)
+        if head.last <= self.time:
             return rows
-        for at, row in enumerate(rows):
-            if row is None or row > self._stamp:
-                rows[at] = await replay.old_version_at(self._reader, self.layout.versions(keys[at]), self.time)
+        doubtful = [at for at, row in enumerate(rows) if row is None or row > self._stamp]
+        if len(doubtful) > 2:  # one look at the Changelog may save a look at History for each
+            await self._read_changelog(head)
+        for at in doubtful:
+            versions = self.layout.versions(keys[at])
+            known = self._recent if self._logged_until >= head.last else None
+            if known is None or bisect.bisect(known, versions) < bisect.bisect(known, order.after(versions)):
+                rows[at] = await replay.old_version_at(self._reader, versions, self.time)
+            else:
+                rows[at] = None
         await self._check_horizon()
         return rows
 

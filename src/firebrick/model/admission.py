@@ -66,6 +66,8 @@ def _admit(message: Message, kind: str | None, enterprise: bool, at: FieldPath, 
 
 def admit_array(messages: Message, enterprise: bool, at: FieldPath, depth: int) -> list[Value]:
     _check_depth(at, depth)
+    if len(messages) > limits.FIELD_VALUE_BYTES:
+        raise _invalid(at, f"holds an array of {len(messages):,} elements, which no document has room for")
     elements = []
     for message in messages:
         kind = message.WhichOneof("value_type")

@@ -6,6 +6,7 @@ A *name* is absolute: `projects/p/databases/d/documents/users/ann`. A *path* is 
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from firebrick.model import limits, order
@@ -126,6 +127,13 @@ def parse_field(text: str) -> FieldPath:
     if len(text) > 3 * limits.FIELD_PATH_BYTES:
         raise _field_path_too_long(text)
     return _parse_field(text)
+
+
+def parse_fields(texts: Sequence[str]) -> list[FieldPath]:
+    """A mask or a projection."""
+    if len(texts) > limits.MASK_FIELDS:
+        raise InvalidArgument(f"A mask or a projection may name {limits.MASK_FIELDS:,} fields, not {len(texts):,}.")
+    return [parse_field(text) for text in texts]
 
 
 @functools.lru_cache(maxsize=4096)

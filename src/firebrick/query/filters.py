@@ -69,7 +69,8 @@ class Clause:
 
     __slots__ = ("contains", "equal", "filters", "is_empty", "ranges", "whole")
 
-    def __init__(self, filters: Sequence[Filter], whole: bool) -> None:
+    def __init__(self, filters: Sequence[Filter], whole: bool, known: dict[int, list[bytes]]) -> None:
+        """`known` keeps the keys of operands, by their filter's id, for the other clauses that share it."""
         self.filters = filters
         self.whole = whole
         self.equal: dict[FieldPath, bytes] = {}
@@ -77,17 +78,18 @@ class Clause:
         self.contains: list[tuple[FieldPath, bytes]] = []
         self.is_empty = False  # nothing can match
         for condition in filters:
-            self._add(condition)
+            if id(condition) not in known:
+                operands = condition.value if condition.op == "not-in" else [condition.value]
+                known[id(condition)] = [field_key(condition.field, operand, whole) for operand in operands]
+            self._add(condition.field, condition.op, known[id(condition)])
         for field in self.ranges.keys() & self.equal.keys():
             self.is_empty |= not spans.hold(self.ranges.pop(field), self.equal[field])
 
-    def _add(self, condition: Filter) -> None:
-        field, op = condition.field, condition.op
+    def _add(self, field: FieldPath, op: Operator, keys: list[bytes]) -> None:
         if op in _NEGATIONS:
-            keys = [field_key(field, v, self.whole) for v in (condition.value if op == "not-in" else [condition.value])]
             self.is_empty |= op != "is-not" and order.NULL in keys and not self.whole
             return self._narrow(field, spans.without([order.NULL, *keys]))
-        key = field_key(field, condition.value, self.whole)
+        (key,) = keys
         odd = key in (order.NULL, order.NAN)
         self.is_empty |= odd and op != "is" and not self.whole
         if op == "array-contains":
@@ -130,7 +132,7 @@ class Clause:
 def expand(where: Where | None, whole: bool, strict: bool) -> list[Clause]:
     """The clauses of a filter. With `strict`, refuse what the Standard edition refuses."""
     if where is None:
-        return [Clause((), whole)]
+        return [Clause((), whole, {})]
     most = limits.DISJUNCTIONS if strict else limits.ENTERPRISE_DISJUNCTIONS
     if (count := _count(where)) > most:
         raise InvalidArgument(
@@ -139,7 +141,12 @@ def expand(where: Where | None, whole: bool, strict: bool) -> list[Clause]:
         )
     if strict:
         _check_operators(where)
-    clauses = [Clause(filters, whole) for filters in _expand(where)]
+    elif count > 1 and count * _widest(where) > limits.EXPANDED_FILTERS:
+        raise InvalidArgument(
+            f"The filter is too complex: it expands to more than {limits.EXPANDED_FILTERS} conditions."
+        )
+    known: dict[int, list[bytes]] = {}
+    clauses = [Clause(filters, whole, known) for filters in _expand(where)]
     if strict and any(sum(f.op == "array-contains" for f in clause.filters) > 1 for clause in clauses):
         raise InvalidArgument(
             "A maximum of 1 'array-contains' or 'array-contains-any' filter is allowed per disjunction."
@@ -159,6 +166,14 @@ def _count(where: Where) -> int:
     if where.op in ("in", "not-in", "array-contains-any") and not (type(where.value) is list and where.value):
         raise InvalidArgument(f"'{where.op}' requires a non-empty array of values.")
     return len(where.value) if where.op in _EXPANDS_TO else 1
+
+
+def _widest(where: Where) -> int:
+    """The most filters that one clause will have."""
+    if isinstance(where, Filter):
+        return 1
+    widths = [_widest(part) for part in where.parts]
+    return max(widths) if isinstance(where, Or) else sum(widths)
 
 
 def _expand(where: Where) -> list[tuple[Filter, ...]]:

@@ -31,7 +31,7 @@ _UNARY_OPERATORS: dict[int, tuple[Operator, Value]] = {
 _COMPOSITES: dict[int, type[And | Or]] = {1: And, 2: Or}
 _MEASURES: dict[int, Measure] = {1: "euclidean", 2: "cosine", 3: "dot_product"}
 _DESCENDING = 2
-_PARTS_MAX = 1000  # filters or orders in one list, in any edition
+_PARTS_MAX = limits.DISJUNCTIONS * limits.QUERY_COMPONENTS  # filters, or orders, in any edition
 
 
 def parse_query(message: Message, parent_name: str, enterprise: bool) -> Query:
@@ -53,7 +53,7 @@ def parse_query(message: Message, parent_name: str, enterprise: bool) -> Query:
         end=parser.cursor(message.end_at) if message.HasField("end_at") else None,
         offset=message.offset,
         limit=message.limit.value if message.HasField("limit") else None,
-        select=[_field(field) for field in message.select.fields] or None if message.HasField("select") else None,
+        select=paths.parse_fields([field.field_path for field in message.select.fields]) or None,
         nearest=parser.nearest(message.find_nearest) if message.HasField("find_nearest") else None,
         strict=not enterprise,
     )
@@ -67,6 +67,7 @@ class _Parser:
     def __init__(self, database: str, enterprise: bool) -> None:
         self._database = database
         self._enterprise = enterprise
+        self._filters = 0
 
     def where(self, message: Message) -> Where | None:
         kind = message.WhichOneof("filter_type")
@@ -75,8 +76,9 @@ class _Parser:
         if kind == "unary_filter" and (unary := _UNARY_OPERATORS.get(message.unary_filter.op)):
             return Filter(_field(message.unary_filter.field), *unary)
         if kind == "composite_filter" and (composite := _COMPOSITES.get(message.composite_filter.op)):
-            if len(message.composite_filter.filters) > _PARTS_MAX:
-                raise InvalidArgument(f"A composite filter may not have more than {_PARTS_MAX} filters.")
+            self._filters += len(message.composite_filter.filters)
+            if self._filters > _PARTS_MAX:
+                raise InvalidArgument(f"A query may not have more than {_PARTS_MAX} filters.")
             return composite([part for part in map(self.where, message.composite_filter.filters) if part])
         if kind is None:
             return None

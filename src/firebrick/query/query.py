@@ -6,6 +6,7 @@ name. Results are in order of position, and cursors are just bounds on it.
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -187,7 +188,7 @@ def _inequality_fields(clause: Clause) -> set[FieldPath]:
 def _all_orders(explicit: Sequence[Order], clauses: Sequence[Clause], enterprise: bool) -> tuple[Order, ...]:
     named = [field for field, _ in explicit]
     if len(set(named)) < len(named):
-        repeated = next(field for field in named if named.count(field) > 1)
+        repeated = Counter(named).most_common(1)[0][0]
         raise InvalidArgument(
             f"order by clause cannot contain duplicate fields {excerpt(paths.format_field(repeated))}"
         )

@@ -17,7 +17,7 @@ _DOCUMENTS_PER_READ = 64  # bounds memory when they are large
 
 def parse_mask(request: Message) -> list[FieldPath] | None:
     """The fields that a request wants returned, or None for all."""
-    return [paths.parse_field(text) for text in request.mask.field_paths] if request.HasField("mask") else None
+    return paths.parse_fields(request.mask.field_paths) if request.HasField("mask") else None
 
 
 def render(document: Document, mask: list[FieldPath] | None) -> bytes:

@@ -74,6 +74,7 @@ async def run_query(service: Service, caller: Caller, request: Message) -> Async
             return
         read_time = wire.timestamp(3, execution.snapshot.time)
         first: list[Document] = []
+        last = b""  # the response that is to carry the metrics
         async for page in _results(execution):
             documents = [d.wire for d in page] if query.select is None else [d.project(query.select) for d in page]
             responses = wire.fields(1, documents, read_time)
@@ -82,14 +83,19 @@ async def run_query(service: Service, caller: Caller, request: Message) -> Async
                 if execution.stats.skipped:
                     responses[0] += wire.integer(4, execution.stats.skipped)
                 responses[:0] = reading.announce(2)
-            yield responses
+            if explaining:
+                *responses, last = [last, *responses] if last else responses
+            if responses:
+                yield responses
         seconds = perf_counter() - began
         if service.observer:
             service.observer.query(database, execution, first, seconds)
-        if explaining or not first:
-            skipped = wire.integer(4, execution.stats.skipped) if not first else b""
-            metrics = wire.field(11, explain.metrics(execution, seconds)) if explaining else b""
-            yield [*reading.announce(2), read_time + skipped + metrics]
+        if not first:
+            last = read_time + wire.integer(4, execution.stats.skipped)
+        if explaining:
+            last += wire.field(11, explain.metrics(execution, seconds))
+        if last:
+            yield [*reading.announce(2), last]
 
 
 async def run_aggregation_query(service: Service, caller: Caller, request: Message) -> AsyncIterator[list[bytes]]:
