@@ -198,6 +198,21 @@ def test_a_composite_index_is_sequential_until_a_shard_leads_it(watched, db):
     assert finding["fix"].startswith("This index begins with at.")
 
 
+@pytest.mark.parametrize("target", ["users/{author[id]}", "posts/{id}/private/stats"])
+def test_repeated_lookups_by_a_nested_id_or_below_each_result(watched, db, target):
+    put(db, {f"posts/{scattered()}": {"author": {"id": scattered()}} for _ in range(25)})
+    for post in db.collection("posts").get():
+        db.document(target.format(id=post.id, **post.to_dict())).get()
+    assert [each["kind"] for each in findings(watched, db)] == ["repeated-lookups"]
+
+
+def test_a_short_array_that_only_grows_is_found(watched, db):
+    for number in range(60):
+        db.document("polls/p").set({"voters": firestore.ArrayUnion([number])}, merge=True)
+        watched.wait(2)
+    assert [each["kind"] for each in findings(watched, db)] == ["growing-array"]
+
+
 def test_aborted_transactions_are_contention(watched, db):
     seat = db.document("seats/1a")
     seat.set({"n": 0})

@@ -5,16 +5,17 @@ the ids of one field then arrive, before much other traffic has, the app is join
 identified: the ids are the link.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from firebrick.insight.keynames import pattern_of
 from firebrick.insight.tally import Tally
 from firebrick.model import paths
 from firebrick.model.documents import Document
+from firebrick.model.protos import Message
 
 _RESULTS_MIN, _RESULTS_MAX = 3, 40
-_DOCUMENTS_PER_SECOND = 100  # parsing results is the cost of all this
+_DOCUMENTS_PER_SECOND = 100  # parsing results is the cost of all this; a large one counts as several
 _FIELDS_MAX = 40
 _ID_CHARACTERS = 200
 _PATIENCE_SECONDS = 3
@@ -48,12 +49,15 @@ class FollowUps:
         if len(results) < _RESULTS_MIN or self._allowance <= 0:
             return
         results = results[:_RESULTS_MAX]
-        self._allowance -= sum(1 + len(document.row) // 4096 for document in results)
+        self._allowance -= sum(1 + len(document.row) // 1024 for document in results)
         tally.add("followed", (shape, "queries"))
         until = self._gets + _GETS_PER_RESULT * len(results), self._second + _PATIENCE_SECONDS
         leads: dict[str, _Lead] = {}
         for document in results:
-            for name, document_id in _possible_ids(document):
+            for name, document_id in (
+                ("__name__", paths.id_of(document.path)),
+                *_possible_ids(document.message.fields),
+            ):
                 lead = leads.get(name) or leads.setdefault(name, _Lead((shape, collection, name), base, *until))
                 lead.results += 1
                 lead.ids.add(document_id)
@@ -62,22 +66,22 @@ class FollowUps:
                 for document_id in lead.ids:
                     self.expected.setdefault(document_id, []).append(lead)
 
-    def got(self, base: bytes, path: str) -> list[tuple[tuple[str, ...], int]] | None:
+    def got(self, base: bytes, path: str) -> list[tuple[tuple[str, ...], int]]:
         """Note a get of one document. Returns the follow-ups that it completes, each with its number of gets."""
         self._gets += 1
-        document_id = path.rpartition("/")[2]
-        waiting = self.expected.get(document_id)
-        if not waiting:
-            return None
-        waiting[:] = filter(self._is_open, waiting)
-        target = pattern_of(path)
         completed: list[tuple[tuple[str, ...], int]] = []
-        for lead in [lead for lead in waiting if lead.base == base]:
-            gets = lead.gets.setdefault(target, [])
-            gets.append(document_id)
-            if len(gets) >= max(_RESULTS_MIN, _SHARE * lead.results) and len(set(gets)) >= _SHARE * len(lead.ids):
-                lead.settled = True
-                completed.append(((*lead.subject, target), lead.results))
+        ids = path.split("/")[1::2]
+        for document_id in ids:
+            for lead in self.expected.get(document_id, ()):
+                # Unrelated gets may well lie below the one id that all results share, such as their owner's.
+                if lead.base != base or not self._is_open(lead) or (len(lead.ids) == 1 and document_id != ids[-1]):
+                    continue
+                target = pattern_of(path)
+                gets = lead.gets.setdefault(target, [])
+                gets.append(document_id)
+                if len(gets) >= max(_RESULTS_MIN, _SHARE * lead.results) and len(set(gets)) >= _SHARE * len(lead.ids):
+                    lead.settled = True
+                    completed.append(((*lead.subject, target), lead.results))
         return completed
 
     def next_second(self) -> None:
@@ -90,12 +94,12 @@ class FollowUps:
         return not lead.settled and self._gets <= lead.last_get and self._second <= lead.last_second
 
 
-def _possible_ids(document: Document) -> list[tuple[str, str]]:
-    found = [("__name__", paths.id_of(document.path))]
-    entries = document.message.fields
+def _possible_ids(entries: Message, within: str = "") -> Iterator[tuple[str, str]]:
+    """Field names and ids, from the top level and from the maps there."""
     for name in sorted(entries)[:_FIELDS_MAX]:
         value = entries[name]
         text = value.string_value or value.reference_value or (value.integer_value and str(value.integer_value))
         if text and len(document_id := paths.id_of(text)) <= _ID_CHARACTERS:
-            found.append((name, document_id))
-    return found
+            yield within + name, document_id
+        elif not within and value.HasField("map_value"):
+            yield from _possible_ids(value.map_value.fields, f"{name}.")

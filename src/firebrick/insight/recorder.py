@@ -107,16 +107,16 @@ class Recorder:
             now.tally.add("operations", (collection, now.second), weight)
             now.charge(f"get {collection}", weight / len(paths), "reads", weight)
         if self._follow_ups.expected and len(paths) == 1:
-            for subject, gets in self._follow_ups.got(database.layout.base, paths[0]) or ():
+            for subject, gets in self._follow_ups.got(database.layout.base, paths[0]):
                 tally = self._now(database).tally
                 tally.add("follow-ups", (*subject, "queries"))
                 tally.add("follow-ups", (*subject, "gets"), gets)
 
-    def asked(self, database: Database, query: Query) -> None:
-        kind = database.layout.base, shapes.index_needs(query)
+    def asked(self, database: Database, query: Query, needs_indexes: bool = True) -> None:
+        kind = database.layout.base, needs_indexes, shapes.index_needs(query)
         lacking = self._lacking.get(kind)
         if lacking is None:
-            missing = requirements.undeclared(database.config, query)
+            missing = requirements.undeclared(database.config, query) if needs_indexes else ()
             lacking = self._lacking[kind] = [(msgpack.encode(spec), shapes.shape_of(query)) for spec in missing]
             for field in shapes.fields_of(query):
                 self._now(database).usage.add("queried", (query.collection_id or "", paths.format_field(field)))

@@ -28,7 +28,6 @@ _PROBES, _PROBE_DOCUMENTS = 32, 32
 _DOCUMENTS_PER_READ = 32  # bounds memory when they are large
 _READ_BYTES_PER_GROUP = 128 * limits.MIB
 _DECODED_BYTES_PER_GROUP = limits.MIB  # past this, only a document that is the largest so far is decoded
-_SURELY_FINE_BYTES = 500  # too small to hold any of the faults
 
 
 class Extreme(NamedTuple):
@@ -78,7 +77,7 @@ class Survey:
                 collection = self.collections.setdefault(pattern_of(path), Collection(path))
                 self.documents += 1
                 read += len(row)
-                if len(row) > _SURELY_FINE_BYTES and (decoded < _DECODED_BYTES_PER_GROUP or len(row) > largest):
+                if decoded < _DECODED_BYTES_PER_GROUP or len(row) > largest:
                     decoded, largest = decoded + len(row), max(largest, len(row))
                     collection_id = paths.id_of(paths.parent_of(path))
                     overrides = snapshot.config.overrides_of(collection_id)
