@@ -11,6 +11,7 @@ from benchmarks import dataset, targets
 from benchmarks.client import Client, RpcError
 from benchmarks.harness import Bench, alone, new_database
 from firebrick.model import protos
+from firebrick.rules.limits import PRECEDENTS
 
 RULES = """
 rules_version = '2';
@@ -19,7 +20,7 @@ service cloud.firestore {
     function owns(note) {
       return request.auth != null && note.owner == request.auth.uid;
     }
-    match /notes/{id} {
+    match /{parent=**}/notes/{id} {
       allow read: if request.auth != null && request.auth.uid == resource.data.owner;
       allow create: if owns(request.resource.data)
         && request.resource.data.keys().hasAll(['name', 'email', 'age'])
@@ -47,7 +48,7 @@ async def rules(bench: Bench) -> None:
 
 
 async def _measure(bench: Bench, target: targets.Target) -> None:
-    database, size = new_database(), max(bench.scale(10_000), 20)
+    database, size = new_database(), max(bench.scale(10_000), PRECEDENTS + 1)  # so that no collection is remembered
     owner, user = await bench.connect(target), await bench.connect(target, _TOKEN)
 
     def note(n: int) -> dict:
@@ -55,6 +56,7 @@ async def _measure(bench: Bench, target: targets.Target) -> None:
 
     await dataset.load(owner, database, size, lambda n: (f"notes/{n}", note(n)))
     await dataset.load(owner, database, size, lambda n: (f"shared/{n}", note(n)))
+    await dataset.load(owner, database, size, lambda n: (f"teams/{n}/notes/first", note(n)))
     others = [("members/ann", {"role": "reader"}), ("notes/bobs", {"owner": "bob"})]
     await owner.call("Commit", dataset.commit_request(database, others))
     try:
@@ -63,8 +65,8 @@ async def _measure(bench: Bench, target: targets.Target) -> None:
     except RpcError as error:
         assert error.code == _PERMISSION_DENIED
 
-    def reader(collection: str) -> Callable[[Client, int], Awaitable[None]]:
-        requests = [dataset.get_request(database, f"{collection}/{n}") for n in range(size)]
+    def reader(path: str) -> Callable[[Client, int], Awaitable[None]]:
+        requests = [dataset.get_request(database, path.format(n)) for n in range(size)]
 
         async def read(client: Client, n: int) -> None:
             (response,) = await client.call("GetDocument", requests[n % size])
@@ -90,8 +92,9 @@ async def _measure(bench: Bench, target: targets.Target) -> None:
         return (target.cpu_seconds - before) / next(calls), rate
 
     for label, operation in (
-        ("Point reads under an owner rule", reader("notes")),
-        ("Point reads under a rule with a look-up", reader("shared")),
+        ("Point reads under an owner rule", reader("notes/{}")),
+        ("Point reads under an owner rule, each in another collection", reader("teams/{}/notes/first")),
+        ("Point reads under a rule with a look-up", reader("shared/{}")),
         ("Queries with limit 20 under an owner rule", query),
         ("Creates under a validating rule", create),
     ):

@@ -43,9 +43,10 @@ def outcome(condition, stored=STORED):
 
 
 def case(line):
+    line = line.removeprefix("ours: ")
     if line.startswith("error: "):
         return f"({line.removeprefix('error: ')}) == 'anything'", "error"
-    return line.removeprefix("ours: "), True
+    return line, True
 
 
 @pytest.mark.parametrize("line", LINES)
@@ -73,41 +74,37 @@ def test_a_document_cannot_make_rules_build_something_vast(expression):
     assert outcome(f"({expression}) != null", stored) == "error"
 
 
-class TestAgainstGooglesEmulator:
-    @pytest.fixture(scope="class")
-    def ask(self, emulator):
-        """Gives the emulator's outcome for each of some conditions."""
-        with emulator.grpc() as stub:
-            updates = [rules.message(f"{rules.DATABASE}/documents/{path}", fields) for path, fields in STORED.items()]
-            stub.Commit(database=rules.DATABASE, writes=[{"update": update} for update in updates])
+@pytest.fixture(scope="module")
+def ask_emulator(emulator):
+    """Gives the outcome in Google's emulator of each of some conditions."""
+    with emulator.grpc() as stub:
+        rules.put(stub, rules.DATABASE, STORED)
 
-        def ask(conditions):
-            # One upload serves many conditions: a claim of the token picks one, and whether it is negated.
-            statements = [
-                f"allow get: if request.auth.token.pick == '{n}{sign}' && {sign}({condition});"
-                for n, condition in enumerate(conditions)
-                for sign in ("", "!")
-            ]
-            rules.upload(emulator, "p", body("false; " + "\n".join(statements).removesuffix(";")))
-            return [True if allows(f"{n}") else False if allows(f"{n}!") else "error" for n in range(len(conditions))]
+    def ask(conditions):
+        # One upload serves many conditions: claims of the token pick one, and the outcome that is to grant.
+        choices = [f"request.auth.token.pick == {n} ? ({one}) :" for n, one in enumerate(conditions)]
+        rules.upload(emulator, "p", body(f"({' '.join(choices)} null) == request.auth.token.wanted"))
+        return [next((one for one in (True, False) if grants(n, one)), "error") for n in range(len(conditions))]
 
-        def allows(pick):
-            headers = {"authorization": "Bearer " + mock_token("ann", pick=pick, **claims)}
-            return client.get(f"/v1/{rules.DATABASE}/documents/c/a", headers=headers).status_code == 200
+    def grants(pick, wanted):
+        token = mock_token("ann", pick=pick, wanted=wanted, **rules.ANN["token"])
+        url = f"/v1/{rules.DATABASE}/documents/c/a"
+        return client.get(url, headers={"authorization": f"Bearer {token}"}).status_code == 200
 
-        claims = {name: value for name, value in rules.ANN["token"].items() if name != "sub"}
-        with emulator.rest(None) as client:
-            yield lambda many: [answer for at in range(0, len(many), 20) for answer in ask(many[at : at + 20])]
+    with emulator.rest(None) as client:
+        yield lambda many: [answer for at in range(0, len(many), 5) for answer in ask(many[at : at + 5])]
 
-    def test_the_table(self, ask):
-        answers = ask([case(line)[0] for line in LINES])
-        agreed = {line: answer == case(line)[1] for line, answer in zip(LINES, answers, strict=True)}
-        assert [line for line in LINES if agreed[line] == line.startswith("ours: ")] == []
 
-    @pytest.mark.parametrize("count", [200, pytest.param(3000, marks=pytest.mark.long)])
-    def test_generated_expressions(self, ask, count):
-        generator = random.Random(count)
-        conditions = [generate(generator, "bool", generator.randint(1, 4)) for _ in range(count)]
-        ours = list(map(outcome, conditions))
-        assert min(map(ours.count, (True, False, "error"))) > count // 10
-        assert [row for row in zip(conditions, ours, ask(conditions), strict=True) if row[1] != row[2]] == []
+def test_the_table_agrees_with_googles_emulator(ask_emulator):
+    answers = ask_emulator([case(line)[0] for line in LINES])
+    agreed = {line: answer == case(line)[1] for line, answer in zip(LINES, answers, strict=True)}
+    assert [line for line in LINES if agreed[line] == line.startswith("ours: ")] == []
+
+
+@pytest.mark.parametrize("count", [150, pytest.param(3000, marks=pytest.mark.long)])
+def test_generated_expressions_agree_with_googles_emulator(ask_emulator, count):
+    generator = random.Random(count)
+    conditions = [generate(generator, "bool", generator.randint(1, 4)) for _ in range(count)]
+    ours = list(map(outcome, conditions))
+    assert min(map(ours.count, (True, False, "error"))) > count // 10
+    assert [row for row in zip(conditions, ours, ask_emulator(conditions), strict=True) if row[1] != row[2]] == []

@@ -56,12 +56,12 @@ def run(ruleset, op, stored):
             op.restart()
 
 
-def decide(ruleset, path, method="get", *, stored=None, after=None, auth=ANN):
+def decide(ruleset, path, method="get", *, stored=None, after=None, auth=ANN, time=NOW):
     """The verdict on one document. `stored` maps paths to fields."""
     stored = stored or {}
     before = document(path, stored[path]) if path in stored else None
     after = None if after is None else document(path, after)
-    return run(ruleset, Operation(Request(ROOT, auth, NOW), method, (ROOT + path).split("/"), before, after), stored)
+    return run(ruleset, Operation(Request(ROOT, auth, time), method, path, before, after), stored)
 
 
 def proves(ruleset, query, stored=None, auth=ANN):

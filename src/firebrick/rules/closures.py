@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from firebrick.model.documents import Document
 from firebrick.model.values import ABSENT
-from firebrick.rules import limits, operators, partial, syntax
+from firebrick.rules import limits, operators, partial, peek, syntax
 from firebrick.rules.coverage import ERROR, FALSE, OTHER, TRUE, Probe
 from firebrick.rules.evaluation import Exceeded, Operation
 from firebrick.rules.partial import Alike, Constrained
@@ -135,6 +135,36 @@ def strict(name: str, function: Callable[..., Value], operands: list[Closure]) -
     return run_two
 
 
+def equality(name: str, left: Closure, right: Closure) -> Closure:
+    """`==` or `!=`, which is most of what rules do, and mostly to strings."""
+    function, wanted = operators.OPERATORS[name], name == "=="
+
+    def run(op: Operation) -> Value:
+        a, b = left(op), right(op)
+        if type(a) is str and type(b) is str:
+            return (a == b) is wanted
+        return partial.apply(name, [a, b], function) if type(a) in _PARTIAL or type(b) in _PARTIAL else function(a, b)
+
+    return run
+
+
+def auth(op: Operation) -> Value:
+    return op.request.auth
+
+
+def signed_in(wanted: bool) -> Closure:
+    """`request.auth != null`, or its opposite."""
+    return lambda op: (op.request.auth is not None) is wanted
+
+
+def auth_field(name: str) -> Closure:
+    def run(op: Operation) -> Value:
+        value = op.request.auth
+        return value[name] if value and name in value else operators.index(value, name)
+
+    return run
+
+
 def field(target: Closure, name: str) -> Closure:
     def run(op: Operation) -> Value:
         value = target(op)
@@ -149,7 +179,7 @@ def field(target: Closure, name: str) -> Closure:
 
 def document_field(name: str, general: Closure, after: bool) -> Closure:
     """`resource.data.name` or `request.resource.data.name`, without decoding the document's other fields."""
-    path, key = (name,), (name, after)
+    path, key, read_string = (name,), (name, after), peek.string_reader(name)
 
     def run(op: Operation) -> Value:
         document = op.after if after else op.before
@@ -157,10 +187,14 @@ def document_field(name: str, general: Closure, after: bool) -> Closure:
             return general(op)
         if key in op.decoded:
             return op.decoded[key]
-        value = document.get(path)
-        if value is ABSENT:
-            raise operators.missing(name)
-        op.decoded[key] = value = value if type(value) is str else adopt(value)
+        value: Value = None if after else read_string(document.row)  # a written document is parsed already
+        if value is None:
+            op.singular = True
+            value = document.get(path)
+            if value is ABSENT:
+                raise operators.missing(name)
+            value = adopt(value)
+        op.decoded[key] = value
         return value
 
     return run
@@ -168,8 +202,10 @@ def document_field(name: str, general: Closure, after: bool) -> Closure:
 
 def wildcard(name: str, position: int, after_recursive: bool) -> Closure:
     def run(op: Operation) -> Value:
-        segment = op.segments[position + op.span - 1 if after_recursive else position]
-        if segment is None:
+        segments, at = op.segments(), position + op.span - 1 if after_recursive else position
+        op.used_id |= at == len(segments) - 1
+        segment = segments[at]
+        if not segment:
             raise Failure(f"the query does not settle {name}")
         return segment
 
@@ -177,7 +213,7 @@ def wildcard(name: str, position: int, after_recursive: bool) -> Closure:
 
 
 def recursive_wildcard(name: str, position: int) -> Closure:
-    return lambda op: op.path(position, position + op.span, name)
+    return lambda op: op.part_of_path(position, position + op.span, name)
 
 
 def local(slot: int) -> Closure:
@@ -229,6 +265,7 @@ def debug(argument: Closure) -> Closure:
     def run(op: Operation) -> Value:
         value = argument(op)
         if op.request.debug:
+            op.singular = True
             op.request.debug(value)
         return value
 

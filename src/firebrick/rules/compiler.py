@@ -14,7 +14,7 @@ from firebrick.rules.values import Failure, Value
 
 _LOOKUPS = ("get", "getAfter", "exists", "existsAfter")
 _REQUEST_MEMBERS: dict[str, Closure] = {
-    "auth": lambda op: op.request.auth,
+    "auth": closures.auth,
     "method": lambda op: op.method,
     "path": Operation.request_path,
     "query": Operation.request_query,
@@ -133,6 +133,8 @@ class Compiler:
         target = self._compile(node.target, scope)
         if target is Operation.whole_request and node.name in _REQUEST_MEMBERS:
             return _REQUEST_MEMBERS[node.name]
+        if target is closures.auth:
+            return closures.auth_field(node.name)
         general = closures.field(target, node.name)
         match node.target:  # one field of a document is read without decoding the others
             case syntax.Field(name="data", target=syntax.Variable(name="resource")) if _is_global(scope, "resource"):
@@ -149,6 +151,13 @@ class Compiler:
             constants = [operand.value for operand in node.operands if isinstance(operand, syntax.Literal)]
             if len(constants) == len(operands):
                 return lambda op: constants
+        match node:
+            case syntax.Operation(operator="==" | "!=", operands=(_, syntax.Literal(value=None))) if (
+                operands[0] is closures.auth
+            ):
+                return closures.signed_in(node.operator == "!=")
+            case syntax.Operation(operator="==" | "!="):
+                return closures.equality(node.operator, *operands)
         return closures.strict(node.operator, operators.OPERATORS[node.operator], operands)
 
     def _call(self, node: syntax.Call, scope: Scope) -> Closure:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from firebrick.model import clock
 from firebrick.rules import limits
-from firebrick.rules.evaluation import ROOT_SEGMENTS, Operation
+from firebrick.rules.evaluation import ROOT_SEGMENTS
 
 _REASONS_SHOWN = 6  # a denial's text travels in an HTTP/2 header
 _REASON_LENGTH = 300
@@ -24,15 +24,15 @@ class Verdict:
         return "; ".join([*shown, f"and {hidden} more"] if hidden else shown)
 
 
-_Entry: TypeAlias = tuple[int, str, list[str | None], int, dict[str, Any] | None, Verdict]
+_Entry: TypeAlias = tuple[int, str, str, int, Any, Verdict]  # time, method, path, gap and uid
 
 
-def describe(segments: list[str | None], gap: int) -> str:
+def describe(path: str, gap: int) -> str:
     """The path of an operation. In a query's, `*` stands for any id and `**` for any depth."""
-    names = [segment or "*" for segment in segments]
+    names = [segment or "*" for segment in path.split("/")]
     if gap:
-        names.insert(gap, "**")
-    return "/".join(names[ROOT_SEGMENTS:])
+        names.insert(gap - ROOT_SEGMENTS, "**")
+    return "/".join(names)
 
 
 class DecisionLog:
@@ -41,9 +41,8 @@ class DecisionLog:
     def __init__(self) -> None:
         self._entries = [collections.deque[_Entry](maxlen=limits.RECENT_DECISIONS) for _ in (False, True)]
 
-    def add(self, op: Operation, verdict: Verdict) -> None:
-        request = op.request
-        self._entries[verdict.allowed].append((request.time, op.method, op.segments, op.gap, request.auth, verdict))
+    def add(self, time: int, method: str, path: str, gap: int, uid: Any, verdict: Verdict) -> None:
+        self._entries[verdict.allowed].append((time, method, path, gap, uid, verdict))
 
     def report(self) -> list[dict[str, Any]]:
         """The newest first."""
@@ -52,11 +51,11 @@ class DecisionLog:
             {
                 "time": clock.rfc3339(time),
                 "method": method,
-                "path": describe(segments, gap),
-                "uid": auth and auth["uid"],
+                "path": describe(path, gap),
+                "uid": uid,
                 "allowed": verdict.allowed,
                 "lines": verdict.lines,
                 "why": str(verdict),
             }
-            for time, method, segments, gap, auth, verdict in reversed(entries)
+            for time, method, path, gap, uid, verdict in reversed(entries)
         ]

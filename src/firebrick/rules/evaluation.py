@@ -4,7 +4,7 @@ Evaluation never waits. When it needs a document that it does not have, it raise
 document and starts again. That happens at most ten times, and keeps `await` out of every closure.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -52,19 +52,24 @@ class Operation(Struct):
 
     request: Request
     method: Method
-    segments: list[Any]  # of the full path; for a query, None where documents differ
+    path: str  # for a query, with an empty segment wherever its documents differ
     before: Document | Constrained | None
     after: Document | None = None
     query: dict[str, Value] | None = None
-    gap: int = 0  # for a collection group, where in `segments` any number of further ones may come
+    gap: int = 0  # for a collection group, where in `segments()` any number of further ones may come
 
     span: int = 0  # how many segments the recursive wildcard of the current `match` took
-    frame: list[Value] = []
+    frame: Sequence[Value] = ()
     budget: int = limits.EXPRESSIONS
     trail: list[int] = []
     blame: list[tuple[Any, Failure | None]] = []
     decoded: dict[Any, Value] = {}
     fetched: int = 0  # documents read for this operation
+    used_id: bool = False
+    singular: bool = False  # it used something that `precedents` does not compare
+
+    def segments(self) -> list[str]:
+        return (self.request.root + self.path).split("/")
 
     def restart(self) -> None:
         self.budget = limits.EXPRESSIONS
@@ -72,6 +77,7 @@ class Operation(Struct):
         self.blame.clear()
 
     def resource(self) -> Value:
+        self.singular = True
         return self._resource(self.before) if type(self.before) is Document else self.before
 
     def request_resource(self) -> Value:
@@ -85,11 +91,11 @@ class Operation(Struct):
         return self.query
 
     def request_time(self) -> Time:
-        self.request.used_time = True
+        self.request.used_time = self.singular = True
         return Time(self.request.time * 1000)
 
     def request_path(self) -> Value:
-        return self.path(0, len(self.segments), "request.path")
+        return self.part_of_path(0, len(self.segments()), "request.path")
 
     def whole_request(self) -> Value:
         """`request` as a map, for rules that pass it around. Most name a member, which the compiler reads directly."""
@@ -99,12 +105,12 @@ class Operation(Struct):
             return Constrained("request", dict, parts if self.query is None else {**parts, "query": self.query})
         return parts if self.method == "get" else {**parts, "resource": self.request_resource()}
 
-    def path(self, start: int, end: int, label: str) -> Value:
-        """Some of `segments`, as a path."""
+    def part_of_path(self, start: int, end: int, label: str) -> Value:
+        self.used_id = True
         has_gap = self.gap and start <= self.gap <= end
-        segments = self.segments[start : self.gap if has_gap else end]
-        if has_gap or None in segments:
-            return Constrained(label, Path, {i: segment for i, segment in enumerate(segments) if segment is not None})
+        segments = self.segments()[start : self.gap if has_gap else end]
+        if has_gap or "" in segments:
+            return Constrained(label, Path, {i: segment for i, segment in enumerate(segments) if segment})
         return Path(tuple(segments))
 
     def get(self, path: Value, after: bool) -> Value:
@@ -112,7 +118,7 @@ class Operation(Struct):
         return document and self._resource(document)
 
     def look_up(self, path: Value, after: bool) -> Document | None:
-        request = self.request
+        request, self.singular = self.request, True
         key = (self._document_path(path), after)
         if key in request.documents:
             return request.documents[key]

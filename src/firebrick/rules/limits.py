@@ -21,5 +21,6 @@ LOOKUPS_PER_REQUEST = 20
 BUILT_LENGTH = 4 * MIB  # of a string or list that rules build; ten doublings of a field would fill the memory
 PATTERN_MATCHES = 20_000  # in one `split` or `replace`, where each match holds the event loop for microseconds
 PATTERN_LENGTH = 4 * KIB  # a pattern can come from a document, and compiling it takes time
-ROUTES_CACHED = 4096  # shapes of path whose `allow` statements are remembered; callers choose the shapes
+ROUTES_CACHED = 2048  # shapes of path whose `allow` statements are remembered; callers choose the shapes
+PRECEDENTS = 4096  # one for each recent pair of token and collection
 RECENT_DECISIONS = 200  # of each verdict, kept for the console

@@ -25,7 +25,8 @@ _FAITHFUL = (type(None), bool, int, float, str, bytes, stored.Timestamp, stored.
 
 
 def operations(request: Request, query: Query) -> Iterator[Operation]:
-    scope = (request.root + query.parent).removesuffix("/").split("/")
+    scope = paths.join(query.parent, f"{query.collection_id or ''}/")
+    gap = (request.root + scope).count("/") - 1 if query.all_descendants else 0
     described = {
         "limit": query.limit,
         "offset": query.offset,
@@ -34,12 +35,11 @@ def operations(request: Request, query: Query) -> Iterator[Operation]:
     for clause in query.clauses:
         resource = Constrained("resource", dict, {"data": _data(clause)})
         if path := _only_document(query, clause):
-            segments = (request.root + path).split("/")
-            resource.parts |= {"id": segments[-1], "__name__": Path(tuple(segments))}
-            yield Operation(request, "list", segments, resource, query=described)
+            name = Path(tuple((request.root + path).split("/")))
+            resource.parts |= {"id": name.segments[-1], "__name__": name}
+            yield Operation(request, "list", path, resource, query=described)
         else:
-            gap = len(scope) if query.all_descendants else 0
-            yield Operation(request, "list", [*scope, query.collection_id, None], resource, query=described, gap=gap)
+            yield Operation(request, "list", scope, resource, query=described, gap=gap)
 
 
 def _only_document(query: Query, clause: Clause) -> str | None:

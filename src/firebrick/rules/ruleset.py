@@ -1,13 +1,15 @@
 """A loaded rules file: which `allow` statements apply to a path, and whether one of them grants."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from firebrick.rules import closures, limits, parser, syntax
 from firebrick.rules.closures import Closure, Function
 from firebrick.rules.compiler import GLOBALS, Compiler, Scope
 from firebrick.rules.decisions import Verdict
 from firebrick.rules.evaluation import Exceeded, Method, Operation
+from firebrick.rules.precedents import Precedents
 from firebrick.rules.syntax import Segment, Source
 from firebrick.rules.values import Failure
 
@@ -49,15 +51,12 @@ class Ruleset:
         self._load(compiler, file.root, GLOBALS, (), depth=-1)  # the file and the service are not `match` statements
         compiler.check_calls()
         self._literals = {s.text: s.text for statement in self._statements for s in statement.pattern if not s.wildcard}
-        self._routes: dict[tuple[Any, ...], Route] = {}
+        self._routes: dict[Hashable, Route] = {}
+        self.precedents = Precedents(self._literals, self.coverage.counts)
 
     def decide(self, op: Operation) -> Verdict:
         """Raises `Needed` for a document that has to be looked up first."""
-        # Paths that differ only in segments which no pattern names have one shape, and so one route.
-        shape = (op.method, op.gap, *map(self._literals.get, op.segments))
-        route = self._routes.get(shape)
-        if route is None:
-            route = self._find_route(shape)
+        route = self._route(op)
         try:
             for statement, op.span in route:
                 try:
@@ -74,6 +73,8 @@ class Ruleset:
         counts = self.coverage.counts
         for counter in op.trail:
             counts[counter] += 1
+        if verdict.allowed and op.method == "get":
+            self.precedents.keep(op, verdict)
         return verdict
 
     def _reasons(self, op: Operation, route: Route) -> tuple[str, ...]:
@@ -86,12 +87,16 @@ class Ruleset:
         )
         return tuple(dict.fromkeys(reasons))
 
-    def _find_route(self, shape: tuple[Any, ...]) -> Route:
-        method, gap, *segments = shape
-        spans = ((s, self._match(s.pattern, segments, gap)) for s in self._statements if method in s.methods)
-        if len(self._routes) >= limits.ROUTES_CACHED:
-            self._routes.clear()
-        route = self._routes[shape] = [(statement, span) for statement, span in spans if span is not None]
+    def _route(self, op: Operation) -> Route:
+        """Paths that differ only in segments which no pattern names have one shape, and so one route."""
+        segments = list(map(self._literals.get, op.segments()))
+        shape = (op.method, op.gap, *segments)
+        route = self._routes.get(shape)
+        if route is None:
+            if len(self._routes) >= limits.ROUTES_CACHED:
+                self._routes.clear()
+            spans = ((s, self._match(s.pattern, segments, op.gap)) for s in self._statements if op.method in s.methods)
+            route = self._routes[shape] = [(statement, span) for statement, span in spans if span is not None]
         return route
 
     def _match(self, pattern: tuple[Segment, ...], segments: list[str | None], gap: int) -> int | None:

@@ -61,7 +61,7 @@ def routes(
 
     async def coverage_of(request: Request) -> Coverage:
         database = await databases.open(paths.database_name(**request.path_params))
-        ruleset = guard.state(database).ruleset(database.config)
+        ruleset = guard.of(database).ruleset(database.config)
         if ruleset is None:
             raise FailedPrecondition("This database has no rules, so there is no coverage to report.")
         return ruleset.coverage

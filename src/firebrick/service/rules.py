@@ -8,8 +8,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
-
 from firebrick.database import Database, Snapshot, mutations
 from firebrick.database.config import Config
 from firebrick.database.draft import Draft, Staged
@@ -33,33 +31,59 @@ DENIED = "Missing or insufficient permissions."
 
 _PAST = 2 * clock.SECOND  # a strong snapshot is never this old, so an older one is a time that the caller chose
 _NO_RULES = Verdict(False, (), ("this database has no rules",))
+_NO_GROUNDS = Request("", None, 0)
 
 logger = logging.getLogger(__name__)
 
 
-class _State:
-    """What this server keeps for one database."""
+class DatabaseRules:
+    """One database's rules, as this server applies them."""
 
-    def __init__(self, database: Database, production: bool) -> None:
-        self.database = database
-        self.root = f"databases/{paths.parse_database(database.name)[1]}/documents/"
+    def __init__(self, database_name: str, production: bool) -> None:
         self.decisions = DecisionLog()
         self.load_error: str | None = None
+        self._root = f"databases/{paths.parse_database(database_name)[1]}/documents/"
         self._production = production
+        self._debug = None if production else _log_value
         self._compiled: dict[bytes | None, Ruleset | None] = {}
 
     def ruleset(self, config: Config) -> "Ruleset | None":
         section = config.sections.get(SECTION)
-        if section not in self._compiled:
-            from firebrick.rules.ruleset import Ruleset  # lark is slow to import
-
+        try:
+            return self._compiled[section]
+        except KeyError:
             if len(self._compiled) > 1:  # two are in use while a change of rules is being committed
                 del self._compiled[next(iter(self._compiled))]
-            rules = StoredRules.of(config)
-            if rules and self._production and rules.origin == "endpoint":
-                rules = None
-            self._compiled[section] = Ruleset(rules.source) if rules else None
-        return self._compiled[section]
+        return self._compiled.setdefault(section, self._compile(StoredRules.of(config)))
+
+    def _compile(self, rules: StoredRules | None) -> "Ruleset | None":
+        if rules is None or (self._production and rules.origin == "endpoint"):
+            return None
+        from firebrick.rules.ruleset import Ruleset  # lark is slow to import
+
+        return Ruleset(rules.source)
+
+    def request(self, caller: Caller, time: int) -> Request:
+        claims = caller.claims
+        auth = None if claims is None else {"uid": claims.get("sub") or claims.get("user_id"), "token": claims}
+        return Request(self._root, auth, time, self._debug)
+
+    def judge(self, config: Config, op: Operation) -> tuple[str, bool] | None:
+        """Raise PermissionDenied, or return None for a grant, or else the document that the rules need first."""
+        if ruleset := self.ruleset(config):
+            try:
+                verdict = ruleset.decide(op)
+            except Needed as needed:
+                return needed.key
+        elif self._production:
+            verdict = _NO_RULES
+        else:
+            return None
+        auth = op.request.auth
+        self.decisions.add(op.request.time, op.method, op.path, op.gap, auth and auth["uid"], verdict)
+        if not verdict.allowed:
+            raise PermissionDenied(DENIED if self._production else _explanation(op, verdict))
+        return None
 
 
 class RulesGuard:
@@ -67,14 +91,15 @@ class RulesGuard:
 
     def __init__(self, production: bool) -> None:
         self._production = production
-        self._states: dict[str, _State] = {}
+        self._databases: dict[str, DatabaseRules] = {}
         self.meter: Callable[[Database, str], None] | None = None
         """Is told the path of each document that rules look up."""
 
-    def state(self, database: Database) -> _State:
-        if database.name not in self._states:
-            self._states[database.name] = _State(database, self._production)
-        return self._states[database.name]
+    def of(self, database: Database) -> DatabaseRules:
+        try:
+            return self._databases[database.name]
+        except KeyError:
+            return self._databases.setdefault(database.name, DatabaseRules(database.name, self._production))
 
     def is_open(self, config: Config) -> bool:
         return not self._production and SECTION not in config.sections
@@ -86,86 +111,79 @@ class RulesGuard:
     async def check_get(
         self, caller: Caller, database: Database, snapshot: Snapshot, found: Sequence[tuple[str, Document | None]]
     ) -> Request:
-        state = self.state(database)
-        request = self._request(state, caller, clock.now())
-        if snapshot.time < request.time - _PAST:
-            # Access that has been taken away must not be regained by reading at an earlier time.
-            present = await database.snapshot()
-            current = await present.get_many([path for path, _ in found])
-            latest = [(path, new or old) for (path, old), new in zip(found, current, strict=True)]
-            again = structs.replace(request, documents={})
-            await self._judge(state, present, _gets(again, latest))
-        await self._judge(state, snapshot, _gets(request, found))
+        rules = self.of(database)
+        now = clock.now()
+        if snapshot.time < now - _PAST:
+            await self._check_present(rules.request(caller, now), database, found)
+        if len(found) == 1 and (ruleset := rules.ruleset(snapshot.config)):
+            ((path, document),) = found
+            if precedent := ruleset.precedents.follow(caller.claims, path, document):
+                rules.decisions.add(now, "get", path, 0, precedent.uid, precedent.verdict)
+                return _NO_GROUNDS
+        request = rules.request(caller, now)
+        await self._check(database, snapshot, [Operation(request, "get", path, document) for path, document in found])
         return request
 
+    async def _check_present(
+        self, request: Request, database: Database, found: Sequence[tuple[str, Document | None]]
+    ) -> None:
+        """Access that has been taken away must not be regained by reading at an earlier time."""
+        present = await database.snapshot()
+        current = await present.get_many([path for path, _ in found])
+        latest = (Operation(request, "get", path, new or old) for (path, old), new in zip(found, current, strict=True))
+        await self._check(database, present, latest)
+
     async def check_list(self, caller: Caller, database: Database, snapshot: Snapshot, query: Query) -> Request:
-        state = self.state(database)
-        request = self._request(state, caller, clock.now())
+        rules = self.of(database)
+        request = rules.request(caller, clock.now())
         if snapshot.time < request.time - _PAST:
-            again = structs.replace(request, documents={})
-            await self._judge(state, await database.snapshot(), proof.operations(again, query))
-        await self._judge(state, snapshot, proof.operations(request, query))
+            present = await database.snapshot()
+            await self._check(database, present, proof.operations(rules.request(caller, request.time), query))
+        await self._check(database, snapshot, proof.operations(request, query))
         return request
 
     async def check_commit(self, caller: Caller, database: Database, draft: Draft, writes: Sequence[Mutation]) -> None:
-        state = self.state(database)
-        await self._judge(state, draft, _writes(self._request(state, caller, draft.request_time), draft, writes))
+        request = self.of(database).request(caller, draft.request_time)
+        await self._check(database, draft, _writes(request, draft, writes))
+
+    async def _check(self, database: Database, view: Snapshot | Draft, operations: Iterable[Operation]) -> None:
+        if self.is_open(view.config):
+            return
+        rules, pacer = self.of(database), Pacer()
+        for op in operations:
+            while needed := rules.judge(view.config, op):
+                await self._look_up(database, view, op, needed)
+            if pacer.due():
+                await pacer.rest()
+
+    async def _look_up(self, database: Database, view: Snapshot | Draft, op: Operation, key: tuple[str, bool]) -> None:
+        path, after = key
+        op.request.documents[key] = await (view.get_after if after and isinstance(view, Draft) else view.get)(path)
+        op.restart()
+        if self.meter:
+            self.meter(database, path)
 
     def report(self, database: Database) -> dict[str, Any]:
         """A database's rules and this server's recent decisions, as plain data for the console."""
-        state = self.state(database)
-        ruleset = state.ruleset(database.config)
+        rules = self.of(database)
+        ruleset = rules.ruleset(database.config)
         return {
             "source": ruleset and ruleset.source.text,
             "file": ruleset and ruleset.source.name,
             "open": self.is_open(database.config),
-            "error": state.load_error,
+            "error": rules.load_error,
             "warnings": [vars(warning) for warning in ruleset.warnings] if ruleset else [],
-            "decisions": state.decisions.report(),
+            "decisions": rules.decisions.report(),
         }
-
-    def _request(self, state: _State, caller: Caller, time: int) -> Request:
-        claims = caller.claims
-        auth = None if claims is None else {"uid": claims.get("sub") or claims.get("user_id"), "token": claims}
-        return Request(state.root, auth, time, None if self._production else _log_value)
-
-    async def _judge(self, state: _State, view: Snapshot | Draft, operations: Iterable[Operation]) -> None:
-        ruleset = state.ruleset(view.config)
-        if ruleset is None and not self._production:
-            return
-        pacer = None
-        for op in operations:
-            while True:
-                try:
-                    verdict = ruleset.decide(op) if ruleset else _NO_RULES
-                    break
-                except Needed as needed:
-                    path, after = needed.key
-                    read = view.get_after if after and isinstance(view, Draft) else view.get
-                    op.request.documents[needed.key] = await read(path)
-                    op.restart()
-                    if self.meter:
-                        self.meter(state.database, path)
-            state.decisions.add(op, verdict)
-            if not verdict.allowed:
-                raise PermissionDenied(DENIED if self._production else _explanation(op, verdict))
-            if pacer is None:
-                pacer = Pacer()
-            elif pacer.due():
-                await pacer.rest()
 
 
 def _explanation(op: Operation, verdict: Verdict) -> str:
     who = f"user {excerpt(str(op.request.auth['uid']), 60)}" if op.request.auth else "a signed-out user"
-    return f"{DENIED} Rules deny '{op.method}' of {excerpt(describe(op.segments, op.gap))} to {who}: {verdict}"
+    return f"{DENIED} Rules deny '{op.method}' of {excerpt(describe(op.path, op.gap))} to {who}: {verdict}"
 
 
 def _log_value(value: Value) -> None:
     logger.info("debug() in rules: %.2000r", value)
-
-
-def _gets(request: Request, found: Iterable[tuple[str, Document | None]]) -> list[Operation]:
-    return [Operation(request, "get", (request.root + path).split("/"), document) for path, document in found]
 
 
 def _writes(request: Request, draft: Draft, writes: Sequence[Mutation]) -> Iterator[Operation]:
@@ -173,27 +191,27 @@ def _writes(request: Request, draft: Draft, writes: Sequence[Mutation]) -> Itera
     judged, read = set(), set()
     for write in writes:
         path = write.path
-        staged, segments = draft.staged[path], (request.root + path).split("/")
+        staged = draft.staged[path]
         # The results of transforms on a document that is then deleted would pass no rule that sees them.
         if (write.kind == "verify" or (write.transforms and staged.old and not staged.new)) and path not in read:
             read.add(path)
-            yield Operation(request, "get", segments, staged.old)
+            yield Operation(request, "get", path, staged.old)
         if write.kind != "verify" and path not in judged:
             judged.add(path)
-            yield _write(request, segments, staged, write)
+            yield _write(request, staged, write)
 
 
-def _write(request: Request, segments: list[str], staged: Staged, first: Mutation) -> Operation:
+def _write(request: Request, staged: Staged, first: Mutation) -> Operation:
     """A write whose precondition fails is judged as what it was meant to be.
 
     So the caller learns of the failure only if such a write is allowed, and learns nothing of the stored fields.
     """
     if staged.new is None:
-        return Operation(request, "delete", segments, staged.old)
+        return Operation(request, "delete", staged.path, staged.old)
     if staged.old is None:
         meant_to_update = first.exists or first.update_time
-        return Operation(request, "update" if meant_to_update else "create", segments, None, staged.new)
+        return Operation(request, "update" if meant_to_update else "create", staged.path, None, staged.new)
     if first.exists is False and first.kind == "update":
         body = mutations.merge(first, None, request.time)[0].SerializeToString()
-        return Operation(request, "create", segments, None, Document(Document.build(body, 0, 0, 0), staged.path))
-    return Operation(request, "update", segments, staged.old, staged.new)
+        return Operation(request, "create", staged.path, None, Document(Document.build(body, 0, 0, 0), staged.path))
+    return Operation(request, "update", staged.path, staged.old, staged.new)

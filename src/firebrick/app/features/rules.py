@@ -77,7 +77,7 @@ class _Loader:
                 problem = error
             for database in list(self._node.databases.opened.values()):
                 if self._file_of(database) == file:
-                    self._guard.state(database).load_error = str(problem) if problem else None
+                    self._guard.of(database).load_error = str(problem) if problem else None
                     if not problem:
                         self._pushed.pop(paths.parse_database(database.name)[0], None)
                         await self._apply_in_the_end(database, self.files[file])

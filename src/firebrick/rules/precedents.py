@@ -1,0 +1,63 @@
+"""Granting a read without evaluating rules, when they would only repeat themselves.
+
+A user who has read one of their documents tends to read more. Evaluation is a function of what it looks at. So if a
+`get` was granted on nothing but the token, the collection and some string fields of the document, then another with
+the same token, collection and fields would take the same steps to the same grant.
+
+Whatever else rules can look at marks the operation `singular`, and no precedent is kept: the time, look-ups, the
+document as a whole, a field of another type or an absent one. Looking at the document's id ties it to that id.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from firebrick.model.documents import Document
+from firebrick.rules import limits, peek
+from firebrick.rules.decisions import Verdict
+from firebrick.rules.evaluation import Operation
+
+
+class Precedent(Struct, gc=False):
+    claims: dict[str, Any] | None  # keys hold its address, which must not be reused while they do
+    uid: Any
+    path: str | None  # if it holds for this document only
+    fields: list[tuple[Callable[[bytes], str | None], str]]
+    trail: list[int]
+    verdict: Verdict
+
+
+class Precedents:
+    """Of one ruleset in one database. A token is known by the identity of its claims, which authentication caches."""
+
+    def __init__(self, literals: Mapping[str, str], counts: list[int]) -> None:
+        self._literals = literals  # an id that a `match` names may take another route
+        self._counts = counts
+        self._known: dict[Hashable, Precedent] = {}
+
+    def follow(self, claims: dict[str, Any] | None, path: str, document: Document | None) -> Precedent | None:
+        collection, _, document_id = path.rpartition("/")
+        precedent = self._known.get((id(claims), collection, self._literals.get(document_id)))
+        if precedent is None or (precedent.path and precedent.path != path):
+            return None
+        for read, text in precedent.fields:
+            if document is None or read(document.row) != text:
+                return None
+        counts = self._counts
+        for counter in precedent.trail:
+            counts[counter] += 1
+        return precedent
+
+    def keep(self, op: Operation, grant: Verdict) -> None:
+        if op.singular:
+            return
+        if len(self._known) >= limits.PRECEDENTS:
+            self._known.clear()
+        auth = op.request.auth
+        claims, uid = (auth["token"], auth["uid"]) if auth else (None, None)
+        fields = [(peek.string_reader(name), text) for (name, _), text in op.decoded.items()]
+        collection, _, document_id = op.path.rpartition("/")
+        self._known[id(claims), collection, self._literals.get(document_id)] = Precedent(
+            claims, uid, op.path if op.used_id else None, fields, op.trail, grant
+        )

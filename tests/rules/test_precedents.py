@@ -1,0 +1,49 @@
+import random
+
+from tests.support import rules
+from tests.support.rules_generator import generate
+
+CONDITIONS = {
+    "text": """
+        'ann' | 'a' | request.auth.uid | request.auth.uid | resource.data.owner | resource.data.owner | resource.data.b
+        id | kind | resource.id | resource.data.get('owner', 'a') | request.path[4] | string(rest) | field(resource)
+        get(/databases/$(database)/documents/c/a).data.owner | string(request.time.toMillis())
+    """,
+    "test": """
+        (resource == null) | (request.auth != null) | (resource.data.owner == request.auth.uid)
+        (<text> == <text>) | (<text> != <text>) | (<text> < <text>) | (!<test>) | (<test> && <test>)
+        (<test> OR <test>)
+    """,
+}
+USERS = [None, *({"uid": uid, "token": {"sub": uid}} for uid in ("ann", "a"))]
+PATHS = ["c/a", "c/ann", "c/open", "c/b", "ann/a", "c/a/c/ann", "c/ann/c/ann"]
+
+
+def test_a_precedent_grants_just_what_evaluation_would():
+    generator, followed = random.Random(1), 0
+    for _ in range(300):
+        one, other = (generate(generator, "test", generator.randint(0, 2), CONDITIONS) for _ in range(2))
+        pattern = generator.choice(["/{kind}/{id}/{rest=**}", "/{rest=**}/{kind}/{id}"])
+        ruleset = rules.load(
+            f"""function field(r) {{ return r.data.owner; }}
+            match /c/open {{ allow get: if {other}; }}
+            match {pattern} {{ allow get: if {one}; }}"""
+        )
+        for _ in range(60):
+            auth, path = generator.choice(USERS), generator.choice(PATHS)
+            values = ["ann", "ann", "a", 1, "x" * 200]
+            stored = {
+                where: {name: generator.choice(values) for name in ("owner", "b") if generator.random() < 0.8}
+                for where in (path, "c/a")
+                if generator.random() < 0.9
+            }
+            counts = ruleset.coverage.counts
+            counts[:] = [0] * len(counts)
+            document = rules.document(path, stored[path]) if path in stored else None
+            precedent = ruleset.precedents.follow(auth and auth["token"], path, document)
+            recalled = counts.copy()
+            verdict = rules.decide(ruleset, path, stored=stored, auth=auth, time=generator.choice([0, 9000]))
+            if precedent:
+                followed += 1
+                assert (precedent.verdict, [2 * count for count in recalled]) == (verdict, counts), (one, other, path)
+    assert followed > 500
