@@ -4,6 +4,7 @@ Each call goes to a server picked at random, even within a transaction. The clie
 that is applied twice is Firebrick's doing: each append also increments a counter, which must equal the list's length.
 """
 
+import contextlib
 import itertools
 import queue
 import random
@@ -94,6 +95,15 @@ class Workload:
             return found if len(found) >= count else None
 
         return min(wait_until(ends, "writes to go through")) - since
+
+    def read_through(self, servers):
+        """Add to the history a strong read through each of these servers, if it answers soon."""
+        for server in servers:
+            attempt = history.Attempt(f"e{next(self._numbers)}", time.monotonic(), {}, [], "committed")
+            with contextlib.suppress(grpc.RpcError):
+                attempt.reads, attempt.time = self._get(server, KEYS, timeout=2)
+                attempt.ended = time.monotonic()
+                self.attempts.append(attempt)
 
     def _name(self, key):
         return f"{self.database}/documents/lists/{key}"

@@ -24,7 +24,7 @@ from firebrick.cluster.link import SendPart
 from firebrick.cluster.roles import PATIENCE_SECONDS, Role, Seat
 from firebrick.database import transactions
 from firebrick.model import paths
-from firebrick.model.errors import Unavailable, Unimplemented, Unknown
+from firebrick.model.errors import Aborted, Unavailable, Unimplemented, Unknown
 from firebrick.model.protos import Message
 from firebrick.service.api import FIRESTORE, Caller, Kind, Method, Service
 
@@ -132,7 +132,8 @@ class Forwarding:
     async def _run(self, method: Method, role: Role, caller: Caller, request: Message, after: int | None) -> bytes:
         if after is not None and (found := await receipts.find(role.database, caller.request_id, after)):
             return await receipts.answer(self._service, role.database, method, caller, request, found)
-        await _confirm_if_unknown(role, request)
+        if await _confirm_if_unknown(role, request) and after is not None:
+            raise Aborted("The transaction ended when an attempt to commit it failed. Please try again.")
         response: bytes = await method.handler(caller, request)
         return response
 
@@ -153,7 +154,9 @@ class Forwarding:
             """Only a stream that has not yet answered can be tried again."""
             if seat.peer:
                 call = self._encode(method, role, seat, caller, request, None)
-                batches = _decoded(seat.peer.stream("forward", call))
+                batches = _decoded(
+                    seat.peer.stream("forward", call), getattr(request, "auto_commit_transaction", False)
+                )
             else:
                 await _confirm_if_unknown(role, request)
                 batches = method.handler(caller, request)
@@ -184,18 +187,21 @@ class Forwarding:
         return b""
 
 
-async def _confirm_if_unknown(role: Role, request: Message) -> None:
-    """A transaction that we do not know may be our successor's. If we have one, this raises Unavailable."""
+async def _confirm_if_unknown(role: Role, request: Message) -> bool:
+    """Whether a request names a transaction that is not open here. If it is our successor's, raises Unavailable."""
     transaction = getattr(request, "transaction", b"")
     if transactions.is_read_write(transaction) and transaction not in role.database.leader().transactions.open:
         await role.database.strong_time()
+        return True
+    return False
 
 
-async def _decoded(parts: AsyncGenerator[bytes, None]) -> AsyncGenerator[list[bytes], None]:
+async def _decoded(parts: AsyncGenerator[bytes, None], commits: bool) -> AsyncGenerator[list[bytes], None]:
     async with contextlib.aclosing(parts):
         try:
             async for part in parts:
                 if part:
                     yield msgpack.decode(part)
         except Unknown as error:
-            raise Unavailable(str(error)) from None  # it only reads
+            # A stream that only reads may be repeated. A pipeline that commits by itself has no receipt, so may not.
+            raise (Unknown if commits else Unavailable)(str(error)) from None

@@ -49,7 +49,6 @@ def _join(node: Node) -> "Cluster":
 
     async def join() -> None:
         cluster.forwarding.take_over_methods()
-        node.app.on_demand(cluster.forwarding.take_over_methods)  # after those that add methods on first use
         node.app.sockets[link.PATH] = await cluster.join()
         others = len(cluster.members.others())
         node.notes["Cluster"] = f"joined as {me.address}, with {others} other server{'' if others == 1 else 's'}"

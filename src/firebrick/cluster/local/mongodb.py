@@ -17,6 +17,7 @@ _SMALL = (
     "--oplogSize=256",
     "--setParameter=orphanCleanupDelaySecs=2",  # or a range cannot move back for an hour
 )
+_NEAR = "--localThreshold=2"  # by default, any replica within 15 ms of the nearest counts as near
 _ELECTION_TIMEOUT_MS = 4000
 
 
@@ -68,7 +69,7 @@ class LocalMongo(LocalEngine):
         self.wait_until_whole()
         for zone, address in self.addresses.items():
             config = f"--configdb={self._seeds('config')}"
-            self._launch(f"router-{zone.name}", zone, self._mongos, *_listen(address), *_QUIET, config)
+            self._launch(f"router-{zone.name}", zone, self._mongos, *_listen(address), *_QUIET, config, _NEAR)
         router = self.addresses[self.zones[0]]
         self._insist(router, "transitionFromDedicatedConfigServer")
         self._insist(router, "addShard", self._seeds("second"))

@@ -11,24 +11,34 @@ at it, and believes it only when it is signed.
 import contextlib
 import hashlib
 import struct
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
+import pymongo
 from bson import Int64, Timestamp
 from pymongo.errors import PyMongoError
 
 from firebrick.model.limits import KIB, MIB
 from firebrick.storage.contract import PAGE_BYTES, Position, Reader, Row, StorageError
+from firebrick.storage.gathering import Gatherer
 
 HEAD_BYTES = 32 * KIB
-_GET_KEY_BYTES = 4 * MIB  # a command ends at 16 MB, and a key can double as UTF-8
+_NEAREST_SECONDS = 2
+_IDS_BYTES = 4 * MIB  # a command ends at 16 MB, and a key can double as UTF-8
 _POSITION = struct.Struct(">IIq20s")
+_T = TypeVar("_T")
 
 
 def row_id(key: bytes) -> str:
     if len(key) > HEAD_BYTES:
         key = key[:HEAD_BYTES] + hashlib.sha256(key).digest()
     return key.decode("latin1")
+
+
+def in_chunks(ids: list[str]) -> Iterator[list[str]]:
+    """As many at a time as one `$in` can hold."""
+    step = _IDS_BYTES // (max(map(len, ids), default=0) + 16)
+    return (ids[first : first + step] for first in range(0, len(ids), step))
 
 
 def to_document(key: bytes, value: bytes) -> dict[str, object]:
@@ -62,6 +72,9 @@ def advance(session: Any, position: Position) -> None:
 
 class Source(Protocol):
     client: Any
+    rows: Any
+    nearest_rows: Any
+    lookups: dict[bool, Gatherer[tuple["MongoReader", list[str]], dict[str, bytes]]]  # by `nearest`
     applied: Position
 
     def explain(self, error: PyMongoError) -> str: ...
@@ -70,47 +83,72 @@ class Source(Protocol):
 class MongoReader(Reader):
     """Each call waits for the time of the one before, so replicas and shards may take turns without going back."""
 
-    def __init__(self, store: Source, collection: Any, position: Position, nearest: bool) -> None:
+    def __init__(self, store: Source, position: Position, nearest: bool) -> None:
         self._store = store
-        self._rows = collection
         self._position = position
         self._nearest = nearest
         self._seen: tuple[Timestamp, Any] | None = None
 
-    @contextlib.asynccontextmanager
-    async def _session(self) -> AsyncIterator[Any]:
+    @property
+    def _rows(self) -> Any:
+        return self._store.nearest_rows if self._nearest else self._store.rows
+
+    async def _read(self, read: Callable[..., Awaitable[_T]], *arguments: object) -> _T:
+        """The engine takes the nearest replica even if it is stuck, and waits for it. We wait only a little."""
+        nearest = self._nearest
         try:
-            async with self._store.client.start_session(causal_consistency=True) as session:
-                advance(session, self._position if self._nearest else max(self._position, self._store.applied))
-                if self._seen:
-                    session.advance_operation_time(self._seen[0])
-                    session.advance_cluster_time(self._seen[1])
-                yield session
-                if session.operation_time and not (self._seen and self._seen[0] >= session.operation_time):
-                    self._seen = session.operation_time, session.cluster_time
+            with pymongo.timeout(_NEAREST_SECONDS) if nearest else contextlib.nullcontext():
+                async with self._store.client.start_session(causal_consistency=True) as session:
+                    advance(session, self._position if nearest else max(self._position, self._store.applied))
+                    if self._seen:
+                        session.advance_operation_time(self._seen[0])
+                        session.advance_cluster_time(self._seen[1])
+                    result = await read(session, *arguments)
+                    self._note((session.operation_time, session.cluster_time))
+                    return result
         except PyMongoError as error:
-            raise StorageError(f"cannot read from MongoDB: {self._store.explain(error)}") from None
+            if not nearest:
+                raise StorageError(f"cannot read from MongoDB: {self._store.explain(error)}") from None
+        self._nearest = False
+        return await self._read(read, *arguments)
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         ids = list(map(row_id, keys))
-        found = {}
-        step = _GET_KEY_BYTES // (max(map(len, ids), default=0) + 16)
-        async with self._session() as session:
-            for first in range(0, len(ids), step):
-                wanted = ids[first : first + step]
-                cursor = self._rows.find({"_id": {"$in": wanted}}, {"v": 1}, batch_size=step, session=session)
-                found.update({document["_id"]: document["v"] for document in await cursor.to_list()})
+        found = await self._store.lookups[self._nearest].ask((self, ids), len(ids)) if ids else {}
         return list(map(found.get, ids))
 
+    @staticmethod
+    async def look_up(requests: list[tuple["MongoReader", list[str]]]) -> dict[str, bytes]:
+        """Read for several readers at once, as one that has been wherever any of them has."""
+        readers = [reader for reader, _ in requests]
+        position = max(reader._position for reader in readers)
+        joint = MongoReader(readers[0]._store, position, all(reader._nearest for reader in readers))
+        for reader in readers:
+            joint._note(reader._seen)
+        found = await joint._read(joint._get, list({one for _, ids in requests for one in ids}))
+        for reader in readers:
+            reader._note(joint._seen)
+            reader._nearest &= joint._nearest
+        return found
+
+    def _note(self, seen: tuple[Timestamp, Any] | None) -> None:
+        if seen and seen[0] and not (self._seen and self._seen[0] >= seen[0]):
+            self._seen = seen
+
+    async def _get(self, session: Any, ids: list[str]) -> dict[str, bytes]:
+        found = {}
+        for chunk in in_chunks(ids):
+            cursor = self._rows.find({"_id": {"$in": chunk}}, {"v": 1}, batch_size=len(chunk) + 1, session=session)
+            found.update({document["_id"]: document["v"] for document in await cursor.to_list()})
+        return found
+
     async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
-        if start >= end:
-            return [], False
+        return await self._read(self._page, start, end, limit, reverse) if start < end else ([], False)
+
+    async def _page(self, session: Any, start: bytes, end: bytes, limit: int, reverse: bool) -> tuple[list[Row], bool]:
         rows: list[Row] = []
         size = 0
-        async with (
-            self._session() as session,
-            contextlib.aclosing(self._walk(start, end, limit, reverse, session)) as walk,
-        ):
+        async with contextlib.aclosing(self._walk(start, end, limit, reverse, session)) as walk:
             async for row in walk:
                 rows.append(row)
                 size += len(row[0]) + len(row[1])
@@ -162,8 +200,7 @@ class MongoReader(Reader):
                 {"$limit": limit},
                 {"$group": {"_id": None, "count": {"$sum": 1}, "last": {"$max": "$_id"}}},
             ]
-            async with self._session() as session:
-                totals = await (await self._rows.aggregate(pipeline, session=session)).to_list()
+            totals = await self._read(self._aggregate, pipeline)
             if not totals or totals[0]["count"] < limit:
                 return totals[0]["count"] if totals else 0, None
             if len(totals[0]["last"]) <= HEAD_BYTES:
@@ -175,3 +212,6 @@ class MongoReader(Reader):
             if not more or count == limit:
                 return count, rows[-1][0] if more else None
             start = rows[-1][0] + b"\x00"
+
+    async def _aggregate(self, session: Any, pipeline: list[Any]) -> list[Any]:
+        return list(await (await self._rows.aggregate(pipeline, session=session)).to_list())

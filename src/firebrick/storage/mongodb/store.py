@@ -20,6 +20,7 @@ from pymongo.read_concern import ReadConcern
 
 from firebrick.storage.contract import Batch, Conflict, Position, Reader, StorageError, Swap, Uncertain
 from firebrick.storage.engines import explain
+from firebrick.storage.gathering import Gatherer
 from firebrick.storage.mongodb.ranges import Ranges
 from firebrick.storage.mongodb.rows import MongoReader, advance, position_of, row_id, to_document
 from firebrick.storage.topology import SharedStore, Topology
@@ -52,11 +53,12 @@ class MongoStore(SharedStore):
             read_concern=ReadConcern("majority"),  # what a reader has seen must survive an election
             write_concern=WriteConcern("majority", j=True),
         )
-        self._rows = database.rows
-        self._nearest_rows = self._rows.with_options(read_preference=ReadPreference.NEAREST)
+        self.rows = database.rows
+        self.nearest_rows = self.rows.with_options(read_preference=ReadPreference.NEAREST)
+        self.lookups = {nearest: Gatherer(MongoReader.look_up) for nearest in (False, True)}
         self._writers = database.writers
         self._idle_sessions: defaultdict[bytes, list[tuple[Any, float]]] = defaultdict(list)
-        self._ranges = Ranges(url, self._rows)
+        self._ranges = Ranges(url, self.rows)
 
     def explain(self, error: PyMongoError) -> str:
         if isinstance(error, BulkWriteError) and error.details["writeErrors"]:
@@ -72,13 +74,13 @@ class MongoStore(SharedStore):
             raise StorageError("a standalone MongoDB has no transactions; use a replica set or a sharded cluster")
         if not await self._writers.index_information():
             if sharded:
-                await self.client.admin.command("shardCollection", self._rows.full_name, key={"_id": 1})
+                await self.client.admin.command("shardCollection", self.rows.full_name, key={"_id": 1})
             else:
-                await self._rows.create_index("_id")
+                await self.rows.create_index("_id")
             await self._writers.create_index("since", expireAfterSeconds=2 * SESSION_SECONDS + 86_400)
 
     def reader(self, position: Position = 0, nearest: bool = False) -> Reader:
-        return MongoReader(self, self._nearest_rows if nearest else self._rows, position, nearest)
+        return MongoReader(self, position, nearest)
 
     async def apply(self, batch: Batch, swap: Swap) -> Position:
         puts: list[Any] = []
@@ -115,14 +117,14 @@ class MongoStore(SharedStore):
         session, since = await self._take_session(row)
         try:
             advance(session, self.applied)
-            await session.start_transaction(ReadConcern("local"), self._rows.write_concern, ReadPreference.PRIMARY)
+            await session.start_transaction(ReadConcern("local"), self.rows.write_concern, ReadPreference.PRIMARY)
             swapped = {"_id": row_id(swap.key), **to_document(swap.key, swap.value)}
             if swap.expected is None:
-                await self._rows.insert_one(swapped, session=session)
+                await self.rows.insert_one(swapped, session=session)
             else:  # this travels with the rest, and is the only one of them that can match nothing
                 puts = [ReplaceOne({"_id": swapped["_id"], "v": swap.expected}, swapped), *puts]
             if puts or removals:
-                result = await self._rows.bulk_write(puts + removals, ordered=False, session=session)
+                result = await self.rows.bulk_write(puts + removals, ordered=False, session=session)
                 if result.matched_count + result.upserted_count < len(puts):
                     raise Conflict("the row has changed")
             try:

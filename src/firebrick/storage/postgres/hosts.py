@@ -9,8 +9,8 @@ import contextlib
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
@@ -51,6 +51,12 @@ _PROBE = """
 
 def position_of(timeline: int, offset: int) -> Position:
     return timeline << 64 | offset
+
+
+class Answer(NamedTuple):
+    rows: Any
+    reached: Position  # by the host, before it read them
+    started: object
 
 
 class Host:
@@ -101,6 +107,16 @@ class Host:
                 connection.terminate()
                 raise
             self._idle.append(connection)
+
+    async def read(self, wanted: Position, statement: str, arguments: Sequence[object]) -> Answer:
+        try:
+            async with self.connection() as connection:
+                if self.reached < wanted:
+                    await self.refresh(connection)
+                reached, started = self.reached, self.started
+                return Answer(await connection.fetch(statement, *arguments), reached, started)
+        except DRIVER_ERRORS as error:
+            raise StorageError(f"cannot read from {self.address}: {describe_failure(error, self.url)}") from None
 
     async def refresh(self, connection: Any) -> None:
         started, timeline, offset, self.leads = await connection.fetchrow(_PROBE)
@@ -180,6 +196,8 @@ class Hosts:
 
     async def nearest(self, position: Position) -> Host:
         """A near host that has reached `position`, or else the primary."""
+        if len(self.all) == 1:
+            return await self.leader(position)
         live = sorted((host for host in self.all if host.up), key=lambda host: host.round_trip_seconds)
         near = [host for host in live if host.round_trip_seconds <= live[0].round_trip_seconds + NEAR_SECONDS]
         if ready := [host for host in near if host.reached >= position]:

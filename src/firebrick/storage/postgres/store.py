@@ -2,14 +2,16 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from importlib import resources
 from typing import Any
 
 import asyncpg
 
 from firebrick.storage.contract import PAGE_BYTES, Batch, Conflict, Position, Reader, Row, StorageError, Swap, Uncertain
-from firebrick.storage.postgres.hosts import DRIVER_ERRORS, Host, Hosts, describe_failure, position_of
+from firebrick.storage.gathering import Gatherer
+from firebrick.storage.postgres.hosts import DRIVER_ERRORS, Answer, Host, Hosts, describe_failure, position_of
 from firebrick.storage.topology import Range, Replica, Shard, SharedStore, Topology
 
 HEAD_BYTES = 2600  # with a digest, this fits the 2,704 bytes of a B-tree entry
@@ -50,6 +52,12 @@ def _bounds(start: bytes, end: bytes) -> tuple[bytes, bytes, bytes, bytes]:
     return start[:HEAD_BYTES], start[HEAD_BYTES:], end[:HEAD_BYTES], end[HEAD_BYTES:]
 
 
+async def _look_up(host: Host, requests: list[tuple[Position, list[bytes]]]) -> Answer:
+    keys = list({key for _, keys in requests for key in keys})
+    answer = await host.read(max(position for position, _ in requests), _GET, (keys,))
+    return answer._replace(rows=dict(answer.rows))
+
+
 class PostgresReader(Reader):
     """Stays with the host that first answers it, since no other is sure to have all that this one has shown."""
 
@@ -59,44 +67,37 @@ class PostgresReader(Reader):
         self._nearest = nearest
         self._pinned: tuple[Host, object] | None = None
 
-    async def _fetch(self, statement: str, *arguments: object) -> list[Any]:
+    async def _ask(self, question: Callable[[Host, Position], Awaitable[Answer]]) -> Any:
         hosts = self._store.hosts
         position = self._position if self._nearest else max(self._position, self._store.applied)
         if self._pinned:
-            return await self._fetch_from(self._pinned[0], position, statement, arguments)
-        host = await (hosts.nearest if self._nearest else hosts.leader)(position)
+            host = self._pinned[0]
+        else:
+            host = await (hosts.nearest if self._nearest else hosts.leader)(position)
         try:
-            return await self._fetch_from(host, position, statement, arguments)
+            answer = await question(host, position)
+            if answer.reached < position or self._pinned not in (None, (host, answer.started)):
+                raise StorageError(f"{host.address} has restarted or been replaced")
         except StorageError:
-            if self._pinned:
+            if self._pinned and self._pinned[0] is not host:  # a concurrent first call chose another
+                return await self._ask(question)
+            if self._pinned or not self._nearest:
                 raise
-            return await self._fetch_from(await hosts.leader(position), position, statement, arguments)
+            self._nearest = False
+            return await self._ask(question)
+        self._pinned = host, answer.started
+        return answer.rows
 
-    async def _fetch_from(
-        self, host: Host, position: Position, statement: str, arguments: Sequence[object]
-    ) -> list[Any]:
-        try:
-            async with host.connection() as connection:
-                if host.reached < position:
-                    await host.refresh(connection)
-                source = (host, host.started)
-                rows = await connection.fetch(statement, *arguments) if host.reached >= position else None
-        except DRIVER_ERRORS as error:
-            raise StorageError(f"cannot read from {host.address}: {describe_failure(error, host.url)}") from None
-        if rows is None or (self._pinned and self._pinned[0] is host and self._pinned != source):
-            raise StorageError(f"{host.address} has restarted or been replaced")
-        self._pinned = self._pinned or source
-        if self._pinned != source:  # a concurrent first call chose another host
-            return await self._fetch_from(self._pinned[0], position, statement, arguments)
-        return list(rows)
+    async def _fetch(self, statement: str, *arguments: object) -> Any:
+        return await self._ask(lambda host, position: host.read(position, statement, arguments))
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         found: dict[bytes, bytes] = {}
         if short := [key for key in keys if len(key) <= HEAD_BYTES]:
-            found.update(await self._fetch(_GET, short))
+            found = await self._ask(lambda host, position: self._store.lookups[host].ask((position, short), len(short)))
         if len(short) < len(keys):
             heads, digests, _ = zip(*(_split(key) for key in keys if len(key) > HEAD_BYTES), strict=True)
-            found.update(await self._fetch(_GET_LONG, heads, digests))
+            found = found | dict(await self._fetch(_GET_LONG, heads, digests))
         return list(map(found.get, keys))
 
     async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
@@ -112,6 +113,7 @@ class PostgresStore(SharedStore):
     def __init__(self, hosts: Hosts) -> None:
         self.hosts = hosts
         self.applied: Position = 0
+        self.lookups = {host: Gatherer(partial(_look_up, host)) for host in hosts.all}
 
     def reader(self, position: Position = 0, nearest: bool = False) -> Reader:
         return PostgresReader(self, position, nearest)
