@@ -96,8 +96,8 @@ class Observer(Protocol):
 
     def lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None: ...
 
-    def asked(self, database: Database, query: Query) -> None:
-        """A query has passed the rules. It may yet be refused for want of an index."""
+    def asked(self, database: Database, query: Query, needs_indexes: bool = True) -> None:
+        """A query has passed the rules. It may yet be refused for want of an index, unless it is a pipeline's."""
 
     def query(self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float) -> None:
         """`first` is the first page of results, or None for an aggregation."""
