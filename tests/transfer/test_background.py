@@ -2,18 +2,23 @@
 
 import asyncio
 import contextlib
+import os
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from firebrick.database import Databases, Options, trimming
-from firebrick.model import clock
-from firebrick.model.errors import Aborted, Code, FailedPrecondition
+from firebrick.database.config import IndexField, IndexSpec
+from firebrick.database.verify import Audit
+from firebrick.model import clock, codec, protos
+from firebrick.model.errors import Aborted, Code, FailedPrecondition, InvalidArgument
 from firebrick.model.values import Timestamp
 from firebrick.storage.rocks import RocksStore
-from firebrick.transfer import backups, deleting, dumping, expiry, loading, operations, registry, tasks
+from firebrick.transfer import backups, deleting, dumping, expiry, loading, operations, preparing, registry, tasks
 from firebrick.transfer.backups import DAY, Backups
 from firebrick.transfer.frames import Page
+from firebrick.transfer.preparing import Helper
 from firebrick.transfer.registry import Schedule
 from tests.support.embedded import NAME, contents, write
 
@@ -32,7 +37,7 @@ def serving(store, tmp_path):
         databases = Databases(store, Options(**options))
         kept = Backups(databases, tmp_path)
         runner = operations.Operations(databases, tmp_path, kept)
-        databases.hooks.calls |= {loading.CALL: loading.handle, operations.CALL: runner.handle}
+        databases.hooks.calls |= {loading.CALL: partial(loading.handle, Helper()), operations.CALL: runner.handle}
         databases.hooks.jobs += [runner.resume_forever, expiry.expire_forever, kept.keep_forever]
         await databases.start()
         try:
@@ -171,3 +176,36 @@ def test_when_a_schedule_runs(weekday, last_run, upcoming):
 
     schedule = Schedule("s", weekday, DAY, in_march("05 10"), 0, in_march(last_run) or 0)
     assert backups.next_run(schedule) == in_march(upcoming)
+
+
+async def test_documents_that_a_worker_prepared_are_stored_like_any_other(serving):
+    def page(version):
+        messages = [protos.Document(name=f"{NAME}/documents/a/{n}") for n in range(version * 50)]
+        for n, message in enumerate(messages):
+            codec.encode_fields({"n": n, "more": {"list": [version, n]}}, message.fields)
+        return [message.SerializeToString() for message in messages]
+
+    async def adopt(config, prepared):
+        await database.transact(lambda draft: preparing.adopt(draft, config, prepared))
+
+    helper = Helper()
+    if os.cpu_count() == 1:
+        pytest.skip("workers are for spare cores")
+    async with serving() as database, contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(helper.stop)
+
+        async def prepare(version):
+            helper.expect(10**6)
+            return await helper.prepare(database, page(version), False)
+
+        await adopt(database.config, await eventually(lambda: prepare(1)))
+        await adopt(database.config, await prepare(2))  # half of these exist
+        stale = database.config, await prepare(3)
+        spec = IndexSpec.of("a", True, [IndexField(("n",), "desc")])
+        await ended(database, await operations.start(database, tasks.CreateIndex(spec=spec)))
+        await adopt(*stale)
+        snapshot = await database.snapshot()
+        assert await contents(snapshot) == {f"a/{n}": {"n": n, "more": {"list": [3, n]}} for n in range(150)}
+        assert [problem async for problem in Audit(snapshot).problems()] == []
+        with pytest.raises(InvalidArgument, match="not a valid protobuf"):
+            await helper.prepare(database, [b"\xff"], False)

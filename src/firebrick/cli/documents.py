@@ -1,5 +1,6 @@
 """What `get`, `set`, `delete` and `query` share: paths and values as people type them, and showing documents."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,9 +21,16 @@ _TABLE_FIELDS = 8
 _CELL_CHARACTERS = 60
 
 
+def checked(text: str) -> str:
+    """Python passes on bytes that it could not decode as lone surrogates."""
+    if re.search(r"[\ud800-\udfff]", text):
+        raise InvalidArgument(f"{excerpt(text, 60)} is not UTF-8 text.")
+    return text
+
+
 def path(text: str) -> tuple[str, bool]:
     """A path without its outer slashes, and whether it is a document's."""
-    segments = text.strip("/").split("/")
+    segments = checked(text).strip("/").split("/")
     for segment in segments:
         paths.check_id(segment, text)
     return "/".join(segments), len(segments) % 2 == 0
@@ -30,13 +38,13 @@ def path(text: str) -> tuple[str, bool]:
 
 def field(text: str) -> paths.FieldPath:
     """As in the API, but `first-name` needs no backticks."""
-    return paths.parse_field(text if "`" in text else paths.format_field(tuple(text.split("."))))
+    return paths.parse_field(text if "`" in checked(text) else paths.format_field(tuple(text.split("."))))
 
 
 def typed(text: str) -> Any:
     """JSON, or else the text itself, so that `city=Oslo` needs no quotes."""
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(checked(text))
     except (msgspec.DecodeError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[", '"')):
             raise InvalidArgument(f"{excerpt(text, 60)} is not valid JSON: {error}") from None

@@ -22,7 +22,7 @@ from firebrick.transfer.frames import End, Failure, Frame, Keys
 
 DUMP_PATH = "/firebrick/v1/dump"
 
-_MSGPACK = "application/vnd.msgpack"
+_JSON, _MSGPACK = "application/json", "application/vnd.msgpack"
 
 Shape = TypeVar("Shape")
 
@@ -33,17 +33,15 @@ class _Dump(msgspec.Struct):
     collections: list[str] = []
     time: int | None = None
     keys: bool = False
+    missing_ok: bool = False  # otherwise a misspelt name could replace a good export with an empty one
 
 
 def routes(app: Application, databases: Databases) -> list[Route]:
     async def load(request: Request) -> Response:
         name = paths.database_name(**request.path_params)
-        caller = await app.admin(request, name, writes=True)
-        paths.parse_database(name)
-        if "create" in request.query_params and caller.project:  # a restore brings back named databases too
-            database = await databases.create(name)
-        else:
-            database = await databases.open(name)
+        await app.admin(request, name, writes=True)
+        is_new = "create" in request.query_params and not databases.options.admits(name)  # as a restore may ask
+        database = await (registry.create(databases, name) if is_new else databases.open(name))
         return Response(await database.call(loading.CALL, await body(request)), media_type=_MSGPACK)
 
     async def dump(request: Request) -> Response:
@@ -53,7 +51,7 @@ def routes(app: Application, databases: Databases) -> list[Route]:
             await app.admin(request, paths.database_name(wanted.project))
         project = wanted.project or caller.project
         selected = await dumping.select(databases, project, wanted.database)
-        if not selected and (wanted.project or wanted.database):
+        if not (selected or wanted.missing_ok) and (wanted.project or wanted.database):
             raise NotFound(
                 f"This server has no database {paths.database_name(project or '*', wanted.database or '*')}."
             )
@@ -71,11 +69,17 @@ def routes(app: Application, databases: Databases) -> list[Route]:
         database = await databases.open(name)
         report = await index_report.report(database)
         registry.check_exists(name, database.config)
-        return Response(msgspec.json.encode(report), media_type="application/json")
+        return Response(msgspec.json.encode(report), media_type=_JSON)
+
+    async def needed_indexes(request: Request) -> Response:
+        """For one database id in every project, since test suites often give each test a project of its own."""
+        selected = await dumping.select(databases, (await app.admin(request)).project, request.path_params["database"])
+        return Response(msgspec.json.encode({"file": await index_report.deployable(selected)}), media_type=_JSON)
 
     one = "/firebrick/v1/projects/{project}/databases/{database}"
     return [
         Route(f"{one}/load", load, methods=["POST"]),
+        Route("/firebrick/v1/projects/-/databases/{database}/indexes", needed_indexes),
         Route(f"{one}/indexes", indexes),
         Route(DUMP_PATH, dump, methods=["POST"]),
     ]

@@ -1,6 +1,7 @@
 """Replacing a file or folder so that a failure leaves the old one as it was."""
 
 import contextlib
+import glob
 import os
 import secrets
 import shutil
@@ -14,6 +15,15 @@ from firebrick.model.errors import FailedPrecondition, InvalidArgument, excerpt
 def _draft_of(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+def _remove_drafts_of(path: Path) -> None:
+    """Those that were left by a process that was killed."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial"):
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
 
 
 def previous_of(folder: Path) -> Path:
@@ -45,6 +55,7 @@ def replacing_file(path: Path, private: bool = False) -> Iterator[BinaryIO]:
         _sync(draft)
         draft.replace(path)
         _sync(path.parent)
+        _remove_drafts_of(path)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -64,6 +75,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             path.rename(previous)
         draft.rename(path)
         _sync(path.parent)
+        _remove_drafts_of(path)
         shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -84,4 +96,6 @@ def reporting() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FailedPrecondition(f"{error.filename or 'The file system'}: {error.strerror or error}") from error
+        raise FailedPrecondition(
+            f"{str(error.filename or 'The file system')[:1000]}: {error.strerror or error}"
+        ) from error

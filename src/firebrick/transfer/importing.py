@@ -61,6 +61,7 @@ async def restore(
     send: Send,
     report: Report,
     replace: bool = False,
+    token: str = "",
 ) -> Counts:
     """Make each destination hold exactly these documents. It refuses clients until it has them all."""
     for target in move.targets.values():
@@ -71,7 +72,7 @@ async def restore(
             )
         if found.occupied and found.protected:
             raise FailedPrecondition(f"{target} has delete protection, so it cannot be replaced.")
-    token = secrets.token_hex(8)
+    token = token or secrets.token_hex(8)
     for source, target in move.targets.items():
         await send(target, Begin(token, definitions[source], replace))
     counts = await _feed(frames, total, move, send, report, token)

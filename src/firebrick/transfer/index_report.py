@@ -3,12 +3,13 @@
 import asyncio
 import base64
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import msgpack
 
 from firebrick.database import Database, backfill, index_file
-from firebrick.database.config import Config, Index, IndexSpec
+from firebrick.database.config import Config, Index, IndexSpec, Override
 from firebrick.model import paths
 from firebrick.transfer import dumping
 
@@ -24,21 +25,26 @@ def declared(config: Config) -> list[Index]:
     return [index for index in config.indexes if index.origin != "auto" and not index.dropped]
 
 
-def deployable(config: Config) -> dict[str, list[Any]]:
+async def deployable(databases: Sequence[Database]) -> dict[str, list[Any]]:
     """The firestore.indexes.json that the queries seen so far need.
 
     What is declared already is in it too, because deploying a file offers to delete whatever the file leaves out.
     """
-    return index_file.render([*(index.spec for index in declared(config)), *config.wanted], config.overrides)
+    specs: list[IndexSpec] = []
+    overrides: list[Override] = []
+    for database in databases:
+        if database.wishes:  # a query is answered without waiting until its needs are recorded
+            await asyncio.wait(database.wishes.values())
+        await database.strong_time()
+        specs += [*(index.spec for index in declared(database.config)), *database.config.wanted]
+        overrides += database.config.overrides
+    return index_file.render(specs, overrides)
 
 
 async def report(database: Database) -> dict[str, Any]:
-    if database.wishes:  # a query is answered without waiting until its needs are recorded
-        await asyncio.wait(database.wishes.values())
-    await database.strong_time()
-    config = database.config
-    indexes = [await _describe(database, index) for index in config.indexes if not index.dropped]
-    return {"indexes": indexes, "file": deployable(config)}
+    file = await deployable([database])
+    indexes = [await _describe(database, index) for index in database.config.indexes if not index.dropped]
+    return {"indexes": indexes, "file": file}
 
 
 async def _describe(database: Database, index: Index) -> dict[str, Any]:

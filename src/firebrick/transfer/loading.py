@@ -9,18 +9,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 import msgspec
-from google.protobuf.message import DecodeError
 from msgspec import Struct, structs
 
-from firebrick.database import Database, indexes, mutations
+from firebrick.database import Database, indexes
 from firebrick.database.config import Config
 from firebrick.database.draft import Draft
-from firebrick.database.mutations import Mutation
-from firebrick.model import clock, order, protos
+from firebrick.model import clock, order
 from firebrick.model.errors import Aborted, FailedPrecondition, InvalidArgument, excerpt
 from firebrick.model.limits import KIB
 from firebrick.rules import stored
-from firebrick.transfer import registry
+from firebrick.transfer import preparing, registry
+from firebrick.transfer.preparing import Helper
 
 Item = TypeVar("Item")
 
@@ -31,7 +30,7 @@ _TOKEN_SECTION = "restoring"
 # A commit this large amortises its sync, yet keeps other clients' writes waiting only briefly.
 _COMMIT_DOCUMENTS = 500
 _COMMIT_BYTES = 512 * KIB
-_COMMITS_IN_FLIGHT = 2  # one is prepared while the other is made durable
+_COMMITS_IN_FLIGHT = 4  # so that the worker, the event loop and the disk each have one
 
 
 class Describe(Struct, tag=True):
@@ -80,14 +79,14 @@ async def send(database: Database, command: Command) -> Description:
     return msgspec.msgpack.decode(await database.call(CALL, msgspec.msgpack.encode(command)), type=Description)
 
 
-async def handle(database: Database, request: bytes) -> bytes:
+async def handle(helper: Helper, database: Database, request: bytes) -> bytes:
     try:
         command: Command = msgspec.msgpack.Decoder(Command).decode(request)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InvalidArgument(f"This is not a transfer command: {error}") from None
     match command:
         case Load():
-            await _load(database, command)
+            await _load(helper, database, command)
         case Begin():
             await _begin(database, command)
         case Finish(token):
@@ -113,19 +112,30 @@ def _hold(database: Database, token: str, time: int | None) -> None:
         asyncio.get_running_loop().call_later(HOLD_SECONDS, database.holds.pop, lease, None)
 
 
-async def _load(database: Database, load: Load) -> None:
-    enterprise = database.config.enterprise
+async def _load(helper: Helper, database: Database, load: Load) -> None:
+    transact, keep_times = database.leader().rehearse if load.rehearse else database.transact, bool(load.token)
     slots = asyncio.Semaphore(_COMMITS_IN_FLIGHT)
+    helper.expect(len(load.documents))
 
-    async def prepare(draft: Draft, part: Sequence[Mutation]) -> None:
-        _check_turn(database, draft.config, load.token)
-        draft.imported = True
-        await draft.apply(part)
+    async def commit(stage: Callable[[Draft, Sequence[Item]], Awaitable[None]], items: Sequence[Item]) -> None:
+        async def prepare(draft: Draft, part: Sequence[Item]) -> None:
+            if not load.rehearse:
+                _check_turn(database, draft.config, load.token)
+            draft.imported = True
+            await stage(draft, part)
+
+        await commit_all(transact, prepare, items)
 
     async def write(documents: list[bytes]) -> None:
         async with slots:
-            parsed = [_mutation(document, database.name, enterprise, bool(load.token)) for document in documents]
-            await commit_all(database.leader().rehearse if load.rehearse else database.transact, prepare, parsed)
+            config = database.config
+            if prepared := await helper.prepare(database, documents, keep_times):
+                await commit(lambda draft, part: preparing.adopt(draft, config, part), prepared)
+            else:
+                parsed = [
+                    preparing.parse(document, database.name, config.enterprise, keep_times) for document in documents
+                ]
+                await commit(Draft.apply, parsed)
 
     for outcome in await asyncio.gather(*map(write, _commit_sized(load.documents)), return_exceptions=True):
         if outcome:
@@ -142,21 +152,6 @@ def _commit_sized(documents: list[bytes]) -> list[list[bytes]]:
         parts[-1].append(document)
         size += len(document)
     return parts
-
-
-def _mutation(document: bytes, database: str, enterprise: bool, keep_times: bool) -> Mutation:
-    try:
-        message = protos.Document.FromString(document)
-    except DecodeError:
-        raise InvalidArgument("A document is not a valid protobuf message.") from None
-    times = None
-    if keep_times and message.HasField("update_time"):
-        times = clock.from_proto(message.create_time), clock.from_proto(message.update_time)
-        if not 0 < times[0] <= times[1] < 2**58:
-            raise InvalidArgument(f"The times of {excerpt(message.name)} are impossible.")
-    mutation = mutations.parse_update(message, database, enterprise)
-    mutation.times = times
-    return mutation
 
 
 async def commit_all(
@@ -177,10 +172,18 @@ async def commit_all(
     return await commit_all(transact, prepare, items[:middle]) + await commit_all(transact, prepare, items[middle:])
 
 
+def restoring(config: Config, token: str) -> Config:
+    return structs.replace(config.with_section(_TOKEN_SECTION, token.encode()), state="restoring")
+
+
+def is_restoring(config: Config, token: str) -> bool:
+    return config.sections.get(_TOKEN_SECTION) == token.encode()
+
+
 def _check_turn(database: Database, config: Config, token: str) -> None:
     if not token:
         registry.check_ready(database.name, config)
-    elif config.sections.get(_TOKEN_SECTION) != token.encode():
+    elif not is_restoring(config, token):
         raise Aborted(f"The database {excerpt(database.name)} was deleted, or another restore into it has begun.")
 
 
@@ -189,8 +192,7 @@ async def _begin(database: Database, begin: Begin) -> None:
         indexes.check_spec(index.spec)
 
     def begun(config: Config, time: int) -> Config:
-        config = structs.replace(config, state="restoring", generation=config.generation + 1, cleared_at=time)
-        config = config.with_section(_TOKEN_SECTION, begin.token.encode())
+        config = structs.replace(restoring(config, begin.token), generation=config.generation + 1, cleared_at=time)
         return _taking_on(begin.definition, config, time) if begin.definition else config
 
     if await _is_occupied(database):

@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import Struct, msgpack, structs
 
-from firebrick.database import Database
+from firebrick.database import Database, Databases
 from firebrick.database.changelog import Commit
 from firebrick.database.config import Config
+from firebrick.model import paths
 from firebrick.model.errors import FailedPrecondition, NotFound, excerpt
 
 _SECTION = "admin"
@@ -72,6 +73,14 @@ def check_ready(name: str, config: Config) -> None:
 def check_unprotected(name: str, config: Config) -> None:
     if read(config).protected:
         raise FailedPrecondition(f"The database {excerpt(name)} has delete protection. Switch that off first.")
+
+
+async def create(databases: Databases, name: str) -> Database:
+    """Open a database that the server's settings need not list, though they must list its project."""
+    project, _ = paths.parse_database(name)
+    if not databases.options.admits(paths.database_name(project)):
+        raise NotFound(f"The project {excerpt(project)} does not exist.")
+    return await databases.create(name)
 
 
 async def next_config(database: Database, seen: Config, seconds: float | None = None) -> None:

@@ -6,13 +6,8 @@ Nothing is written to a database until this has succeeded. Large imports are con
 import asyncio
 import collections
 import contextlib
-import multiprocessing
-import os
-import signal
 import tempfile
-import threading
 from collections.abc import AsyncIterator, Collection, Iterator
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple, TypeAlias
@@ -26,12 +21,14 @@ from firebrick.model.protos import Message
 from firebrick.transfer import entities, files, frames, google_export, jsonl
 from firebrick.transfer.frames import Page
 from firebrick.transfer.progress import CHECKING, Report
+from firebrick.transfer.workers import Workers
 
 _Record: TypeAlias = tuple[Path, int, bytes]  # after its file, and its offset or line number
 
 _BATCH_BYTES = 1536 * KIB  # becomes one request, which must fit the request limit with a largest document added
 _PARALLEL_BYTES = 12 * MIB  # a smaller import is converted before a worker process could start
-_WORKERS_MAX = 3  # each takes about 70 MiB
+_WORKERS_MAX = 2  # more would take the command past its share of memory
+_BATCHES_MAX = 8  # that wait for a slow one before them
 _SURELY_SMALL_BYTES = limits.DOCUMENT_BYTES // 5  # Firestore counts at most four bytes for each of protobuf's
 
 
@@ -59,6 +56,9 @@ class Staged:
         return frames.read(self.spool)
 
 
+_Converted: TypeAlias = tuple[bytes, dict[str, Contents]]
+
+
 class _Recipe(NamedTuple):
     lines: bool  # JSON Lines rather than entities
     default_database: str
@@ -80,6 +80,7 @@ async def stage(
 async def _fill(
     staged: Staged, path: Path, default_database: str, report: Report, collection_ids: frozenset[str]
 ) -> None:
+    path = path.parent if path.name == google_export.FIREBASE_METADATA else path
     lines = path.is_file() and not path.name.endswith("export_metadata")
     if lines:
         records, size = jsonl.records(path), path.stat().st_size
@@ -89,45 +90,37 @@ async def _fill(
     else:
         raise NotFound(f"{path} holds no Firestore export." if path.exists() else f"{path} does not exist.")
     recipe = _Recipe(lines, default_database, collection_ids)
-    workers = min(os.cpu_count() or 1, _WORKERS_MAX) if size > _PARALLEL_BYTES else 1
-    executor = _executor(workers)
-    converting: collections.deque[asyncio.Future[tuple[bytes, dict[str, Contents]]]] = collections.deque()
     done = 0
+    with contextlib.closing(Workers(_convert, _WORKERS_MAX if size > _PARALLEL_BYTES else 0)) as workers:
+        async for batch_bytes, (pages, found) in _converted(records, recipe, workers):
+            await asyncio.to_thread(staged.spool.write, pages)
+            for database, contents in found.items():
+                staged.databases.setdefault(database, Contents()).add(contents)
+            report(CHECKING, done := done + batch_bytes, size)
+    report(CHECKING, size, size)
+
+
+async def _converted(
+    records: Iterator[_Record], recipe: _Recipe, workers: Workers[_Converted]
+) -> AsyncIterator[tuple[int, _Converted]]:
+    """Each batch's size and outcome, in order. The workers are kept busy, and a thread of ours takes the rest."""
+    queue: collections.deque[tuple[int, asyncio.Future[_Converted]]] = collections.deque()
     try:
-        while (batch := await asyncio.to_thread(_next_batch, records)) or converting:
-            if batch:
-                converting.append(asyncio.wrap_future(executor.submit(_convert, batch, recipe)))
-                done += sum(len(record) for _, _, record in batch)
-                report(CHECKING, done, size)
-            if not batch or len(converting) > workers:
-                pages, found = await converting.popleft()
-                await asyncio.to_thread(staged.spool.write, pages)
-                for database, contents in found.items():
-                    staged.databases.setdefault(database, Contents()).add(contents)
-        report(CHECKING, size, size)
+        while batch := await asyncio.to_thread(_next_batch, records):
+            size = sum(len(record) for _, _, record in batch)
+            if workers.ready and sum(not outcome.done() for _, outcome in queue) < 2 * workers.count:
+                queue.append((size, asyncio.ensure_future(workers.run(batch, recipe))))
+            else:
+                queue.append((size, asyncio.ensure_future(asyncio.to_thread(_convert, batch, recipe))))
+                await asyncio.wait([queue[-1][1]])
+            while queue and (queue[0][1].done() or len(queue) > _BATCHES_MAX):
+                yield queue[0][0], await queue.popleft()[1]
+        while queue:
+            yield queue[0][0], await queue.popleft()[1]
     finally:
-        for abandoned in converting:
+        for _, abandoned in queue:
             if not abandoned.cancel():
                 abandoned.exception()  # only the first fault is reported
-        await asyncio.to_thread(executor.shutdown, cancel_futures=True)
-
-
-def _executor(workers: int) -> Executor:
-    if workers == 1:
-        return ThreadPoolExecutor(1)
-    return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
-
-
-def _start_worker() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def _next_batch(records: Iterator[_Record]) -> list[_Record]:
@@ -139,7 +132,7 @@ def _next_batch(records: Iterator[_Record]) -> list[_Record]:
     return batch
 
 
-def _convert(batch: list[_Record], recipe: _Recipe) -> tuple[bytes, dict[str, Contents]]:
+def _convert(batch: list[_Record], recipe: _Recipe) -> _Converted:
     """Encoded pages of a batch's documents. Of two with one name the later is kept, so a page has no order."""
     documents: dict[str, dict[str, bytes]] = collections.defaultdict(dict)
     found: dict[str, Contents] = {}

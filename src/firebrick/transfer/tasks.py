@@ -107,17 +107,24 @@ class _Copy(_NewDatabase, frozen=True, kw_only=True):
 
     def configure(self, config: Config, time: int, operation: str) -> Config:
         record = Record(self.location, updated_at=time, source_backup=self.backup, source_operation=operation)
-        return structs.replace(registry.written(config, record), state="restoring", created_at=time)
+        return structs.replace(loading.restoring(registry.written(config, record), operation), created_at=time)
 
     def undo(self, config: Config, time: int) -> Config:
-        return loading.deleted(config, time)
+        return loading.deleted(config, time) if self._is_unfinished(config) else config
+
+    @staticmethod
+    def _is_unfinished(config: Config) -> bool:
+        """A copy that is complete may have taken writes since, and must then be neither repeated nor undone."""
+        return loading.is_restoring(config, registry.read(config).source_operation)
 
     async def _copy(self, job: Job, frames: importing.Frames, config: Config, documents: int) -> None:
         # As on hosted Firestore, a copy has no TTL policies: it is often made to get expired documents back.
         overrides = tuple(structs.replace(o, ttl=False) for o in config.overrides if o.indexes is not None)
         definitions = {self.source: structs.replace(config, overrides=overrides)}
         move = Move([self.source], *paths.parse_database(job.database.name))
-        await importing.restore(frames, definitions, documents, move, importing.sender(job.databases), job.report, True)
+        send, token = importing.sender(job.databases), registry.read(job.database.config).source_operation
+        if self._is_unfinished(job.database.config):
+            await importing.restore(frames, definitions, documents, move, send, job.report, token=token)
 
 
 class Restore(_Copy, frozen=True, kw_only=True):

@@ -1,17 +1,22 @@
 """The Admin API, the background work that it sets going, and the endpoints of the commands that move data."""
 
+from functools import partial
+
 from firebrick.app import Node
 from firebrick.server import rest, transfer
 from firebrick.transfer import expiry, loading, operations
 from firebrick.transfer.backups import Backups
+from firebrick.transfer.preparing import Helper
 
 
 def install(node: Node) -> None:
     databases = node.databases
     folder = (node.settings.files or node.settings.data / "files").absolute()
     backups = Backups(databases, folder / ".backups")
+    helper = Helper()
+    node.on_close.append(helper.stop)
     runner = operations.Operations(databases, folder, backups)
-    databases.hooks.calls |= {loading.CALL: loading.handle, operations.CALL: runner.handle}
+    databases.hooks.calls |= {loading.CALL: partial(loading.handle, helper), operations.CALL: runner.handle}
     databases.hooks.jobs += [runner.resume_forever, expiry.expire_forever, backups.keep_forever]
     node.app.routes += transfer.routes(node.app, databases)
 

@@ -36,7 +36,8 @@ def export(
     from firebrick.model import clock
     from firebrick.transfer import exporting, progress
 
-    frames = transfers.dump(target, collections=collections, time=at and clock.from_datetime(at))
+    is_new = not (destination.is_file() or any(destination.glob("*")))
+    frames = transfers.dump(target, collections=collections, time=at and clock.from_datetime(at), missing_ok=is_new)
     output = exporting.output_for(destination, form == "jsonl" if form else None)
     with progress.shown() as report:
         counts = asyncio.run(exporting.save(frames, output, report))

@@ -12,15 +12,18 @@ def indexes() -> None:
     """See a running server's indexes, and those that its queries need."""
 
 
-def _report(target: Target) -> Any:
-    return target.call("GET", quote(f"/firebrick/v1/{target.name}/indexes"))
+def _report(target: Target, project: str) -> Any:
+    return target.call("GET", quote(f"/firebrick/v1/projects/{project}/databases/{target.database}/indexes"))
 
 
 @indexes.command()
 @target_options
 def export(target: Target) -> None:
-    """Print the firestore.indexes.json that the queries seen so far need, with what is declared already."""
-    click.echo(json.dumps(_report(target)["file"], indent=2))
+    """Print the firestore.indexes.json that the queries seen so far need, with what is declared already.
+
+    It covers the queries of every project, unless --project names one.
+    """
+    click.echo(json.dumps(_report(target, target.chosen_project or "-")["file"], indent=2))
 
 
 @indexes.command("list")
@@ -33,7 +36,7 @@ def list_(target: Target, as_json: bool) -> None:
     """
     from firebrick.cli import display
 
-    found = _report(target)["indexes"]
+    found = _report(target, target.project)["indexes"]
     if as_json:
         click.echo(json.dumps(found, indent=2))
     elif found:

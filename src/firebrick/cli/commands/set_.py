@@ -48,8 +48,6 @@ def _assignments(argument: str) -> list[tuple[FieldPath, Any]]:
 
     if argument == "-":
         argument = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
-    if any("\ud800" <= character <= "\udfff" for character in argument):
-        raise InvalidArgument("The data is not UTF-8 text.")
     if argument.lstrip().startswith("{"):
         return [((name,), value) for name, value in documents.typed(argument).items()]
     name, equals, text = argument.partition("=")

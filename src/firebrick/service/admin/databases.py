@@ -103,9 +103,8 @@ async def _new(context: Context, request: Message) -> tuple[Database, bool]:
             "starting with a letter and not ending with a hyphen."
         )
     name, databases = paths.database_name(project, request.database_id), context.admin.service.databases
-    paths.parse_database(name)
     unseen = await databases.system.get(f"database/{name}") is None
-    return await databases.create(name), unseen
+    return await registry.create(databases, name), unseen
 
 
 def _check_supported(wanted: Message) -> None:
