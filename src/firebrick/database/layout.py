@@ -1,6 +1,7 @@
 """Where everything lives in the one ordered key space. This is storage format 1.
 
     00 f                                  the format version
+    00 i, 00 j                            traffic samples, which `insight.history` lays out
     00 r                                  revision of the system table, swapped by each change to it
     00 s  key                             the system table: database ids, keys, servers
 
