@@ -1,0 +1,118 @@
+"""A forwarded write is applied, and its answer is lost on the way back. The client must still get the real one."""
+
+import contextlib
+import socket
+import threading
+
+import pytest
+
+from firebrick.cluster.local.engine import free_ports
+from firebrick.model import protos
+from tests.support.cluster import servers_on
+from tests.support.engines import storage_url
+from tests.support.servers import wait_until
+
+
+class Relay(contextlib.ExitStack):
+    """A TCP relay to a local port, which can swallow what comes back and then hang up."""
+
+    def __init__(self, port):
+        super().__init__()
+        self.swallowing = False
+        self._port, self._open = port, []
+        self._listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.callback(self._listener.shutdown, socket.SHUT_RDWR)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def hang_up(self):
+        doomed, self._open = self._open, []
+        for connection in doomed:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self.swallowing = False
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while near := self.enter_context(self._listener.accept()[0]):
+                with contextlib.suppress(OSError):
+                    far = self.enter_context(socket.create_connection(("127.0.0.1", self._port)))
+                    self._open += [near, far]
+                    for ends in ((near, far, False), (far, near, True)):
+                        threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink, coming_back):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                if not (coming_back and self.swallowing):
+                    sink.sendall(data)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    url, [port] = storage_url("postgres"), free_ports(1)
+    with Relay(port) as relay:
+        # The first stays the sequencer, because the second is outside the primary region.
+        flags = ["--storage", url, "--primary-region", "east", "--region"]
+        recipes = ([*flags, "east", "--port", port, "--advertise", relay.address], {}), ([*flags, "west"], {})
+        with servers_on(*recipes) as (leader, follower), leader.grpc() as direct, follower.grpc() as forwarded:
+            yield relay, leader, direct, forwarded
+
+
+@pytest.fixture
+def lose_answer(cluster, database):
+    relay, _, direct, forwarded = cluster
+
+    def documents():
+        return list(direct.ListDocuments(parent=f"{database}/documents", collection_id="c").documents)
+
+    def call(method, then=lambda: None, **request):
+        """Returns the response, and the documents as the first attempt left them."""
+        before, answers = documents(), []
+        forwarded.ListDocuments(parent=f"{database}/documents", collection_id="c")
+        relay.swallowing = True
+        client = threading.Thread(target=lambda: answers.append(getattr(forwarded, method)(**request)))
+        client.start()
+        wait_until(lambda: documents() != before, "the write to be applied")
+        applied = documents()
+        then()
+        relay.hang_up()
+        client.join()
+        assert list(forwarded.ListDocuments(parent=f"{database}/documents", collection_id="c").documents) == applied
+        return answers[0], applied
+
+    return call
+
+
+def increment(database):
+    transform = {"field_path": "n", "increment": {"integer_value": 1}}
+    return {"update": {"name": f"{database}/documents/c/a"}, "update_mask": {}, "update_transforms": [transform]}
+
+
+def test_a_batch_write(lose_answer, database):
+    missing = {"delete": f"{database}/documents/c/z", "current_document": {"exists": True}}
+    response, _ = lose_answer("BatchWrite", database=database, writes=[increment(database), missing])
+    assert [status.code for status in response.status] == [0, 5]
+    assert response.write_results[0].transform_results[0].integer_value == 1
+
+
+def test_the_single_document_writes(lose_answer, database):
+    fields = {"a": {"integer_value": 1}}
+    created, [stored] = lose_answer(
+        "CreateDocument", parent=f"{database}/documents", collection_id="c", document={"fields": fields}
+    )
+    assert created == stored
+    request = {"document": {"name": stored.name}, "current_document": {"update_time": stored.update_time}}
+    updated, [stored] = lose_answer("UpdateDocument", **request)
+    assert updated == stored != created
+    assert lose_answer("DeleteDocument", name=stored.name, current_document={"exists": True})[1] == []
+
+
+def test_a_transaction_whose_sequencer_then_dies(lose_answer, cluster, database):
+    _, leader, direct, _ = cluster
+    transaction = direct.BeginTransaction(database=database).transaction
+    request = protos.CommitRequest(database=database, writes=[increment(database)], transaction=transaction)
+    response, [stored] = lose_answer("Commit", then=leader.kill, request=request)
+    leader.restart()
+    assert response.commit_time == stored.update_time
+    assert response.write_results[0].transform_results[0].integer_value == stored.fields["n"].integer_value == 1
