@@ -26,7 +26,7 @@ IMPORT_FOLDER = Path("<the import folder>")
 
 _OTHER_VARIABLES = ("FIREBRICK_CONFIG", "FIREBRICK_KEY", "FIREBRICK_SERVER")
 
-Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=365 * 86400)]
 Edition: TypeAlias = Literal["standard", "enterprise"]
 Tables: TypeAlias = tuple[dict[str, Any], ...]
@@ -234,6 +234,8 @@ def load(
     if config is None and CONFIG_FILE.is_file():
         config = CONFIG_FILE
     given = {o.field: _convert(o, flags[o.field], f"--{o.name}") for o in OPTIONS if o.field in flags}
+    if given.get("ephemeral") and "data" in given:
+        raise SetupError("--ephemeral and --data exclude each other")
     values: dict[str, Any] = {}
     for source in (fallback, config and _read_file(config), _read_environment(environment), defaults, given):
         _overrule(values, source or {})
@@ -283,8 +285,13 @@ def _read_file(path: Path) -> dict[str, Any]:
         if key not in options:
             raise SetupError(f"{path}: unknown setting {key!r}{_suggestion(key, options)}")
         option = options[key]
+        if not option.help and not isinstance(value, list):
+            raise SetupError(f"{path}: {key}: write [[{key}]] above each table")
         one_of_many = option.repeats and isinstance(value, str)
         values[option.field] = _convert(option, [value] if one_of_many else value, f"{path}: {key}", path.parent)
+    ids = [table.id for table in values.get("databases", ())]
+    if repeated := next((name for name in ids if ids.count(name) > 1), None):
+        raise SetupError(f"{path}: the database {repeated!r} is listed twice")
     return values
 
 
@@ -294,6 +301,8 @@ def _convert(option: Option, value: Any, source: str, folder: Path = Path()) -> 
             raise ValueError("Expected a path")
         return folder / Path(text).expanduser()
 
+    if option.field == "export_on_exit" and value in (True, False, "true", "false"):
+        return IMPORT_FOLDER if value in (True, "true") else None
     try:
         return msgspec.convert(value, option.type, strict=False, dec_hook=path)
     except msgspec.ValidationError as error:

@@ -77,7 +77,7 @@ class Port:
             date_header=False,
             log_format="json" if settings.logs_json else "text",
             runtime_threads=1 if (os.cpu_count() or 1) <= 4 else 2,
-            max_concurrent_streams=settings.max_streams,  # a server SDK opens one per listener, on one connection
+            max_concurrent_streams=settings.max_streams + settings.max_calls,  # a server SDK may use one connection
             # Calls that wait for the event loop are h2corn's, and invisible to our quotas. This bounds them too.
             limit_concurrency=2 * settings.max_streams + 2 * settings.max_calls,
             limit_connections=settings.max_connections,

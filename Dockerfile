@@ -1,0 +1,15 @@
+FROM python:3.13-slim AS build
+COPY pyproject.toml README.md LICENSE /source/
+COPY src /source/src
+RUN python -m venv /opt/firebrick && /opt/firebrick/bin/pip install --no-cache-dir "/source[postgres,mongodb]"
+
+FROM python:3.13-slim
+COPY --from=build /opt/firebrick /opt/firebrick
+RUN useradd --system --uid 10001 firebrick && install -d -m 0700 -o firebrick /var/lib/firebrick
+USER 10001
+WORKDIR /var/lib/firebrick
+VOLUME /var/lib/firebrick
+ENV PATH=/opt/firebrick/bin:$PATH FIREBRICK_HOST=0.0.0.0
+EXPOSE 8080
+ENTRYPOINT ["firebrick"]
+CMD ["serve"]
