@@ -27,8 +27,8 @@ def test_it_keeps_data_out_of_git_and_stops_cleanly(start_server, project):
     assert server.stop(signal.SIGTERM) == 0
 
 
-def test_ephemeral_leaves_nothing(start_server):
-    server = start_server("--ephemeral")
+def test_ephemeral_leaves_nothing(start_server, tmp_path):
+    server = start_server("--ephemeral", cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
     server.client().document("c/a").set({})
     assert server.stop() == 0 and list(server.cwd.iterdir()) == []
 

@@ -57,7 +57,7 @@ def describe(context):
         (SETTINGS, "It takes every [setting](#settings)."),
         (
             TARGET,
-            "It takes [`--server`, `--project`, `--database` and `--key`](configuration.md#commands-that-talk-to-a-server).",
+            "It [talks to a running server](configuration.md#commands-that-talk-to-a-server).",
         ),
     ]:
         if shared <= own.keys():

@@ -94,7 +94,7 @@ def test_export_on_exit_defaults_to_the_import_folder(load):
         ([], {"toml": "tls_cert = 'a'"}, "did you mean tls-cert?"),
         ([], {"toml": "production = false"}, "unknown setting"),
         ([], {"FIREBRICK_PROT": "1"}, "did you mean FIREBRICK_PORT?"),
-        ([], {"toml": "\nport = "}, "line 2"),
+        ([], {"toml": "\nport = \n"}, "line 2"),
         ([], {"toml": "port = 1".encode("utf-16")}, "UTF-8"),
         ([], {"toml": "rules = 1"}, "rules: expected a path"),
         ([], {"toml": "[[database]]\nid = 'a'\nrule = 'b'"}, "unknown field `rule`"),

@@ -241,6 +241,11 @@ def test_the_admin_api_is_for_the_projects_backends(server, callers):
                     getattr(request, first.name).name = resource_for(rpc, "name")
                 else:
                     setattr(request, first.name, resource_for(rpc, first.name))
+                if rpc == "RestoreDatabase":
+                    request.backup = resource_for("Backup", "name")
+                if rpc == "CloneDatabase":
+                    request.pitr_snapshot.database = DATABASE
+                    request.pitr_snapshot.snapshot_time.GetCurrentTime()
                 if name != "backend" and (name != "read-only key" or not rpc.startswith(("Get", "List"))):
                     result = status(
                         stub.channel.unary_unary(method.path), request.SerializeToString(), metadata=stub.metadata

@@ -67,7 +67,7 @@ def test_the_documented_clients_connect_with_a_key(server):
     assert ran.stdout == "{'total': 25}\n", ran.stderr
     assert "25" in run_documented("firebrick get", server.cwd, env=env)
     assert programs.run_node(node, env=env) == "{ total: 40 }\n"
-    assert programs.run_node(admin, env=env, packages={"firebase-admin": "13.9.0"}) == "{ count: 2 }\n"
+    assert programs.run_node(admin, env=env, packages={"firebase-admin": "13.10.0"}) == "{ count: 2 }\n"
 
 
 def test_a_renewed_certificate_is_taken_up_and_a_broken_one_is_not(server):

@@ -1,7 +1,10 @@
 import gzip
+import os
 import queue
 import struct
+import sys
 import time
+from pathlib import Path
 
 import grpc
 import httpx
@@ -122,7 +125,7 @@ def test_cancelling_a_call_stops_its_work(start):
 
 
 @pytest.mark.parametrize("half_closed", [False, True])
-def test_a_vanished_client_ends_its_idle_stream(start, half_closed):
+def test_a_vanished_client_ends_its_idle_stream(start, half_closed, capfd):
     server, requests = start(), queue.Queue()
     stream = server.channel.stream_stream("/probe/echo")(iter(requests.get, None))
     requests.put(message(b"hello"))
@@ -132,6 +135,7 @@ def test_a_vanished_client_ends_its_idle_stream(start, half_closed):
     server.channel.close()
     assert [server.probes.event(), server.probes.event()] == ["began", "ended"]
     requests.put(None)
+    assert server.rest().get("/").is_success and "Traceback" not in capfd.readouterr().err
 
 
 def test_the_server_keeps_a_deadline_that_the_client_does_not(start):
@@ -172,6 +176,14 @@ def test_one_connection_carries_many_streams_and_pings(start):
         assert [server.probes.event() for _ in calls] == ["began"] * 400
         time.sleep(1.2)
         assert not any(call.done() for call in calls)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="scheduling policies are Linux's")
+def test_only_the_io_thread_gives_way(server):
+    threads = Path(f"/proc/{server.process.pid}/task").iterdir()
+    policies = {(thread / "comm").read_text().strip(): os.sched_getscheduler(int(thread.name)) for thread in threads}
+    assert policies["tokio-rt-worker"] == os.SCHED_BATCH
+    assert os.sched_getscheduler(server.process.pid) == os.sched_getscheduler(0)
 
 
 def test_draining_answers_the_write_in_hand_before_it_ends_the_stream(start):

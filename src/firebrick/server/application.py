@@ -9,9 +9,19 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.routing import BaseRoute, Router
 from starlette.types import ASGIApp
 
-from firebrick.model.errors import FirestoreError, NotFound, PermissionDenied, Unavailable, Unimplemented, excerpt
+from firebrick.model.errors import Code, FirestoreError, NotFound, PermissionDenied, Unavailable, Unimplemented, excerpt
 from firebrick.server import grpc, rest
-from firebrick.server.asgi import Disconnected, Headers, Receive, Scope, Send, as_status, respond, respond_error
+from firebrick.server.asgi import (
+    HTTP_STATUS,
+    Disconnected,
+    Headers,
+    Receive,
+    Scope,
+    Send,
+    as_status,
+    respond,
+    respond_error,
+)
 from firebrick.server.calls import Calls
 from firebrick.server.guard import Guard, preflight_headers, with_cors
 from firebrick.service.api import Caller, Method, Service
@@ -111,7 +121,8 @@ class Application:
             else:
                 await self._router(scope, receive, answer)
         except (Disconnected, ClientDisconnect):
-            pass
+            if not started:  # or else h2corn logs an unfinished response
+                await respond(send, HTTP_STATUS[Code.CANCELLED], b"")
         except HTTPException as error:
             await respond(send, error.status_code, error.detail.encode(), [(b"content-type", b"text/plain")])
         except Exception as error:

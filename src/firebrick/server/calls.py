@@ -143,15 +143,15 @@ class Call:
         if error is None:
             calls.metrics.record(self.method.path, _OK, _now() - self.started, self.caller)
             return
+        failure = error
         if isinstance(error, asyncio.CancelledError) and self._reason and not self.task.uncancel():
-            status: FirestoreError | None = self._reason
-        else:
-            status = as_status(error) if isinstance(error, Exception) and type(error) is not Disconnected else None
-        calls.metrics.record(
-            self.method.path, status.code if status else Code.CANCELLED, _now() - self.started, self.caller
-        )
-        if status and status is not error:
-            raise status from None
+            failure = self._reason
+        elif isinstance(error, Exception) and not isinstance(error, Disconnected):
+            failure = as_status(error)
+        code = failure.code if isinstance(failure, FirestoreError) else Code.CANCELLED
+        calls.metrics.record(self.method.path, code, _now() - self.started, self.caller)
+        if failure is not error:
+            raise failure from None
 
     async def admit(self, authorization: bytes | None, scope: Scope) -> Caller:
         """Who is calling, provided that they may call this method now."""
@@ -200,6 +200,7 @@ class Call:
             if self._charged and self.caller:
                 self._calls.quotas.spend(self.caller)
             yield request
+            del request  # an idle stream should not keep its last one
         raise self._reason
 
     def end(self, reason: FirestoreError) -> None:

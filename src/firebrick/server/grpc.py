@@ -4,7 +4,6 @@ This is the hot path of every server SDK, so the usual call (one small request, 
 that it can do without.
 """
 
-import asyncio
 import struct
 from collections.abc import AsyncIterator, MutableMapping
 from typing import Any
@@ -28,12 +27,12 @@ _UNESCAPED = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"gzip,deflate")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS[:1], "trailers": True}
 _FLUSH = {"type": "http.response.body", "more_body": True}
-_END = {"type": "http.response.body"}
 _OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
+_CANCELLED = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"1")]}
 
 
 async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
-    started = False
+    started, held = False, b""
     try:
         with Call(calls, method, headers.get(b"grpc-timeout")) as call:
             caller = await call.admit(headers.get(b"authorization"), scope)
@@ -51,27 +50,32 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
 
             if method.kind is _UNARY:
                 response = await method.handler(caller, request)
-                last = {"type": "http.response.body", "body": _prefix(len(response)) + response}
+                held = _prefix(len(response)) + response
             else:
-                last = _END
                 batches = method.handler(caller, request)
                 try:
                     async for batch in batches:
+                        if not (started or held):
+                            held = _frames(batch)  # most answers are one batch, which should go with its status
+                            continue
                         try:
                             if not started:
                                 started = True
                                 await send(_START)
-                            await send({"type": "http.response.body", "body": _frames(batch), "more_body": True})
+                            await send({"type": "http.response.body", "body": held + _frames(batch), "more_body": True})
                         except OSError:
                             raise Disconnected from None
-                        del batch  # an idle stream should not hold its last one
+                        held = batch = b""  # an idle stream should not keep its last one
                 finally:
                     await batches.aclose()
         trailers = _OK
     except FirestoreError as error:
-        if not started:
+        if not (started or held):
             return await refuse(send, error)
-        last, trailers = _END, {"type": "http.response.trailers", "headers": _status(error)}
+        trailers = {"type": "http.response.trailers", "headers": _status(error)}
+    except Disconnected:
+        trailers = _CANCELLED  # h2corn logs a response that is left unfinished before it knows that nobody waits for it
+    last = {"type": "http.response.body", "body": held}
     try:
         if not started:
             await send(_START)
@@ -146,9 +150,7 @@ async def _messages(
                 raise InvalidArgument("The request ends in the middle of a message.")
             return
         event = await receive()
-    if asyncio.current_task() is not call.task:  # the handler reads in a task of its own
-        call.task.cancel()
-    raise asyncio.CancelledError
+    raise Disconnected
 
 
 def _take(call: Call, pending: bytearray, size: int, encoding: bytes | None) -> Message:

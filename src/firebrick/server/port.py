@@ -5,6 +5,8 @@ import contextlib
 import errno
 import os
 import socket
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import h2corn
@@ -40,7 +42,8 @@ class Port:
             raise SetupError(str(error).replace("forwarded_allow_ips entry", "--trusted-proxy")) from None
         task = asyncio.create_task(server.serve())
         try:
-            await server.wait_started()
+            with _new_threads_wait_their_turn():
+                await server.wait_started()
         except (ValueError, OSError, RuntimeError) as error:
             await asyncio.gather(task, return_exceptions=True)
             doing = f"use the certificate {self._settings.tls_cert}" if self._settings.tls_cert else "serve"
@@ -79,7 +82,7 @@ class Port:
             runtime_threads=1 if (os.cpu_count() or 1) <= 4 else 2,
             max_concurrent_streams=settings.max_streams + settings.max_calls,  # a server SDK may use one connection
             # Calls that wait for the event loop are h2corn's, and invisible to our quotas. This bounds them too.
-            limit_concurrency=2 * settings.max_streams + 2 * settings.max_calls,
+            limit_concurrency=settings.max_streams + 2 * settings.max_calls,
             limit_connections=settings.max_connections,
             limit_request_line=64 * limits.KIB,  # the longest document name, escaped, and a mask
             limit_request_head_size=128 * limits.KIB,
@@ -106,6 +109,23 @@ class Port:
             proxy_headers=bool(settings.trusted_proxy),
             forwarded_allow_ips=settings.trusted_proxy,
         )
+
+
+@contextlib.contextmanager
+def _new_threads_wait_their_turn() -> Iterator[None]:
+    """Threads that start in this block inherit a policy under which waking up preempts nobody.
+
+    That is for h2corn's I/O thread, which each `send` wakes. On a busy machine it would take our core and write a
+    response's last message before we had given it the status. The Python SDK cancels a read as soon as it has its
+    document, unless the status is there too; and h2corn drops a connection, with the commits in flight on it, when it
+    has seen 200 cancellations in ten seconds.
+    """
+    with contextlib.ExitStack() as restore:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with contextlib.suppress(OSError):  # some sandboxes have no policies
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 def _bind(host: str, port: int) -> list[socket.socket]:
@@ -143,6 +163,16 @@ def _bind_all(addresses: list[tuple[socket.AddressFamily, str]], port: int) -> l
                     continue  # a machine without IPv6
                 raise
             sockets.append(undo.enter_context(listener))
+            _probe_silent_peers(listener)
             port = listener.getsockname()[1]
         undo.pop_all()
     return sockets
+
+
+def _probe_silent_peers(listener: socket.socket) -> None:
+    """Nothing else reveals that a phone with an idle stream has gone. Accepted connections inherit these options."""
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    timing = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": _STALL_SECONDS * 1000}
+    for name, value in timing.items():
+        if hasattr(socket, name):  # each system has some of them
+            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

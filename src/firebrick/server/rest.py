@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, unquote
@@ -31,6 +32,8 @@ _ON_LOOP_BYTES = 128 * limits.KIB  # converting more than this at once would sta
 _SYSTEM_PARAMETERS = {"alt", "key", "prettyPrint", "quotaUser", "fields", "callback"}  # common to Google's APIs
 
 Result = TypeVar("Result")
+
+_large_reader = ThreadPoolExecutor(1, "firebrick-json")  # one at a time: parsed JSON can be twenty times its text
 
 
 class Binding(NamedTuple):
@@ -108,13 +111,13 @@ async def serve(
     with calls.begin(method, _timeout(headers)) as call:
         caller = await call.admit(headers.get(b"authorization"), scope)
         body = await _body(call, headers, receive) if match.binding.body else b""
-        request = await _convert(len(body), _request, method, match, scope["query_string"], body)
+        request = await read_json(len(body), _request, method, match, scope["query_string"], body)
         if len(body) > calls.small_request_bytes:
             call.weigh(request.ByteSize())
         del body
         if method.kind is Kind.UNARY:
             response = await method.handler(caller, request)
-            await respond(send, 200, await _convert(len(response), protojson.dumps, method.response, response))
+            await respond(send, 200, await write_json(len(response), protojson.dumps, method.response, response))
         else:
             async with aclosing(method.handler(caller, request)) as batches:
                 await _send_array(send, method, batches)
@@ -136,8 +139,25 @@ async def _body(call: Call, headers: Headers, receive: Receive) -> bytes:
     return body.removeprefix(b"\xef\xbb\xbf")
 
 
-async def _convert(size: int, convert: Callable[..., Result], *arguments: Any) -> Result:
-    return convert(*arguments) if size <= _ON_LOOP_BYTES else await asyncio.to_thread(convert, *arguments)
+async def read_json(size: int, read: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function that parses `size` bytes of JSON, without stalling other clients."""
+    if size <= _ON_LOOP_BYTES:
+        return read(*arguments)
+    return await asyncio.get_running_loop().run_in_executor(_large_reader, _read_and_forget, read, *arguments)
+
+
+def _read_and_forget(read: Callable[..., Result], *arguments: Any) -> Result:
+    """An error's traceback would keep all that was parsed alive while the next request is."""
+    try:
+        return read(*arguments)
+    except InvalidArgument as error:
+        problem = str(error)
+    raise InvalidArgument(problem)
+
+
+async def write_json(size: int, write: Callable[..., Result], *arguments: Any) -> Result:
+    """The same for one that makes JSON of `size` bytes of protobuf."""
+    return write(*arguments) if size <= _ON_LOOP_BYTES else await asyncio.to_thread(write, *arguments)
 
 
 def _request(method: Method, match: Match, query: bytes, body: bytes) -> Message:
@@ -189,7 +209,7 @@ async def _send_array(send: Send, method: Method, batches: AsyncGenerator[list[b
             if held:
                 await _send_part(send, held, started, more=True)
                 started = True
-            held = await _convert(sum(map(len, batch)), protojson.dumps_all, method.response, batch)
+            held = await write_json(sum(map(len, batch)), protojson.dumps_all, method.response, batch)
     except FirestoreError as error:
         if not started:
             raise
