@@ -16,6 +16,7 @@ from firebrick.model.protos import Message
 
 _RESULTS_MIN, _RESULTS_MAX = 3, 40
 _DOCUMENTS_PER_SECOND = 100  # parsing results is the cost of all this; a large one counts as several
+_DOCUMENT_BYTES = 32 * 1024
 _FIELDS_MAX = 40
 _ID_CHARACTERS = 200
 _PATIENCE_SECONDS = 3
@@ -46,9 +47,11 @@ class FollowUps:
         self._second = 0
 
     def follow(self, base: bytes, shape: str, collection: str, results: Sequence[Document], tally: Tally) -> None:
-        if len(results) < _RESULTS_MIN or self._allowance <= 0:
+        if self._allowance <= 0:
             return
-        results = results[:_RESULTS_MAX]
+        results = [document for document in results[:_RESULTS_MAX] if len(document.row) <= _DOCUMENT_BYTES]
+        if len(results) < _RESULTS_MIN:
+            return
         self._allowance -= sum(1 + len(document.row) // 1024 for document in results)
         tally.add("followed", (shape, "queries"))
         until = self._gets + _GETS_PER_RESULT * len(results), self._second + _PATIENCE_SECONDS

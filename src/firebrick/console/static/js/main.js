@@ -12,8 +12,11 @@ const SECTIONS = {
   Explore: { data: ["Data", "data"], query: ["Query", "search"], pipeline: ["Pipeline", "pipeline"] },
   Configure: { indexes: ["Indexes", "index"], rules: ["Rules", "shield"], modeling: ["Derived and triggers", "bolt"] },
   Understand: {
-    keys: ["Key Visualizer", "heat"], doctor: ["Doctor", "pulse"], billing: ["Billing", "bill"],
-    write: ["Life of a write", "write"], cluster: ["Cluster", "cluster"],
+    keys: ["Key Visualizer", "heat"],
+    doctor: ["Doctor", "pulse"],
+    billing: ["Billing", "bill"],
+    write: ["Life of a write", "write"],
+    cluster: ["Cluster", "cluster"],
   },
 };
 const PAGES = Object.assign({}, ...Object.values(SECTIONS));
@@ -33,7 +36,8 @@ function switchTheme() {
 function openAnother() {
   const [project, id] = [textInput("Project id", { required: true }), textInput("Database id", { value: "(default)" })];
   dialog("Open a database", [labelled("Project", project), labelled("Database", id)], "Open", () =>
-    go("data", { db: `projects/${project.value}/databases/${id.value}` }));
+    go("data", { db: `projects/${project.value}/databases/${id.value}` }),
+  );
 }
 
 function databasePicker(server, current, page) {
@@ -52,22 +56,38 @@ function databasePicker(server, current, page) {
 function drawSidebar(server, name, page) {
   const link = ([key, [title, symbol]]) =>
     h("a", { href: href(key), "aria-current": key === page && "page" }, icon(symbol), title);
-  fill(sidebar,
+  fill(
+    sidebar,
     brand(),
     name && databasePicker(server, name, page),
-    h("nav", { "aria-label": "Pages" }, Object.entries(SECTIONS).map(([title, pages]) => [h("h3", title), Object.entries(pages).map(link)])),
-    h("footer",
+    h(
+      "nav",
+      { "aria-label": "Pages" },
+      Object.entries(SECTIONS).map(([title, pages]) => [h("h3", title), Object.entries(pages).map(link)]),
+    ),
+    h(
+      "footer",
       h("span", `${server.production ? "serve" : "dev"} · ${server.version}`),
       iconButton("theme", "Switch between light and dark", switchTheme),
-      server.production && iconButton("leave", "Sign out", signOut)),
+      server.production && iconButton("leave", "Sign out", signOut),
+    ),
   );
 }
 
 function welcome() {
-  return h("div.card",
-    empty("data", "No database yet", "One appears when an app first uses it. Point yours here with ",
-      h("code", `FIRESTORE_EMULATOR_HOST=${location.host}`), ", or try ", h("code", "firebrick demo"), "."),
-    h("footer", h("button.primary", { onclick: openAnother }, "Open a database")));
+  return h(
+    "div.card",
+    empty(
+      "data",
+      "No database yet",
+      "One appears when an app first uses it. Point yours here with ",
+      h("code", `FIRESTORE_EMULATOR_HOST=${location.host}`),
+      ", or try ",
+      h("code", "firebrick demo"),
+      ".",
+    ),
+    h("footer", h("button.primary", { onclick: openAnother }, "Open a database")),
+  );
 }
 
 async function drawPage() {
@@ -83,7 +103,11 @@ async function drawPage() {
   remember(page, { ...params, db: name });
   document.title = `${PAGES[page][0]} · Firebrick`;
   if (!main.isConnected) {
-    fill(document.body, h("button.skip", { onclick: () => main.focus() }, "Skip to the page"), h("div.shell", sidebar, main));
+    fill(
+      document.body,
+      h("button.skip", { onclick: () => main.focus() }, "Skip to the page"),
+      h("div.shell", sidebar, main),
+    );
   } else {
     main.focus();
   }

@@ -9,14 +9,20 @@ const RS256 = { name: "RSASSA-PKCS1-v1_5", hash: "SHA-256" };
 
 const utf8 = (text) => new TextEncoder().encode(text);
 const base64url = (bytes) =>
-  btoa(String.fromCharCode(...new Uint8Array(bytes))).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  btoa(String.fromCharCode(...new Uint8Array(bytes)))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
 
 async function signToken(key) {
   const der = Uint8Array.from(atob(key.private_key.replace(/-----[^-]+-----|\s/g, "")), (c) => c.charCodeAt(0));
   const secret = await crypto.subtle.importKey("pkcs8", der, RS256, false, ["sign"]);
   const now = Math.floor(Date.now() / 1000);
   const claims = {
-    iss: key.client_email, sub: key.client_email, iat: now, exp: now + TOKEN_SECONDS,
+    iss: key.client_email,
+    sub: key.client_email,
+    iat: now,
+    exp: now + TOKEN_SECONDS,
     scope: "https://www.googleapis.com/auth/datastore",
   };
   const header = { alg: "RS256", typ: "JWT", kid: key.private_key_id };
@@ -30,9 +36,13 @@ export function signInScreen(enter) {
   async function onchange({ target }) {
     try {
       if (!isSecureContext) throw new Error("Open the console over HTTPS, or through localhost, to sign in.");
-      const token = await target.files[0].text().then(JSON.parse).then(signToken).catch(() => {
-        throw new Error("This is not a key file made by firebrick keys create.");
-      });
+      const token = await target.files[0]
+        .text()
+        .then(JSON.parse)
+        .then(signToken)
+        .catch(() => {
+          throw new Error("This is not a key file made by firebrick keys create.");
+        });
       setToken(token);
       await enter();
     } catch (error) {
@@ -40,7 +50,8 @@ export function signInScreen(enter) {
       target.value = "";
     }
   }
-  return h("main.sign-in.card",
+  return h(
+    "main.sign-in.card",
     brand(),
     h("h1", "Sign in to the console"),
     h("p.muted", "Choose a key file made by ", h("code", "firebrick keys create"), ". The key stays in this browser."),

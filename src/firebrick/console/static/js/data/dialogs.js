@@ -15,7 +15,8 @@ export function addDocument(database, parent) {
   const body = [collection && labelled("Collection id", collection), labelled("Document id", id), fields.element];
   dialog(collection ? "Start a collection" : `Add a document to ${parent}`, body, "Save", async () => {
     const { name } = await database.rest("POST", `documents/${collection ? join(parent, collection.value) : parent}`, {
-      params: { documentId: id.value || null }, body: { fields: fields.read() },
+      params: { documentId: id.value || null },
+      body: { fields: fields.read() },
     });
     go("data", { path: name.slice(database.documentName("").length) });
   });
@@ -23,8 +24,12 @@ export function addDocument(database, parent) {
 
 /** Write one field, or remove it if `value` is undefined. The document's other fields are not touched. */
 function writeField(database, path, names, value) {
-  const fields = value && names.reduceRight((inner, name) => ({ mapValue: { fields: { [name]: inner } } }), value).mapValue.fields;
-  return database.commit({ update: { name: database.documentName(path), fields }, updateMask: { fieldPaths: [fieldPath(names)] } });
+  const fields =
+    value && names.reduceRight((inner, name) => ({ mapValue: { fields: { [name]: inner } } }), value).mapValue.fields;
+  return database.commit({
+    update: { name: database.documentName(path), fields },
+    updateMask: { fieldPaths: [fieldPath(names)] },
+  });
 }
 
 export function editField(database, path, names, value) {
@@ -43,7 +48,8 @@ export function addField(database, path, existing) {
 
 export function deleteField(database, path, names) {
   dialog(`Delete the field ${fieldPath(names)}?`, h("p.muted", "This cannot be undone."), "Delete", () =>
-    writeField(database, path, names, undefined));
+    writeField(database, path, names, undefined),
+  );
 }
 
 export function deleteDocument(database, path) {

@@ -25,11 +25,28 @@ export function showDocument(pane, database, path) {
   const [links, tree, times, body] = [h("div.row"), h("div"), h("section.muted"), h("div.scroll")];
   const remove = iconButton("trash", "Delete document", () => deleteDocument(database, path));
   const sections = [
-    h("section", heading("Subcollections", addButton("Start collection", () => addDocument(database, path))), links),
-    h("section", heading("Fields", addButton("Add field", () => addField(database, path, fields))), tree),
+    h(
+      "section",
+      heading(
+        "Subcollections",
+        addButton("Start collection", () => addDocument(database, path)),
+      ),
+      links,
+    ),
+    h(
+      "section",
+      heading(
+        "Fields",
+        addButton("Add field", () => addField(database, path, fields)),
+      ),
+      tree,
+    ),
     times,
   ];
-  const absent = h("p.notice.warn", "This document does not exist. Queries do not return it, though it may have subcollections.");
+  const absent = h(
+    "p.notice.warn",
+    "This document does not exist. Queries do not return it, though it may have subcollections.",
+  );
   const link = ({ id }) => h("a.button.mono", { href: href("data", { path: join(path, id) }) }, icon("folder"), id);
   const when = (time) => dateAndTime(new Date(time));
   const tools = (names, value) => [
@@ -46,9 +63,14 @@ export function showDocument(pane, database, path) {
     fill(body, sections);
   }
 
-  const read = () => Promise.all([database.get("document", { path }), database.get("children", { path, limit: SUBCOLLECTIONS_SHOWN })]);
+  const read = () =>
+    Promise.all([database.get("document", { path }), database.get("children", { path, limit: SUBCOLLECTIONS_SHOWN })]);
   let reading = Promise.resolve(); // one at a time, so that an older answer never replaces a newer
-  const refresh = () => (reading = reading.then(read).then(draw).catch((error) => fill(body, h("section", problem(error)))));
+  const refresh = () =>
+    (reading = reading
+      .then(read)
+      .then(draw)
+      .catch((error) => fill(body, h("section", problem(error)))));
   fill(pane, h("header", icon("file"), h("h2", idOf(path)), remove), body);
   refresh();
   return refresh;

@@ -15,6 +15,7 @@ export class IdList {
   #start = "";
   #work = Promise.resolve();
   #waiting = false;
+  #staleAbove = 0; // rows above this were not read again at the last change
   #spacer = h("div");
 
   /**
@@ -24,8 +25,11 @@ export class IdList {
   constructor(label, { load, choose, placeholder }) {
     Object.assign(this, { load, choose, placeholder, prefix: label.toLowerCase() });
     this.element = h("div.list.mono", {
-      role: "listbox", tabindex: 0, "aria-label": label,
-      onscroll: () => this.#draw(), onkeydown: (event) => this.#press(event),
+      role: "listbox",
+      tabindex: 0,
+      "aria-label": label,
+      onscroll: () => this.#draw(),
+      onkeydown: (event) => this.#press(event),
     });
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
@@ -34,14 +38,16 @@ export class IdList {
   startAt(id) {
     this.#queue(async () => {
       this.#start = id;
+      this.#staleAbove = 0;
       await this.#loadFrom(0, PAGE_ROWS);
       this.element.scrollTop = 0;
     });
   }
 
-  /** Read the rows in view again. Those further down are read when they are reached. */
+  /** Read the rows in view again. Those above and below are read when they are reached. */
   refresh() {
-    return this.#queue(() => this.#loadFrom(this.#firstRow(), PAGE_ROWS));
+    const row = (this.#staleAbove = Math.max(0, this.#firstRow() - PAGE_ROWS / 4));
+    return this.#queue(() => this.#loadFrom(row, PAGE_ROWS));
   }
 
   select(id) {
@@ -79,34 +85,49 @@ export class IdList {
     const last = first + Math.ceil(this.element.clientHeight / ROW_PIXELS) + 2 * MARGIN_ROWS;
     this.#spacer.style.height = `${this.#items.length * ROW_PIXELS}px`;
     if (!this.#spacer.parentNode) fill(this.element, this.#spacer);
-    fill(this.#spacer, this.#items.slice(first, last).map((item, offset) => this.#row(item, first + offset)));
+    fill(
+      this.#spacer,
+      this.#items.slice(first, last).map((item, offset) => this.#row(item, first + offset)),
+    );
     this.element.setAttribute("aria-activedescendant", this.#spacer.querySelector("[aria-selected=true]")?.id ?? "");
-    if (this.#more && !this.#waiting && last + PAGE_ROWS / 2 > this.#items.length) {
+    if (first < this.#staleAbove) this.refresh();
+    else if (this.#more && !this.#waiting && last + PAGE_ROWS / 2 > this.#items.length) {
       this.#waiting = true;
       this.#queue(() => this.#loadFrom(this.#items.length, PAGE_ROWS).finally(() => (this.#waiting = false)));
     }
   }
 
   #row({ id, missing }, position) {
-    const row = h(missing ? "div.missing" : "div", {
-      id: `${this.prefix}-${position}`, role: "option", "aria-selected": String(id === this.#selected),
-      title: missing ? `${id} does not exist, but has subcollections` : id,
-      onpointerdown: ({ pointerType }) => pointerType === "mouse" && this.choose(id), // a live list redraws mid-click
-      onclick: () => this.choose(id),
-    }, id);
+    const row = h(
+      missing ? "div.missing" : "div",
+      {
+        id: `${this.prefix}-${position}`,
+        role: "option",
+        "aria-selected": String(id === this.#selected),
+        title: missing ? `${id} does not exist, but has subcollections` : id,
+        onpointerdown: ({ pointerType }) => pointerType === "mouse" && this.choose(id), // a live list redraws mid-click
+        onclick: () => this.choose(id),
+      },
+      id,
+    );
     row.style.top = `${position * ROW_PIXELS}px`;
     return row;
   }
 
   #press(event) {
     const page = Math.floor(this.element.clientHeight / ROW_PIXELS);
-    const step = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity }[event.key];
+    const step = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, Home: -Infinity, End: Infinity }[
+      event.key
+    ];
     if (!step || !this.#items.length) return;
     event.preventDefault();
     const current = this.#items.findIndex((item) => item.id === this.#selected);
     const row = Math.max(0, Math.min(this.#items.length - 1, current + step));
     const top = row * ROW_PIXELS;
-    this.element.scrollTop = Math.min(top, Math.max(this.element.scrollTop, top + ROW_PIXELS - this.element.clientHeight));
+    this.element.scrollTop = Math.min(
+      top,
+      Math.max(this.element.scrollTop, top + ROW_PIXELS - this.element.clientHeight),
+    );
     this.select(this.#items[row].id);
     this.choose(this.#selected);
   }

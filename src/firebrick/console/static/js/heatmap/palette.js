@@ -1,6 +1,14 @@
 // From cold to hot: near black, violet, red, orange, white. Lightness rises all the way, so it reads without colour.
 
-const STOPS = [[13, 10, 24], [58, 18, 92], [134, 34, 106], [206, 62, 70], [247, 133, 38], [251, 208, 84], [255, 253, 235]];
+const STOPS = [
+  [13, 10, 24],
+  [58, 18, 92],
+  [134, 34, 106],
+  [206, 62, 70],
+  [247, 133, 38],
+  [251, 208, 84],
+  [255, 253, 235],
+];
 
 /** The red, green and blue for a heat from 0 to 1. */
 export function colour(heat) {

@@ -30,8 +30,15 @@ const SVG = "http://www.w3.org/2000/svg";
 export function icon(name) {
   const svg = document.createElementNS(SVG, "svg");
   const attributes = {
-    viewBox: "0 0 24 24", width: 16, height: 16, fill: "none", stroke: "currentColor", "aria-hidden": true,
-    "stroke-width": 1.8, "stroke-linecap": "round", "stroke-linejoin": "round",
+    viewBox: "0 0 24 24",
+    width: 16,
+    height: 16,
+    fill: "none",
+    stroke: "currentColor",
+    "aria-hidden": true,
+    "stroke-width": 1.8,
+    "stroke-linecap": "round",
+    "stroke-linejoin": "round",
   };
   for (const [key, value] of Object.entries(attributes)) svg.setAttribute(key, value);
   svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name]);

@@ -28,7 +28,10 @@ export const textInput = (label, attributes = {}) =>
   h("input.mono", { "aria-label": label, placeholder: label, spellcheck: "false", autocomplete: "off", ...attributes });
 
 export const stats = (figures) =>
-  h("dl.stats", Object.entries(figures).map(([name, figure]) => h("div.card", h("dt", name), h("dd", figure))));
+  h(
+    "dl.stats",
+    Object.entries(figures).map(([name, figure]) => h("div.card", h("dt", name), h("dd", figure))),
+  );
 
 /** `choices` maps values to their labels. */
 export function select(label, choices, value = Object.keys(choices)[0]) {
@@ -50,7 +53,11 @@ export function segmented(label, choices, value, onchange) {
 /** Each column is `[heading, row => cell, optional class]`. */
 export function table(columns, rows) {
   const heading = ([text, , style]) => h("th", { class: style, scope: "col" }, text);
-  const line = (row) => h("tr", columns.map(([, cell, style]) => h("td", { class: style }, [cell(row)])));
+  const line = (row) =>
+    h(
+      "tr",
+      columns.map(([, cell, style]) => h("td", { class: style }, [cell(row)])),
+    );
   return h("div.table", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(line))));
 }
 

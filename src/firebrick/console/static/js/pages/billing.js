@@ -19,35 +19,57 @@ export default function billingPage({ database }) {
   let charges = [];
 
   function content() {
-    if (!charges.length) return h("div.card", empty("bill", "No traffic in this period", "Use your app, or run its tests."));
-    const cost = (line) => KINDS.reduce((sum, kind) => sum + (line[kind] * prices[kind].value * times.value) / 100_000, 0);
+    if (!charges.length)
+      return h("div.card", empty("bill", "No traffic in this period", "Use your app, or run its tests."));
+    const cost = (line) =>
+      KINDS.reduce((sum, kind) => sum + (line[kind] * prices[kind].value * times.value) / 100_000, 0);
     const total = (amount) => charges.reduce((sum, line) => sum + amount(line), 0);
     const count = (name) => number(total((line) => line[name]));
     const column = (heading, name) => [heading, (line) => (line[name] ? number(line[name]) : "–"), "numeric"];
     const repeated = `Cost × ${number(times.value)}`;
     return [
-      stats({ Reads: count("reads"), Writes: count("writes"), Deletes: count("deletes"), [repeated]: dollars(total(cost)) }),
-      card("By query shape", null,
-        table([
-          ["Shape", (line) => h("code", line.shape)],
-          column("Requests", "requests"), column("Reads", "reads"), column("Writes", "writes"), column("Deletes", "deletes"),
-          [repeated, (line) => dollars(cost(line)), "numeric"],
-        ], charges),
-        h("footer", "Counted as the Standard edition counts. Light traffic is exact; heavy traffic is estimated from samples.")),
+      stats({
+        Reads: count("reads"),
+        Writes: count("writes"),
+        Deletes: count("deletes"),
+        [repeated]: dollars(total(cost)),
+      }),
+      card(
+        "By query shape",
+        null,
+        table(
+          [
+            ["Shape", (line) => h("code", line.shape)],
+            column("Requests", "requests"),
+            column("Reads", "reads"),
+            column("Writes", "writes"),
+            column("Deletes", "deletes"),
+            [repeated, (line) => dollars(cost(line)), "numeric"],
+          ],
+          charges,
+        ),
+        h(
+          "footer",
+          "Counted as the Standard edition counts. Light traffic is exact; heavy traffic is estimated from samples.",
+        ),
+      ),
     ];
   }
 
   const draw = () => fill(output, content());
-  period.onchange = () => showResult(output, async () => {
-    charges = await database.get("billing", { minutes: period.value });
-    return content();
-  });
+  period.onchange = () =>
+    showResult(output, async () => {
+      charges = await database.get("billing", { minutes: period.value });
+      return content();
+    });
   period.onchange();
   return [
     pageHeader("Billing", "What this traffic would cost on hosted Firestore. Enter your region's prices.", period),
-    h("div.prices",
+    h(
+      "div.prices",
       KINDS.map((kind) => labelled(`$ for 100,000 ${kind}`, prices[kind])),
-      labelled("Times this traffic is repeated", times)),
+      labelled("Times this traffic is repeated", times),
+    ),
     output,
   ];
 }

@@ -25,7 +25,10 @@ export default function dataPage({ database, params, signal }) {
   const parent = parentOf(collection);
 
   const children = (path, start, inclusive, limit) => database.get("children", { path, start, inclusive, limit });
-  const placeholder = (...message) => (error) => (error ? h("div.padded", problem(error)) : empty(...message));
+  const placeholder =
+    (...message) =>
+    (error) =>
+      error ? h("div.padded", problem(error)) : empty(...message);
   const collections = new IdList("Collections", {
     load: (...page) => children(parent, ...page),
     choose: (id) => open(join(parent, id)),
@@ -52,10 +55,15 @@ export default function dataPage({ database, params, signal }) {
     chosen = path;
     remember("data", { path });
     fill(crumbs, breadcrumbs(database, path));
-    fill(documentsHeader, icon("folder"), h("h2", idOf(collection) ?? "Documents"), collection && [
-      iconButton("search", "Query this collection", () => go("query", { from: collection })),
-      iconButton("plus", "Add document", () => addDocument(database, collection)),
-    ]);
+    fill(
+      documentsHeader,
+      icon("folder"),
+      h("h2", idOf(collection) ?? "Documents"),
+      collection && [
+        iconButton("search", "Query this collection", () => go("query", { from: collection })),
+        iconButton("plus", "Add document", () => addDocument(database, collection)),
+      ],
+    );
     collections.select(idOf(collection));
     documents.select(inCollection ? null : idOf(path));
     refreshDocument = showDocument(details, database, inCollection ? null : path);
@@ -74,17 +82,27 @@ export default function dataPage({ database, params, signal }) {
   }
 
   open(opened);
-  if (!opened) children("", "", true, 1).then(([first]) => first && !signal.aborted && !chosen && open(first.id), () => {});
+  if (!opened)
+    children("", "", true, 1).then(
+      ([first]) => first && !signal.aborted && !chosen && open(first.id),
+      () => {},
+    );
   repeat(REST_SECONDS, signal, follow);
 
   const goTo = textInput("Go to path", { onkeydown: ({ key }) => key === "Enter" && go("data", { path: goTo.value }) });
-  const collectionsHeader = h("header", icon(parent ? "file" : "data"), h("h2", idOf(parent) ?? "Collections"),
-    iconButton("plus", "Start a collection here", () => addDocument(database, parent)));
+  const collectionsHeader = h(
+    "header",
+    icon(parent ? "file" : "data"),
+    h("h2", idOf(parent) ?? "Collections"),
+    iconButton("plus", "Start a collection here", () => addDocument(database, parent)),
+  );
   return [
     pageHeader("Data", crumbs, status, goTo),
-    h("div.browser.card",
+    h(
+      "div.browser.card",
       h("section.pane.card", collectionsHeader, collections.element),
       h("section.pane.card", documentsHeader, jump, documents.element),
-      details),
+      details,
+    ),
   ];
 }

@@ -5,14 +5,32 @@ import { number } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { remember } from "../lib/route.js";
 import {
-  addButton, badge, card, dialog, empty, iconButton, labelled, liveView, pageHeader, problem, select, snippet, table, textInput, toast,
+  addButton,
+  badge,
+  card,
+  dialog,
+  empty,
+  iconButton,
+  labelled,
+  liveView,
+  pageHeader,
+  problem,
+  select,
+  snippet,
+  table,
+  textInput,
+  toast,
 } from "../lib/widgets.js";
 
 const MODES = { asc: "ascending", desc: "descending", contains: "array-contains" };
 const SIGNS = { asc: "↑", desc: "↓", contains: "contains", vector: "vector", search: "search" };
-const ORIGINS = { file: "Index file", admin: "Admin API or console", auto: "Built for a query" };
+const ORIGINS = { file: "Index file", admin: "Admin", auto: "Automatic" };
 
-const fieldList = (fields) => h("div.row", fields.map(([path, mode]) => h("span.badge.mono", `${path} ${SIGNS[mode]}`)));
+const fieldList = (fields) =>
+  h(
+    "div.row",
+    fields.map(([path, mode]) => h("span.badge.mono", `${path} ${SIGNS[mode]}`)),
+  );
 const scopeName = (group) => (group ? "Collection group" : "Collection");
 
 /** The index that an error's link describes, with the one button that creates it. */
@@ -35,9 +53,17 @@ function offer(database, token) {
       fill(element, problem(error));
     }
   }
-  const element = card("A query needs this index", null,
-    h("div.row.padded", h("strong", String(definition.collection_id)), badge(scopeName(definition.group), "info"),
-      h("div.grow", fieldList(definition.fields)), h("button.primary", { onclick: create }, "Create this index")));
+  const element = card(
+    "A query needs this index",
+    null,
+    h(
+      "div.row.padded",
+      h("strong", String(definition.collection_id)),
+      badge(scopeName(definition.group), "info"),
+      h("div.grow", fieldList(definition.fields)),
+      h("button.primary", { onclick: create }, "Create this index"),
+    ),
+  );
   return element;
 }
 
@@ -59,49 +85,98 @@ function createDialog(database) {
       collection_id: collection.value,
       group: scope.value === "group",
       fields: rows.filter(([path]) => path.value).map(([path, mode]) => [path.value, mode.value, 0]),
-    }));
+    }),
+  );
 }
 
 function state({ state, documentsDone, documentsTotal }) {
   if (state === "READY") return badge("Ready", "good");
-  const progress = h("progress", { max: Math.max(documentsTotal, 1), value: documentsDone, "aria-label": "Build progress" });
-  return h("div.row", badge("Building", "warn"), progress, h("small.muted", `${number(documentsDone)} of ${number(documentsTotal)}`));
+  const progress = h("progress", {
+    max: Math.max(documentsTotal, 1),
+    value: documentsDone,
+    "aria-label": "Build progress",
+  });
+  return h(
+    "div.row",
+    badge("Building", "warn"),
+    progress,
+    h("small.muted", `${number(documentsDone)} of ${number(documentsTotal)}`),
+  );
 }
 
 function report(database, { indexes, file }) {
   const remove = (index) => () =>
-    dialog(`Delete this index of ${index.collectionGroup}?`, h("p.muted", "Queries that need it may be refused."), "Delete", () =>
-      database.rest("DELETE", index.name.slice(database.name.length + 1)));
-  const composites = table([
-    ["Collection", (index) => index.collectionGroup],
-    ["Fields", (index) => fieldList(index.fields.map(({ fieldPath, mode }) => [fieldPath, mode]))],
-    ["Scope", (index) => scopeName(index.queryScope === "COLLECTION_GROUP")],
-    ["Source", (index) => ORIGINS[index.origin]],
-    ["State", state],
-    ["Uses", (index) => number(index.uses), "numeric"],
-    ["", (index) => index.origin === "admin" && iconButton("trash", "Delete index", remove(index)), "numeric"],
-  ], indexes);
-  const kinds = (override) => override.indexes.map(({ order, queryScope }) =>
-    badge(`${order?.toLowerCase() ?? "array-contains"}${queryScope === "COLLECTION_GROUP" ? ", group" : ""}`));
-  const overrides = table([
-    ["Collection", (override) => override.collectionGroup],
-    ["Field", (override) => h("code", override.fieldPath)],
-    ["Indexes", (override) => h("div.row", override.indexes.length ? kinds(override) : badge("Exempt", "warn"), override.ttl && badge("TTL", "info"))],
-  ], file.fieldOverrides);
+    dialog(
+      `Delete this index of ${index.collectionGroup}?`,
+      h("p.muted", "Queries that need it may be refused."),
+      "Delete",
+      () => database.rest("DELETE", index.name.slice(database.name.length + 1)),
+    );
+  const composites = table(
+    [
+      ["Collection", (index) => index.collectionGroup],
+      ["Fields", (index) => fieldList(index.fields.map(({ fieldPath, mode }) => [fieldPath, mode]))],
+      ["Scope", (index) => scopeName(index.queryScope === "COLLECTION_GROUP")],
+      ["Source", (index) => ORIGINS[index.origin]],
+      ["State", state],
+      ["Uses", (index) => number(index.uses), "numeric"],
+      ["", (index) => index.origin === "admin" && iconButton("trash", "Delete index", remove(index)), "numeric"],
+    ],
+    indexes,
+  );
+  const kinds = (override) =>
+    override.indexes.map(({ order, queryScope }) =>
+      badge(`${order?.toLowerCase() ?? "array-contains"}${queryScope === "COLLECTION_GROUP" ? ", group" : ""}`),
+    );
+  const overrides = table(
+    [
+      ["Collection", (override) => override.collectionGroup],
+      ["Field", (override) => h("code", override.fieldPath)],
+      [
+        "Indexes",
+        (override) =>
+          h(
+            "div.row",
+            override.indexes.length ? kinds(override) : badge("Exempt", "warn"),
+            override.ttl && badge("TTL", "info"),
+          ),
+      ],
+    ],
+    file.fieldOverrides,
+  );
   return [
-    card("Composite indexes", null,
-      indexes.length ? composites : empty("index", "No composite indexes", "Every field has an automatic index of its own.")),
+    card(
+      "Composite indexes",
+      null,
+      indexes.length
+        ? composites
+        : empty("index", "No composite indexes", "Every field has an automatic index of its own."),
+    ),
     file.fieldOverrides.length > 0 && card("Field overrides", null, overrides),
-    card("firestore.indexes.json", null,
-      h("div.padded.stack.tight", h("p.muted", "What is declared, and what the queries seen so far need."), snippet(JSON.stringify(file, null, 2)))),
+    card(
+      "firestore.indexes.json",
+      null,
+      h(
+        "div.padded.stack.tight",
+        h("p.muted", "What is declared, and what the queries seen so far need."),
+        snippet(JSON.stringify(file, null, 2)),
+      ),
+    ),
   ];
 }
 
 export default function indexesPage({ database, params, signal }) {
   return [
-    pageHeader("Indexes", "Indexes are built in the background while reads and writes go on.",
-      h("button", { onclick: () => createDialog(database) }, icon("plus"), "Create index")),
+    pageHeader(
+      "Indexes",
+      "Indexes are built in the background while reads and writes go on.",
+      h("button", { onclick: () => createDialog(database) }, icon("plus"), "Create index"),
+    ),
     params.create && offer(database, params.create),
-    liveView(signal, () => database.report("indexes"), (data) => report(database, data)),
+    liveView(
+      signal,
+      () => database.report("indexes"),
+      (data) => report(database, data),
+    ),
   ];
 }

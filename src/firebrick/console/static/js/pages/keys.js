@@ -9,10 +9,23 @@ import { empty, pageHeader, problem, segmented, select } from "../lib/widgets.js
 
 const SPACES = { documents: "Document keys", indexes: "Index keys" };
 const METRICS = {
-  documents: { operations: "All", reads: "Reads", writes: "Writes", queries: "Queries", latency: "Latency", slowest: "Slowest" },
+  documents: {
+    operations: "All",
+    reads: "Reads",
+    writes: "Writes",
+    queries: "Queries",
+    latency: "Latency",
+    slowest: "Slowest",
+  },
   indexes: { operations: "All", writes: "Writes", queries: "Queries", latency: "Latency", slowest: "Slowest" },
 };
-const PERIODS = { 600: "Last 10 minutes", 1800: "Last 30 minutes", 7200: "Last 2 hours", 86400: "Last day", 1209600: "Last 14 days" };
+const PERIODS = {
+  600: "Last 10 minutes",
+  1800: "Last 30 minutes",
+  7200: "Last 2 hours",
+  86400: "Last day",
+  1209600: "Last 14 days",
+};
 const PATTERNS = [
   ["speckle", "Even speckle", "Traffic is spread over the keys. This is healthy."],
   ["diagonal", "A diagonal", "Sequential ids, or an indexed value that keeps rising."],
@@ -31,7 +44,12 @@ export default function keysPage({ database, params, signal }) {
   const inSeconds = () => ["latency", "slowest"].includes(view.metric);
   const amount = (value) => (inSeconds() ? duration(value) : `${number(value)}/s`);
   const chart = new Chart({
-    describe: (value) => (value ? (inSeconds() ? `${amount(value)}, ${view.metric === "latency" ? "on average" : "at worst"}` : `${number(value)} ${view.metric} a second`) : "No traffic sampled"),
+    describe: (value) =>
+      value
+        ? inSeconds()
+          ? `${amount(value)}, ${view.metric === "latency" ? "on average" : "at worst"}`
+          : `${number(value)} ${view.metric} a second`
+        : "No traffic sampled",
     zoom: (box) => zooms.push(box) && load(),
   });
   const body = h("div.heatmap-body");
@@ -55,7 +73,10 @@ export default function keysPage({ database, params, signal }) {
   }
 
   function drawMetrics() {
-    fill(metrics, segmented("Metric", METRICS[view.space], view.metric, (metric) => change({ metric })));
+    fill(
+      metrics,
+      segmented("Metric", METRICS[view.space], view.metric, (metric) => change({ metric })),
+    );
   }
 
   async function load() {
@@ -65,7 +86,10 @@ export default function keysPage({ database, params, signal }) {
     if (ticket !== latest) return;
     if (map.error) return fill(body, problem(map.error));
     if (!map.rows.length) {
-      return fill(body, empty("heat", "No traffic in this period", "Use your app, or run ", h("code", "firebrick demo"), "."));
+      return fill(
+        body,
+        empty("heat", "No traffic in this period", "Use your app, or run ", h("code", "firebrick demo"), "."),
+      );
     }
     const white = whitePoint(map.cells);
     chart.draw(map, white);
@@ -78,8 +102,20 @@ export default function keysPage({ database, params, signal }) {
   repeat(3, signal, () => zooms.length || chart.inUse || load());
   return [
     pageHeader("Key Visualizer", "Where traffic lands. Keys run down in storage order, and time runs across."),
-    h("div.row", segmented("Keys", SPACES, view.space, (space) => change({ space })), metrics, h("span.grow"), zoomOut, period),
+    h(
+      "div.row",
+      segmented("Keys", SPACES, view.space, (space) => change({ space })),
+      metrics,
+      h("span.grow"),
+      zoomOut,
+      period,
+    ),
     h("section.card.heatmap-card", body, h("footer.row", caption, "0", scale, hottest)),
-    h("ul.patterns", PATTERNS.map(([style, name, meaning]) => h("li", h(`span.${style}`), h("div", h("strong", name), h("p.muted", meaning))))),
+    h(
+      "ul.patterns",
+      PATTERNS.map(([style, name, meaning]) =>
+        h("li", h(`span.${style}`), h("div", h("strong", name), h("p.muted", meaning))),
+      ),
+    ),
   ];
 }

@@ -5,40 +5,72 @@ import { duration, number, timeOfDay, words } from "../lib/format.js";
 import { badge, card, empty, liveView, pageHeader, stats, table } from "../lib/widgets.js";
 
 function triggerState({ backlog, last_error: error, next_retry: retry, lost_until: lost }) {
-  return h("div",
+  return h(
+    "div",
     error ? badge("Failing", "bad") : backlog ? badge("Delivering", "info") : badge("Up to date", "good"),
     error && h("div", h("small.muted", error, retry && ` · next try at ${timeOfDay(new Date(retry))}`)),
-    lost && h("div", h("small.muted", `Events before ${lost} passed the backlog's cap and were dropped.`)));
+    lost && h("div", h("small.muted", `Events before ${lost} passed the backlog's cap and were dropped.`)),
+  );
 }
 
 function report({ declarations, triggers, lag_seconds: lag, last_error: error }) {
-  const declared = table([
-    ["Kind", (each) => badge(each.kind)],
-    ["Declaration", (each) => h("code", each.description)],
-    ["State", (each) => badge(words(each.state), each.state === "current" ? "good" : "warn")],
-    ["Backlog", (each) => number(each.backlog), "numeric"],
-  ], declarations);
-  const delivering = table([
-    ["Documents", (each) => h("code", each.path)],
-    ["Events", (each) => each.events.join(", ")],
-    ["Endpoint", (each) => h("code", each.url)],
-    ["State", triggerState],
-    ["Delivered", (each) => number(each.delivered), "numeric"],
-    ["Backlog", (each) => number(each.backlog), "numeric"],
-    ["Oldest", (each) => (each.backlog ? duration(each.lag_seconds) : "–"), "numeric"],
-  ], triggers);
+  const declared = table(
+    [
+      ["Kind", (each) => badge(each.kind)],
+      ["Declaration", (each) => h("code", each.description)],
+      ["State", (each) => badge(words(each.state), each.state === "current" ? "good" : "warn")],
+      ["Backlog", (each) => number(each.backlog), "numeric"],
+    ],
+    declarations,
+  );
+  const delivering = table(
+    [
+      ["Documents", (each) => h("code", each.path)],
+      ["Events", (each) => each.events.join(", ")],
+      ["Endpoint", (each) => h("code", each.url)],
+      ["State", triggerState],
+      ["Delivered", (each) => number(each.delivered), "numeric"],
+      ["Backlog", (each) => number(each.backlog), "numeric"],
+      ["Oldest", (each) => (each.backlog ? duration(each.lag_seconds) : "–"), "numeric"],
+    ],
+    triggers,
+  );
   return [
     stats({
-      "Declarations": number(declarations.length),
+      Declarations: number(declarations.length),
       "Derived fields are behind by": lag ? duration(lag) : "0 s",
-      "Triggers": number(triggers.length),
+      Triggers: number(triggers.length),
       "Events waiting": number(triggers.reduce((sum, each) => sum + each.backlog, 0)),
     }),
     error && h("p.notice.bad", error),
-    card("Derived fields", null, declarations.length ? declared
-      : empty("bolt", "Nothing is declared", "Add a ", h("code", "[[copy]]"), " or a ", h("code", "[[count]]"), " to firebrick.toml, and Firebrick keeps it right.")),
-    card("Triggers", null, triggers.length ? delivering
-      : empty("bolt", "No triggers", "A ", h("code", "[[trigger]]"), " in firebrick.toml sends changes to an endpoint of yours.")),
+    card(
+      "Derived fields",
+      null,
+      declarations.length
+        ? declared
+        : empty(
+            "bolt",
+            "Nothing is declared",
+            "Add a ",
+            h("code", "[[copy]]"),
+            " or a ",
+            h("code", "[[count]]"),
+            " to firebrick.toml, and Firebrick keeps it right.",
+          ),
+    ),
+    card(
+      "Triggers",
+      null,
+      triggers.length
+        ? delivering
+        : empty(
+            "bolt",
+            "No triggers",
+            "A ",
+            h("code", "[[trigger]]"),
+            " in firebrick.toml sends changes to an endpoint of yours.",
+          ),
+    ),
   ];
 }
 

@@ -4,22 +4,46 @@ import { idOf, parentOf } from "../data/paths.js";
 import { h } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { addButton, card, iconButton, pageHeader, select, showResult, stats, table, textInput } from "../lib/widgets.js";
+import {
+  addButton,
+  card,
+  iconButton,
+  pageHeader,
+  select,
+  showResult,
+  stats,
+  table,
+  textInput,
+} from "../lib/widgets.js";
 import { ROWS_SHOWN, queryProblem, resultsCard } from "../query/results.js";
 import { valueEditor } from "../values/editor.js";
 
 const OPERATORS = {
-  EQUAL: "==", NOT_EQUAL: "!=", LESS_THAN: "<", LESS_THAN_OR_EQUAL: "<=", GREATER_THAN: ">", GREATER_THAN_OR_EQUAL: ">=",
-  IN: "in", NOT_IN: "not-in", ARRAY_CONTAINS: "array-contains", ARRAY_CONTAINS_ANY: "array-contains-any",
+  EQUAL: "==",
+  NOT_EQUAL: "!=",
+  LESS_THAN: "<",
+  LESS_THAN_OR_EQUAL: "<=",
+  GREATER_THAN: ">",
+  GREATER_THAN_OR_EQUAL: ">=",
+  IN: "in",
+  NOT_IN: "not-in",
+  ARRAY_CONTAINS: "array-contains",
+  ARRAY_CONTAINS_ANY: "array-contains-any",
 };
 
 function filterRow(database) {
-  const [field, operator, value] = [textInput("Field", { required: true }), select("Operator", OPERATORS), valueEditor(database)];
+  const [field, operator, value] = [
+    textInput("Field", { required: true }),
+    select("Operator", OPERATORS),
+    valueEditor(database),
+  ];
   function read() {
     const filter = { field: { fieldPath: field.value }, op: operator.value, value: value.read() };
     const special = "nullValue" in filter.value ? "NULL" : filter.value.doubleValue === "NaN" && "NAN";
     const test = { EQUAL: "IS", NOT_EQUAL: "IS_NOT" }[filter.op];
-    return special && test ? { unaryFilter: { field: filter.field, op: `${test}_${special}` } } : { fieldFilter: filter };
+    return special && test
+      ? { unaryFilter: { field: filter.field, op: `${test}_${special}` } }
+      : { fieldFilter: filter };
   }
   return { controls: [field, operator, value.element], read };
 }
@@ -27,7 +51,10 @@ function filterRow(database) {
 function orderRow() {
   const field = textInput("Order by field", { required: true, placeholder: "Field" });
   const direction = select("Direction", { ASCENDING: "ascending", DESCENDING: "descending" });
-  return { controls: [field, direction], read: () => ({ field: { fieldPath: field.value }, direction: direction.value }) };
+  return {
+    controls: [field, direction],
+    read: () => ({ field: { fieldPath: field.value }, direction: direction.value }),
+  };
 }
 
 /** Any number of the rows that `makeRow` makes. */
@@ -35,7 +62,11 @@ function rowList(label, makeRow) {
   const rows = new Set();
   const add = addButton(label, () => {
     const row = makeRow();
-    const line = h("div.member", row.controls, iconButton("close", "Remove", () => rows.delete(row) && line.remove()));
+    const line = h(
+      "div.member",
+      row.controls,
+      iconButton("close", "Remove", () => rows.delete(row) && line.remove()),
+    );
     rows.add(row);
     add.before(line);
     row.controls[0].focus();
@@ -45,13 +76,16 @@ function rowList(label, makeRow) {
 
 function planView({ planSummary, executionStats: run }) {
   const indexes = planSummary?.indexesUsed ?? [];
-  const columns = [["Index", (index) => h("code", index.properties)], ["Scope", (index) => index.query_scope]];
+  const columns = [
+    ["Index", (index) => h("code", index.properties)],
+    ["Scope", (index) => index.query_scope],
+  ];
   return [
     stats({
       "Index entries scanned": number(run.debugStats.index_entries_scanned),
       "Documents read": number(run.debugStats.documents_scanned),
       "Billable reads": number(run.readOperations ?? 0),
-      "Time": duration(parseFloat(run.executionDuration)),
+      Time: duration(parseFloat(run.executionDuration)),
     }),
     card("Plan", null, table(columns, indexes)),
   ];
@@ -63,7 +97,14 @@ export default function queryPage({ database, params }) {
   const match = select("Combine filters", { AND: "all of", OR: "any of" });
   const filters = rowList("Add filter", () => filterRow(database));
   const orders = rowList("Add order", orderRow);
-  const limit = h("input", { type: "number", "aria-label": "Limit", min: 1, max: ROWS_SHOWN, value: 50, required: true });
+  const limit = h("input", {
+    type: "number",
+    "aria-label": "Limit",
+    min: 1,
+    max: ROWS_SHOWN,
+    value: 50,
+    required: true,
+  });
   const output = h("div.stack", { "aria-live": "polite" });
 
   async function run(counting) {
@@ -75,10 +116,15 @@ export default function queryPage({ database, params }) {
       limit: counting ? undefined : Number(limit.value),
     };
     const [verb, request] = counting
-      ? ["runAggregationQuery", { structuredAggregationQuery: { structuredQuery, aggregations: [{ alias: "count", count: {} }] } }]
+      ? [
+          "runAggregationQuery",
+          { structuredAggregationQuery: { structuredQuery, aggregations: [{ alias: "count", count: {} }] } },
+        ]
       : ["runQuery", { structuredQuery }];
     const answers = await database.call(verb, { ...request, explainOptions: { analyze: true } }, parentOf(from.value));
-    const rows = answers.flatMap(({ document, result }) => document ?? (result ? { fields: result.aggregateFields } : []));
+    const rows = answers.flatMap(
+      ({ document, result }) => document ?? (result ? { fields: result.aggregateFields } : []),
+    );
     return [planView(answers.findLast((answer) => answer.explainMetrics).explainMetrics), resultsCard(rows)];
   }
 
@@ -91,11 +137,20 @@ export default function queryPage({ database, params }) {
   from.classList.add("grow");
   return [
     pageHeader("Query", "Run a query as an app would, and see which indexes answer it."),
-    h("form.card.clauses", { onsubmit },
+    h(
+      "form.card.clauses",
+      { onsubmit },
       clause("From", scope, from),
       clause("Where", match, filters.element),
       clause("Order by", orders.element),
-      clause("Limit", limit, h("span.grow"), h("button.primary", icon("play"), "Run"), h("button", { value: "count" }, "Count"))),
+      clause(
+        "Limit",
+        limit,
+        h("span.grow"),
+        h("button.primary", icon("play"), "Run"),
+        h("button", { value: "count" }, "Count"),
+      ),
+    ),
     output,
   ];
 }

@@ -17,34 +17,59 @@ export default function rulesPage({ database, signal }) {
   const layout = [notices, h("div.halves", card("Rules", file, source), card("Recent decisions", filter, decisions))];
 
   function highlight({ lines, allowed }) {
-    [...source.children].forEach((line, at) => (line.className = lines.includes(at + 1) ? (allowed ? "good" : "bad") : ""));
+    [...source.children].forEach(
+      (line, at) => (line.className = lines.includes(at + 1) ? (allowed ? "good" : "bad") : ""),
+    );
     source.children[lines[0] - 1]?.scrollIntoView({ block: "nearest" });
   }
 
   function decisionView(decision) {
     const { allowed, method, path, uid, time, why, lines } = decision;
-    return h("div.decision",
-      h("div.row", badge(allowed ? "Allowed" : "Denied", allowed ? "good" : "bad"), h("strong", method), h("code.grow", path),
-        lines.length > 0 && h("button.quiet", { onclick: () => highlight(decision) }, `Line ${lines.join(", ")}`)),
-      h("p", why.split("`").map((part, at) => (at % 2 ? h("code", part) : part))),
-      h("small.muted", `${timeOfDay(new Date(time))} · ${uid ?? "signed out"}`));
+    return h(
+      "div.decision",
+      h(
+        "div.row",
+        badge(allowed ? "Allowed" : "Denied", allowed ? "good" : "bad"),
+        h("strong", method),
+        h("code.grow", path),
+        lines.length > 0 && h("button.quiet", { onclick: () => highlight(decision) }, `Line ${lines.join(", ")}`),
+      ),
+      h(
+        "p",
+        why.split("`").map((part, at) => (at % 2 ? h("code", part) : part)),
+      ),
+      h("small.muted", `${timeOfDay(new Date(time))} · ${uid ?? "signed out"}`),
+    );
   }
 
   function draw(report) {
     if (report.source !== latest?.source) {
       const absent = report.open ? "Every request is allowed." : "Every request without a key is denied.";
-      fill(source, report.source?.trimEnd().split(/\r?\n/).map((line) => h("li", line))
-        ?? empty("shield", "No rules", `${absent} Give rules with `, h("code", "--rules FILE"), "."));
+      fill(
+        source,
+        report.source
+          ?.trimEnd()
+          .split(/\r?\n/)
+          .map((line) => h("li", line)) ??
+          empty("shield", "No rules", `${absent} Give rules with `, h("code", "--rules FILE"), "."),
+      );
     }
     latest = report;
     fill(file, report.file?.split(/[\\/]/).at(-1));
-    fill(notices,
+    fill(
+      notices,
       report.error && h("p.notice.bad", `The file has an error, so the rules below still apply.\n${report.error}`),
       report.warnings.map(({ line, description }) => h("p.notice.warn", `Line ${line}: ${description}`)),
     ).hidden = !notices.firstChild;
-    const shown = report.decisions.filter(({ allowed }) => verdict !== (allowed ? "denied" : "allowed")).slice(0, DECISIONS_SHOWN);
-    fill(decisions, shown.length ? shown.map(decisionView)
-      : empty("shield", "No decisions yet", "Rules judge end users. Server SDKs and this console pass them by."));
+    const shown = report.decisions
+      .filter(({ allowed }) => verdict !== (allowed ? "denied" : "allowed"))
+      .slice(0, DECISIONS_SHOWN);
+    fill(
+      decisions,
+      shown.length
+        ? shown.map(decisionView)
+        : empty("shield", "No decisions yet", "Rules judge end users. Server SDKs and this console pass them by."),
+    );
     return layout;
   }
 

@@ -18,50 +18,100 @@ function planView(plan) {
   const shards = new Set(plan.ranges.map((range) => range.shard)).size;
   return [
     stats({
-      "Effect": words(plan.effect),
-      "Mutations": number(plan.mutation_count),
+      Effect: words(plan.effect),
+      Mutations: number(plan.mutation_count),
       "On hosted Firestore": number(plan.hosted_mutation_count),
-      "Commit": plan.two_phase ? "Two phases" : "One phase",
+      Commit: plan.two_phase ? "Two phases" : "One phase",
     }),
-    step(1, "Work out the mutations",
-      table([
-        ["Table", (row) => row.table], ["Action", (row) => toned(row.action)],
-        ["Index", (row) => row.index], ["Key", (row) => h("code", row.key)], ["Shard", (row) => row.shard],
-      ], plan.mutations),
-      h("footer", unlisted > 0 && `And ${number(unlisted)} more. `, "Fields that do not change cost no index writes.")),
-    step(2, "Take locks",
-      table([["Document", (lock) => h("code", lock.path)], ["Mode", (lock) => toned(lock.mode)], ["Why", (lock) => lock.why]], plan.locks)),
-    step(3, "Apply one atomic batch",
-      table([
-        ["Range from", (range) => h("code", range.start)], ["Shard", (range) => range.shard],
-        ["Leader", (range) => range.leader ?? "unknown"], ["Replicas", (range) => range.replicas, "numeric"],
-        ["Rows", (range) => h("div.row", Object.entries(range.rows).map(([name, count]) => badge(`${name} ${count}`)))],
-      ], plan.ranges),
-      h("footer", plan.two_phase
-        ? `The rows lie on ${plural(shards, "shard")}: each prepares, and then all commit.`
-        : "All rows lie on one shard, which commits them in one step.")),
+    step(
+      1,
+      "Work out the mutations",
+      table(
+        [
+          ["Table", (row) => row.table],
+          ["Action", (row) => toned(row.action)],
+          ["Index", (row) => row.index],
+          ["Key", (row) => h("code", row.key)],
+          ["Shard", (row) => row.shard],
+        ],
+        plan.mutations,
+      ),
+      h("footer", unlisted > 0 && `And ${number(unlisted)} more. `, "Fields that do not change cost no index writes."),
+    ),
+    step(
+      2,
+      "Take locks",
+      table(
+        [
+          ["Document", (lock) => h("code", lock.path)],
+          ["Mode", (lock) => toned(lock.mode)],
+          ["Why", (lock) => lock.why],
+        ],
+        plan.locks,
+      ),
+    ),
+    step(
+      3,
+      "Apply one atomic batch",
+      table(
+        [
+          ["Range from", (range) => h("code", range.start)],
+          ["Shard", (range) => range.shard],
+          ["Leader", (range) => range.leader ?? "unknown"],
+          ["Replicas", (range) => range.replicas, "numeric"],
+          [
+            "Rows",
+            (range) =>
+              h(
+                "div.row",
+                Object.entries(range.rows).map(([name, count]) => badge(`${name} ${count}`)),
+              ),
+          ],
+        ],
+        plan.ranges,
+      ),
+      h(
+        "footer",
+        plan.two_phase
+          ? `The rows lie on ${plural(shards, "shard")}: each prepares, and then all commit.`
+          : "All rows lie on one shard, which commits them in one step.",
+      ),
+    ),
   ];
 }
 
 export default function writePage({ database, params }) {
-  const path = textInput("Document", { value: params.path ?? "", required: true, placeholder: "restaurants/pasta-place" });
+  const path = textInput("Document", {
+    value: params.path ?? "",
+    required: true,
+    placeholder: "restaurants/pasta-place",
+  });
   const mode = select("Kind of write", MODES);
-  const fields = h("textarea.mono", { rows: 3, spellcheck: "false", value: params.fields ?? '{"priceCategory": "$$$"}' });
+  const fields = h("textarea.mono", {
+    rows: 3,
+    spellcheck: "false",
+    value: params.fields ?? '{"priceCategory": "$$$"}',
+  });
   const output = h("div.stack", { "aria-live": "polite" });
   mode.onchange = () => (fields.disabled = mode.value === "delete");
 
   function onsubmit(event) {
     event.preventDefault();
     remember("write", { path: path.value, fields: fields.value });
-    showResult(output, async () => planView(await database.post("explain-write", { path: path.value, mode: mode.value, fields: fields.value })));
+    showResult(output, async () =>
+      planView(await database.post("explain-write", { path: path.value, mode: mode.value, fields: fields.value })),
+    );
   }
 
   return [
     pageHeader("Life of a write", "Everything that a write would do. Nothing is committed."),
-    h("form.card.padded.stack.tight", { onsubmit },
+    h(
+      "form.card.padded.stack.tight",
+      { onsubmit },
       h("div.row", h("div.grow", labelled("Document", path)), labelled("Kind of write", mode)),
       labelled("Fields, as JSON", fields),
-      h("div.row", h("span.grow"), h("button.primary", icon("play"), "Explain"))),
+      h("div.row", h("span.grow"), h("button.primary", icon("play"), "Explain")),
+    ),
     output,
   ];
 }

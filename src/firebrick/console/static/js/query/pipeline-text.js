@@ -7,12 +7,21 @@
 //
 // A bare name is a field, a call is the function of that name, and `{genre}` is short for `{genre: genre}`.
 
-const TOKEN = /\s*(?:\/\/.*|("(?:[^"\\\n]|\\.)*"|\d+(?:\.\d+)?(?:e[+-]?\d+)?|(?:[A-Za-z_]\w*|`[^`]+`)(?:\.(?:\w+|`[^`]+`))*|[=!<>]=|\S))/g;
+const TOKEN =
+  /\s*(?:\/\/.*|("(?:[^"\\\n]|\\.)*"|\d+(?:\.\d+)?(?:e[+-]?\d+)?|(?:[A-Za-z_]\w*|`[^`]+`)(?:\.(?:\w+|`[^`]+`))*|[=!<>]=|\S))/g;
 
-const OPERATORS = [ // loosest first
+const OPERATORS = [
+  // loosest first
   { or: "or" },
   { and: "and" },
-  { "==": "equal", "!=": "not_equal", "<": "less_than", "<=": "less_than_or_equal", ">": "greater_than", ">=": "greater_than_or_equal" },
+  {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less_than",
+    "<=": "less_than_or_equal",
+    ">": "greater_than",
+    ">=": "greater_than_or_equal",
+  },
   { "+": "add", "-": "subtract" },
   { "*": "multiply", "/": "divide", "%": "mod" },
 ];
@@ -68,7 +77,8 @@ export function parsePipeline(source) {
   function expression(level = 0) {
     if (level === OPERATORS.length) return operand();
     let left = expression(level + 1);
-    while (Object.hasOwn(OPERATORS[level], peek())) left = call(OPERATORS[level][next()], [left, expression(level + 1)]);
+    while (Object.hasOwn(OPERATORS[level], peek()))
+      left = call(OPERATORS[level][next()], [left, expression(level + 1)]);
     return left;
   }
 
@@ -80,7 +90,11 @@ export function parsePipeline(source) {
 
   function operand() {
     if (accept("(")) return [expression(), expect(")")][0];
-    if (accept("[")) return call("array", listUntil("]", () => expression()));
+    if (accept("["))
+      return call(
+        "array",
+        listUntil("]", () => expression()),
+      );
     if (accept("{")) return map(Object.fromEntries(listUntil("}", entry)));
     if (/^".+/.test(peek())) return { stringValue: JSON.parse(next()) };
     const sign = accept("-") || "";

@@ -13,7 +13,10 @@ export function resultsCard(documents) {
   if (!documents.length) return h("div.card", empty("search", "No results", "Nothing matches."));
   const rows = documents.slice(0, ROWS_SHOWN);
   const names = [...new Set(rows.flatMap(({ fields = {} }) => Object.keys(fields)))].sort().slice(0, COLUMNS_SHOWN);
-  const columns = names.map((name) => [name, ({ fields = {} }) => Object.hasOwn(fields, name) && valueView(fields[name])]);
+  const columns = names.map((name) => [
+    name,
+    ({ fields = {} }) => Object.hasOwn(fields, name) && valueView(fields[name]),
+  ]);
   if (rows.some(({ name }) => name)) columns.unshift(["Document", ({ name }) => name && documentLink(name)]);
   const title = rows.length < documents.length ? `The first ${ROWS_SHOWN} results` : plural(rows.length, "result");
   return card(title, null, table(columns, rows));
@@ -23,7 +26,10 @@ export function resultsCard(documents) {
 export function queryProblem(error) {
   const missing = error.message.match(/#\/indexes\?\S*create=([\w-]+)/);
   if (!missing) return problem(error);
-  return h("div.notice.warn.row", { role: "alert" },
+  return h(
+    "div.notice.warn.row",
+    { role: "alert" },
     h("span.grow", error.message.replace(/ You can create it here: .*/s, "")),
-    h("a.button.primary", { href: href("indexes", { create: missing[1] }) }, "Go to the index"));
+    h("a.button.primary", { href: href("indexes", { create: missing[1] }) }, "Go to the index"),
+  );
 }

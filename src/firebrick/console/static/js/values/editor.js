@@ -8,7 +8,11 @@ const STARTING_TEXT = { boolean: () => "true", timestamp: () => new Date().toISO
 
 export function valueEditor(database, value = null) {
   const offered = Object.keys(TYPES).filter((name) => database.enterprise || !TYPES[name].enterprise);
-  const type = select("Type", Object.fromEntries(offered.map((name) => [name, name])), value ? typeOf(value) : "string");
+  const type = select(
+    "Type",
+    Object.fromEntries(offered.map((name) => [name, name])),
+    value ? typeOf(value) : "string",
+  );
   const element = h("div.editor", type);
   let content;
   function show(initial) {
@@ -31,12 +35,19 @@ function submitOnEnter(event) {
 function contentEditor(database, type, value) {
   if (type === "map" || type === "array") {
     const { element, read } = membersEditor(database, value ? membersOf(value) : [], type === "map");
-    return { element, read: () => (type === "map" ? { mapValue: { fields: read() } } : { arrayValue: { values: read() } }) };
+    return {
+      element,
+      read: () => (type === "map" ? { mapValue: { fields: read() } } : { arrayValue: { values: read() } }),
+    };
   }
   const { hint, parse, text } = TYPES[type];
   if (!hint) return { element: null, read: () => parse() };
   const element = h(type === "string" ? "textarea" : "input", {
-    "aria-label": "Value", placeholder: hint, rows: 1, spellcheck: "false", autofocus: Boolean(value),
+    "aria-label": "Value",
+    placeholder: hint,
+    rows: 1,
+    spellcheck: "false",
+    autofocus: Boolean(value),
     onkeydown: submitOnEnter,
     value: value ? text(value) : (STARTING_TEXT[type]?.() ?? ""),
   });
@@ -67,7 +78,10 @@ export function membersEditor(database, members, named) {
   function read() {
     if (!named) return [...rows].map((row) => row.editor.read());
     const fields = new Map();
-    for (const { name: { value: name }, editor } of rows) {
+    for (const {
+      name: { value: name },
+      editor,
+    } of rows) {
       const value = editor.read();
       if (!name && value.stringValue === "") continue; // a row that was never filled in
       if (!name) throw new Error("Every field needs a name.");

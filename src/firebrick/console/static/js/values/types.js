@@ -24,7 +24,12 @@ function double(text) {
 
 const doubleText = ({ doubleValue }) => (Object.is(doubleValue, -0) ? "-0" : String(doubleValue));
 
-const plain = (key, hint, parse, text = (value) => String(value[key])) => ({ is: (value) => key in value, hint, parse, text });
+const plain = (key, hint, parse, text = (value) => String(value[key])) => ({
+  is: (value) => key in value,
+  hint,
+  parse,
+  text,
+});
 
 /** A BSON value, which travels as a map with one reserved key. */
 const bson = (key, hint, parse, text) => ({
@@ -42,7 +47,12 @@ export const TYPES = {
   boolean: plain("booleanValue", "true or false", (text) => ({
     booleanValue: check(text, /^(true|false)$/, "true or false")[0] === "true",
   })),
-  null: plain("nullValue", null, () => ({ nullValue: null }), () => "null"),
+  null: plain(
+    "nullValue",
+    null,
+    () => ({ nullValue: null }),
+    () => "null",
+  ),
   timestamp: plain("timestampValue", "2030-01-31T12:00:00Z", (text) => ({
     timestampValue: check(text, /^\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)$/, "a time like 2030-01-31T12:00:00Z")[0],
   })),
@@ -56,18 +66,34 @@ export const TYPES = {
     ({ geoPointValue: { latitude = 0, longitude = 0 } }) => `${latitude}, ${longitude}`,
   ),
   reference: plain("referenceValue", "users/ann", (text, database) => ({
-    referenceValue: /^projects\/[^/]+\/databases\/[^/]+\/documents\//.test(text) ? text : `${database}/documents/${text}`,
+    referenceValue: /^projects\/[^/]+\/databases\/[^/]+\/documents\//.test(text)
+      ? text
+      : `${database}/documents/${text}`,
   })),
   bytes: plain("bytesValue", "base64", bytes),
   vector: {
     is: (value) => member(value, "__type__")?.stringValue === "__vector__",
     hint: "0.1, 0.2, 0.3",
-    parse: (text) => map({ __type__: string("__vector__"), value: { arrayValue: { values: text.split(",").map(double) } } }),
-    text: (value) => member(value, "value").arrayValue.values.map((part) => part.integerValue ?? doubleText(part)).join(", "),
+    parse: (text) =>
+      map({ __type__: string("__vector__"), value: { arrayValue: { values: text.split(",").map(double) } } }),
+    text: (value) =>
+      member(value, "value")
+        .arrayValue.values.map((part) => part.integerValue ?? doubleText(part))
+        .join(", "),
   },
   int32: bson("__int__", "42", integer, (value) => value.integerValue),
-  decimal128: bson("__decimal128__", "1.50", (text) => string(text.trim()), (value) => value.stringValue),
-  "object id": bson("__oid__", "24 hex digits", (text) => string(text.trim()), (value) => value.stringValue),
+  decimal128: bson(
+    "__decimal128__",
+    "1.50",
+    (text) => string(text.trim()),
+    (value) => value.stringValue,
+  ),
+  "object id": bson(
+    "__oid__",
+    "24 hex digits",
+    (text) => string(text.trim()),
+    (value) => value.stringValue,
+  ),
   binary: bson("__binary__", "base64, subtype first", bytes, (value) => value.bytesValue),
   regex: bson(
     "__regex__",
@@ -87,8 +113,18 @@ export const TYPES = {
     },
     (value) => `${member(value, "seconds").integerValue}, ${member(value, "increment").integerValue}`,
   ),
-  "min key": bson("__min__", null, () => ({ nullValue: null }), () => "MinKey"),
-  "max key": bson("__max__", null, () => ({ nullValue: null }), () => "MaxKey"),
+  "min key": bson(
+    "__min__",
+    null,
+    () => ({ nullValue: null }),
+    () => "MinKey",
+  ),
+  "max key": bson(
+    "__max__",
+    null,
+    () => ({ nullValue: null }),
+    () => "MaxKey",
+  ),
   array: { is: (value) => "arrayValue" in value },
   map: { is: (value) => "mapValue" in value }, // last: vectors and BSON values are maps on the wire
 };

@@ -12,8 +12,16 @@ const OPEN_UP_TO = 12; // members; larger maps and arrays start folded
 /** A value on one line. */
 export function summary(value) {
   const type = typeOf(value);
-  if (type === "array") return `[${membersOf(value).slice(0, 20).map(([, part]) => summary(part)).join(", ")}]`;
-  if (type === "map") return `{${membersOf(value).slice(0, 20).map(([name, part]) => `${name}: ${summary(part)}`).join(", ")}}`;
+  if (type === "array")
+    return `[${membersOf(value)
+      .slice(0, 20)
+      .map(([, part]) => summary(part))
+      .join(", ")}]`;
+  if (type === "map")
+    return `{${membersOf(value)
+      .slice(0, 20)
+      .map(([name, part]) => `${name}: ${summary(part)}`)
+      .join(", ")}}`;
   const text = clip(TYPES[type].text(value), TEXT_SHOWN);
   if (type === "double" && /^-?\d+$/.test(text)) return `${text}.0`;
   return type === "string" ? `"${text}"` : text;
@@ -26,7 +34,9 @@ export function documentLink(name) {
 
 export function valueView(value) {
   const type = typeOf(value);
-  return type === "reference" ? documentLink(value.referenceValue) : h("span.value", { "data-type": type }, summary(value));
+  return type === "reference"
+    ? documentLink(value.referenceValue)
+    : h("span.value", { "data-type": type }, summary(value));
 }
 
 /**
@@ -37,7 +47,8 @@ export function valueView(value) {
 export function fieldTree(members, tools, within = [], drawn = new Map()) {
   const rows = members.slice(0, MEMBERS_AT_ONCE).map(([name, value]) => {
     const state = JSON.stringify(value, (key, part) => (key === "fields" ? sortedFields(part) : part));
-    if (drawn.get(name)?.state !== state) drawn.set(name, { state, row: fieldRow(name, value, tools, [...within, name]) });
+    if (drawn.get(name)?.state !== state)
+      drawn.set(name, { state, row: fieldRow(name, value, tools, [...within, name]) });
     return drawn.get(name).row;
   });
   const rest = members.slice(MEMBERS_AT_ONCE);
@@ -48,7 +59,13 @@ export function fieldTree(members, tools, within = [], drawn = new Map()) {
 function fieldRow(name, value, tools, names) {
   const type = typeOf(value);
   const row = (tag, content) =>
-    h(`${tag}.field`, h("bdi.name.mono", name), h("span.content", content), h("span.type", type), h("span.tools", tools?.(names, value)));
+    h(
+      `${tag}.field`,
+      h("bdi.name.mono", name),
+      h("span.content", content),
+      h("span.type", type),
+      h("span.tools", tools?.(names, value)),
+    );
   if (TYPES[type].text) return row("div", valueView(value));
 
   const members = membersOf(value);
