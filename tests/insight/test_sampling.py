@@ -3,7 +3,7 @@ import random
 import pytest
 
 from firebrick.insight import heat, tally
-from firebrick.insight.sampling import Sampler
+from firebrick.insight.sampling import Sampler, Samplers
 from firebrick.insight.tally import Summary, Tally
 from firebrick.insight.trends import Trends
 
@@ -17,7 +17,7 @@ def one_second(sampler, requests, size=1):
     samples = []
     for request in range(requests):
         samples += [(request * size + at, weight) for at, weight in sampler.offer(size)]
-    sampler.next_second()
+    sampler.next_second(100)
     return samples
 
 
@@ -47,6 +47,18 @@ def test_counts_are_exact_again_after_a_burst():
     one_second(sampler, 50_000)
     one_second(sampler, 0)
     assert len(one_second(sampler, 20)) == 20
+
+
+def test_databases_share_a_budget_and_a_quiet_one_is_counted_exactly():
+    samplers = Samplers()
+    for _ in range(3):
+        busy = [sample for name in range(10) for sample in samplers[name].reads.offer(5000)]
+        quiet = samplers["quiet"].reads.offer(10)
+        samplers.next_second()
+    assert len(busy) < 300
+    assert quiet == [(at, 1) for at in range(10)]
+    samplers.next_second()
+    assert not samplers
 
 
 def test_thinning_keeps_hot_keys_and_each_range_its_share():

@@ -33,7 +33,7 @@ from firebrick.insight.follow_ups import FollowUps
 from firebrick.insight.heat import KEY_BYTES, Series
 from firebrick.insight.history import HEAT, TRAFFIC, USAGE, History, Shelf
 from firebrick.insight.keynames import pattern_of
-from firebrick.insight.sampling import Sampler
+from firebrick.insight.sampling import Samplers
 from firebrick.insight.tally import Key, Tally
 from firebrick.model import clock, limits, order, paths
 from firebrick.model.documents import Document
@@ -45,8 +45,6 @@ from firebrick.storage.contract import StorageError
 
 logger = logging.getLogger(__name__)
 
-# Samples a second. Together with flushing they take about a hundredth of a core, whatever the load.
-_READ_SAMPLES, _QUERY_SAMPLES, _WRITE_SAMPLES = 200, 60, 120
 _INDEX_ROWS_PER_SAMPLE = 6
 _FIELDS_PER_SAMPLE = 50
 _REWRITTEN_PER_SECOND = 128  # documents; the hottest are sure to be among the first
@@ -86,8 +84,7 @@ class Recorder:
     def __init__(self, history: History) -> None:
         self.history = history
         self.wall_clock: Callable[[], float] = time.time
-        self._reads, self._queries, self._writes = map(Sampler, (_READ_SAMPLES, _QUERY_SAMPLES, _WRITE_SAMPLES))
-        self._extras = Sampler(_QUERY_SAMPLES)  # reads that are billed but that no request asks for
+        self._samplers = Samplers()
         self._trends = trends.Trends()
         self._follow_ups = FollowUps()
         self._noted: dict[tuple[bytes, int], _Second] = {}
@@ -101,7 +98,7 @@ class Recorder:
     # Reads
 
     def lookup(self, database: Database, paths: Sequence[str], seconds: float) -> None:
-        for at, weight in self._reads.offer(len(paths)):
+        for at, weight in self._samplers[database].reads.offer(len(paths)):
             now, collection = self._now(database), pattern_of(paths[at])
             now.plot("reads", b"D" + locator(paths[at]), weight, seconds)
             now.tally.add("operations", (collection, now.second), weight)
@@ -124,7 +121,7 @@ class Recorder:
             self._now(database).tally.add("missing indexes", key)
 
     def query(self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float) -> None:
-        for _, weight in self._queries.offer(1):
+        for _, weight in self._samplers[database].queries.offer(1):
             self._sample_query(database, execution, first, seconds, weight)
 
     def _sample_query(
@@ -149,13 +146,13 @@ class Recorder:
 
     def delivered(self, database: Database, subject: Query | str, documents: int) -> None:
         """Listeners to a query, or to the document at a path, were sent changes."""
-        for _, weight in self._extras.offer(1):
+        for _, weight in self._samplers[database].extras.offer(1):
             shape = pattern_of(subject) if isinstance(subject, str) else shapes.shape_of(subject)
             self._now(database).charge(f"listen {shape}", weight, "reads", weight * documents)
 
     def consulted(self, database: Database, path: str) -> None:
         """Rules looked up a document to judge a request."""
-        for _, weight in self._extras.offer(1):
+        for _, weight in self._samplers[database].extras.offer(1):
             self._now(database).charge(f"rules get {pattern_of(path)}", weight, "reads", weight)
 
     # Writes
@@ -182,7 +179,7 @@ class Recorder:
                     rewrites[staged.path] = rewrites.get(staged.path, 0) + 1
         if outcome.size > _SUSPECT_BYTES or count + reads >= LARGE_TRANSACTION_DOCUMENTS:
             self._note_large(database, writes, reads, atomic, outcome)
-        for at, weight in self._writes.offer(count):
+        for at, weight in self._samplers[database].writes.offer(count):
             now, write = self._now(database), writes[at]
             collection, (verb, kind) = pattern_of(write.path), _BILLED_AS[write.kind]
             now.charge(f"{verb} {collection}", weight / count, kind, weight)
@@ -259,8 +256,8 @@ class Recorder:
             self.next_second()
 
     def next_second(self) -> None:
-        for part in (self._reads, self._queries, self._writes, self._extras, self._follow_ups):
-            part.next_second()
+        self._samplers.next_second()
+        self._follow_ups.next_second()
 
     async def flush(self) -> None:
         """Store all that has been noted. If storage fails, it is dropped: samples must never pile up."""
