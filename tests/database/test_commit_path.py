@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from firebrick.database import journal
+from firebrick.database import journal, pacing
 from firebrick.model import clock
 from firebrick.model.errors import AlreadyExists, Unavailable, Unknown
 from firebrick.storage.contract import StorageError, Uncertain
@@ -66,7 +66,8 @@ async def state(database):
     return await embedded.contents(await database.snapshot())
 
 
-async def test_a_hot_document_takes_many_writes_in_one_batch_and_keeps_each_version(database, store):
+async def test_a_hot_document_takes_many_writes_in_one_batch_and_keeps_each_version(database, store, monkeypatch):
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 60)  # or else a busy machine reorders the drafts
     before = store.batches
     drafts = await asyncio.gather(*(increment(database) for _ in range(50)))
     assert store.batches == before + 1
@@ -162,3 +163,11 @@ async def test_a_slow_commit_is_not_starved_by_quick_ones(database):
         await increment(database)
     fields = (await database.at(slow.result().time).get("c/d")).fields
     assert fields["double"] == 2 * fields["n"]
+
+
+async def test_a_read_beside_the_first_write_for_hours_is_not_hours_old(database, monkeypatch):
+    for hours in (0, 2):
+        monkeypatch.setattr(clock, "now", lambda hours=hours: time.time_ns() // 1000 + hours * 3600 * clock.SECOND)
+        began = clock.now()
+        _, snapshot = await asyncio.gather(increment(database), database.snapshot())
+        assert snapshot.time > began - 2 * journal.CEILING_LEAD

@@ -1,7 +1,9 @@
 import asyncio
+import contextlib
 
 import pytest
 
+from firebrick.database.locks import RangeLock
 from firebrick.model import limits
 from firebrick.model.errors import Aborted, InvalidArgument
 from tests.support import embedded
@@ -74,3 +76,21 @@ async def test_transfers_among_few_accounts_never_need_five_attempts(database):
     await asyncio.gather(*map(client, range(32)))
     assert sum(fields["n"] for fields in (await embedded.contents(await database.snapshot())).values()) == 0
     assert not database.sequencer.locks
+
+
+async def test_clients_that_query_and_then_insert_all_succeed(database):
+    async def insert(number):
+        first = b""
+        for _ in range(5):
+            transaction = begin(database, first)
+            first = first or transaction.id
+            snapshot = await database.locked_snapshot(transaction, (), RangeLock("c", lambda document: True))
+            count = len(await embedded.contents(snapshot))
+            await asyncio.sleep(0)
+            with contextlib.suppress(Aborted):
+                return await embedded.write(database, {f"c/{number}": {"n": count}}, transaction)
+        raise AssertionError("gave up")
+
+    await asyncio.gather(*map(insert, range(32)))
+    stored = await embedded.contents(await database.snapshot())
+    assert sorted(fields["n"] for fields in stored.values()) == list(range(32))

@@ -280,10 +280,7 @@ class Database:
             self.position = max(self.position, position)
             reader = self.reader()
             head = await self.head(reader)
-            config = self.config
-            if head.configured > self._configured:
-                config = await self._config_at(reader, closed)
-                self._configured = min(head.configured, closed)
+            config = await self._config_at(reader, closed) if head.configured > self._configured else self.config
             while self._subscribers and self.closed < min(closed, head.last):
                 try:
                     commits, reached = await self.changes(self.closed, closed)
@@ -293,6 +290,7 @@ class Database:
                     self._adopt(await self._config_at(reader, reached))
                 self._publish(commits, reached)
             self._adopt(config)
+            self._configured = min(head.configured, closed)  # only now, since any step above may fail or be cancelled
             self._publish([], closed)
 
     async def _config_at(self, reader: Reader, time: int) -> Config:

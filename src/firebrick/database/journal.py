@@ -83,14 +83,16 @@ class Journal:
     async def follow_clock(self) -> None:
         """Keep the ceiling ahead of the clock while there are reads but no writes."""
         ahead = self._durable.ceiling - clock.now()
-        if ahead < CEILING_LEAD // 2 and self.is_idle and not self.refusal:
-            if ahead < 0:
-                with contextlib.suppress(FirestoreError):  # when the disk is full, reads go on at an older time
-                    await self.flush()
-            elif self._writer is None:
-                unawaited = asyncio.get_running_loop().create_future()
-                unawaited.cancel()
-                self.submit(Pending(unawaited))
+        if ahead >= CEILING_LEAD // 2 or self.refusal:
+            return
+        # Reads do not wait for a slow commit, unless it ends a quiet spell: they would be as old as that spell.
+        if ahead < 0 and (self.is_idle or self._open_times[0] - self._durable.ceiling > CEILING_LEAD):
+            with contextlib.suppress(FirestoreError):  # when the disk is full, reads go on at an older time
+                await self.flush()
+        elif self._writer is None:
+            unawaited = asyncio.get_running_loop().create_future()
+            unawaited.cancel()
+            self.submit(Pending(unawaited))
 
     @property
     def is_idle(self) -> bool:
@@ -98,9 +100,9 @@ class Journal:
 
     def close_time(self) -> int:
         """Let the closed time follow the clock as far as it safely can."""
-        if not self._open_times:
-            self.closed = max(self.closed, min(max(clock.now(), self.newest), self._durable.ceiling))
-            self.newest = max(self.newest, self.closed)
+        limit = self._open_times[0] - 1 if self._open_times else max(clock.now(), self.newest)
+        self.closed = max(self.closed, min(limit, self._durable.ceiling))
+        self.newest = max(self.newest, self.closed)
         return self.closed
 
     async def stop(self) -> None:
@@ -169,8 +171,6 @@ class Journal:
                 return
         for _ in commits:
             self._open_times.popleft()
-        if self._open_times:
-            self.closed = max(self.closed, min(self._open_times[0] - 1, self._durable.ceiling))
         self._applied(waiting, self.close_time(), self.position)
         if failure:
             self._discarded()  # drafts that began while the batch was in doubt

@@ -97,7 +97,9 @@ class Transactions:
             self._locks.release(transaction)
 
     def remember_failure(self, transaction: Transaction, wanted: Collection[str]) -> None:
-        self._failures[transaction.rank[0]] = sorted({*wanted, *transaction.wants})[:_REMEMBERED_PATHS]
+        # A range has no exclusive lock, so retries that queried a collection queue for a name that stands for it.
+        queried = {f"/{lock.collection_id or ''}" for lock in transaction.ranges}
+        self._failures[transaction.rank[0]] = sorted({*queried, *wanted, *transaction.wants})[:_REMEMBERED_PATHS]
         if len(self._failures) > _REMEMBERED_FAILURES:
             del self._failures[next(iter(self._failures))]
 
