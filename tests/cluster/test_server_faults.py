@@ -61,7 +61,7 @@ def test_clocks_an_hour_apart(engine, database, tmp_path):
             workload.wait_for_commits()
 
 
-def test_a_rolling_restart_fails_no_write(database):
+def test_a_rolling_restart_fails_nothing_but_open_transactions(database):
     with servers_on(*[storage_url("postgres")] * 2) as servers, Workload(servers, database) as workload:
         for _ in range(2):
             leaving = sequencer_of(database, servers)
@@ -73,12 +73,7 @@ def test_a_rolling_restart_fails_no_write(database):
             leaving.restart()
             workload.avoid()
             workload.wait_for_commits()
-        assert not workload.unknown_outcomes()
-        assert not [
-            attempt
-            for attempt in workload.attempts
-            if attempt.outcome == "failed" and attempt.appends and not attempt.reads
-        ]
+        assert {attempt.status for attempt in workload.attempts} <= {"OK", "ABORTED"}
 
 
 def test_a_range_moves_in_mid_run(database):

@@ -115,11 +115,13 @@ class Workload:
         rng = random.Random(seed)
         while self._writing:
             attempt = history.Attempt(f"e{next(self._numbers)}", time.monotonic(), {}, [], "failed")
+            attempt.status = "OK"
             try:
                 rng.choice([self._read, self._append, self._transact])(attempt, rng)
             except grpc.RpcError as error:
                 if not self._listening:
                     return
+                attempt.status = error.code().name
                 assert error.code() in _EXPECTED_FAILURES, error
             attempt.ended = time.monotonic()
             self.attempts.append(attempt)

@@ -1,16 +1,17 @@
 """Opening a store, and what the shared engines do beyond the contract."""
 
 import asyncio
+import itertools
 import sys
 
 import pytest
 
-from firebrick.cluster.local.engine import free_ports
+from firebrick.cluster.local.engine import LAYOUTS, free_ports
 from firebrick.model.errors import SetupError
-from firebrick.storage.contract import StorageError, Swap
+from firebrick.storage.contract import StorageError, Swap, Uncertain
 from firebrick.storage.engines import open_store, redact
 from firebrick.storage.topology import Range, describe
-from tests.support.engines import SHARED_ENGINES, storage_url
+from tests.support.engines import SHARED_ENGINES, local_engine, storage_url
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,7 @@ async def test_a_missing_driver_names_its_extra(monkeypatch, scheme, driver, ext
 
 def test_redacting_keeps_the_rest():
     assert redact("mongodb://ann:s3cret@a:1,b:2/app?w=1") == "mongodb://ann:***@a:1,b:2/app?w=1"
+    assert redact("postgresql://a/app?patroni=https://ann:s3cret%40a:1&b=2") == "postgresql://a/app?patroni=***&b=2"
     assert redact("postgresql://ann@a:1/app") == "postgresql://ann@a:1/app"
 
 
@@ -118,3 +120,43 @@ async def test_a_paused_mongodb_writer_does_not_block_its_successor(monkeypatch)
     assert await successor.reader().get_many([b"head", b"late"]) == [b"successor", None]
     await paused.close()
     await successor.close()
+
+
+async def test_a_postgres_user_needs_only_to_own_the_schema():
+    import asyncpg
+
+    url = storage_url("postgres")
+    name = url.rpartition("=")[2]
+    admin = await asyncpg.connect(url.partition("?")[0])
+    await admin.execute(f"CREATE ROLE {name} LOGIN")
+    plain = url.replace("firebrick@", f"{name}@")
+    with pytest.raises(SetupError, match="permission denied"):
+        await open_store(plain)
+    await admin.execute(f"CREATE SCHEMA {name} AUTHORIZATION {name}")
+    await admin.close()
+    store = await open_store(plain)
+    position = await store.apply({b"a": b"1"}, Swap(b"head", None, b"1"))
+    assert await store.reader(position, nearest=True).get(b"a") == b"1"
+    await store.close()
+
+
+async def test_a_postgres_commit_that_no_standby_confirmed_is_uncertain():
+    """PostgreSQL reports success when a commit's wait for its standbys is cancelled."""
+    import asyncpg
+
+    with local_engine("postgres", LAYOUTS["single"]) as engine:
+        store, admin = await open_store(engine.url()), await asyncpg.connect(engine.url().partition("?")[0])
+        await admin.execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+        await admin.execute("SELECT pg_reload_conf()")
+        cancel = "SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+        with pytest.raises(Uncertain, match="without waiting for its standbys"):
+            for number in itertools.count():  # until the setting has taken effect
+                applying = asyncio.create_task(store.apply({}, Swap(b"%d" % number, None, b"1")))
+                cancelled = False
+                while not applying.done():
+                    cancelled |= bool(await admin.fetchval(cancel))
+                    await asyncio.wait([applying], timeout=0.05)
+                await applying
+                assert not cancelled
+        await admin.close()
+        await store.close()

@@ -77,7 +77,6 @@ class Cluster:
                         await role.hand_over(self.peers[heir.id])
 
     async def leave(self) -> None:
-        self.members.me = structs.replace(self.members.me, leaving=True)
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(

@@ -1,7 +1,7 @@
 """Sending writes and read-write transactions to the server that sequences their database.
 
 Whole service calls are forwarded, with their caller, so that locks, rules and the commit path run in one place and
-know nothing of clusters. Everything else is answered where it arrives.
+know nothing of clusters. Everything else is answered where it arrives, and waits out a change of sequencer or replica.
 
 A write is tried until its outcome is known. Every attempt carries the same id, and each after the first begins by
 looking for that id in the Changelog (see `receipts`). By then no earlier attempt can still commit:
@@ -14,8 +14,8 @@ looking for that id in the Changelog (see `receipts`). By then no earlier attemp
 import contextlib
 import dataclasses
 import os
-from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, TypeAlias
 
 from msgspec import Struct, json, msgpack, structs
 
@@ -23,12 +23,15 @@ from firebrick.cluster import receipts
 from firebrick.cluster.link import SendPart
 from firebrick.cluster.roles import PATIENCE_SECONDS, Role, Seat
 from firebrick.database import transactions
-from firebrick.model import paths
-from firebrick.model.errors import Aborted, Unavailable, Unimplemented, Unknown
+from firebrick.model import paths, protos
+from firebrick.model.errors import Aborted, FailedPrecondition, Unavailable, Unimplemented, Unknown
 from firebrick.model.protos import Message
 from firebrick.service.api import FIRESTORE, Caller, Kind, Method, Service
 
 _DOUBT_SECONDS = 40  # how much longer a write whose fate is open is pursued: enough for an engine's failover
+
+_Batches: TypeAlias = AsyncGenerator[list[bytes], None]
+_Started: TypeAlias = tuple[list[bytes] | None, _Batches]  # a stream's first batch, and the rest
 
 
 class _Call(Struct, array_like=True):
@@ -52,8 +55,8 @@ def _database_of(request: Message) -> str:
     return paths.split_name(name)[0]
 
 
-def _transaction_test(method: Method) -> Callable[[Message], bool] | None:
-    """How to tell whether a request belongs to a read-write transaction, for a method where one can."""
+def _transaction_test(method: Method) -> Callable[[Message], bool]:
+    """How to tell whether a request belongs to a read-write transaction."""
     fields = method.request.DESCRIPTOR.fields_by_name
     if method.path == FIRESTORE + "BeginTransaction":
         return lambda request: not request.options.HasField("read_only")
@@ -63,7 +66,7 @@ def _transaction_test(method: Method) -> Callable[[Message], bool] | None:
         )
     if "transaction" in fields:
         return lambda request: transactions.is_read_write(request.transaction)
-    return None
+    return lambda request: False
 
 
 class Forwarding:
@@ -84,12 +87,20 @@ class Forwarding:
         if method.writes and method.kind is Kind.UNARY:
             return lambda caller, request: self._write(method, caller, request)
         is_read_write = _transaction_test(method)
-        if is_read_write is None:
-            return method.handler
-        forward = self._read if method.kind is Kind.UNARY else self._stream
-        return lambda caller, request: (
-            forward(method, caller, request) if is_read_write(request) else method.handler(caller, request)
-        )
+
+        def read(caller: Caller, request: Message) -> Awaitable[bytes]:
+            return (self._read if is_read_write(request) else self._read_here)(method, caller, request)
+
+        async def stream(caller: Caller, request: Message) -> _Batches:
+            start = self._stream if is_read_write(request) else self._stream_here
+            first, batches = await start(method, caller, request)
+            async with contextlib.aclosing(batches):
+                if first is not None:
+                    yield first
+                    async for batch in batches:
+                        yield batch
+
+        return read if method.kind is Kind.UNARY else stream
 
     async def _role_for(self, caller: Caller, request: Message) -> Role:
         return self._role_of((await self._service.open(caller, _database_of(request))).name)
@@ -118,6 +129,9 @@ class Forwarding:
             except Unknown as error:
                 in_doubt = True
                 raise Unavailable(str(error)) from None
+            except Unavailable:
+                in_doubt |= method.response is protos.Document and not caller.admin  # rules read after such a write
+                raise
 
         try:
             return await role.at_sequencer(attempt)
@@ -130,8 +144,11 @@ class Forwarding:
             raise Unknown(f"The write may or may not have been applied: {error}") from None
 
     async def _run(self, method: Method, role: Role, caller: Caller, request: Message, after: int | None) -> bytes:
-        if after is not None and (found := await receipts.find(role.database, caller.request_id, after)):
-            return await receipts.answer(self._service, role.database, method, caller, request, found)
+        try:
+            if after is not None and (found := await receipts.find(role.database, caller.request_id, after)):
+                return await receipts.answer(self._service, role.database, method, caller, request, found)
+        except FailedPrecondition as error:  # the database has been cleared or trimmed since
+            raise Unknown(str(error)) from None
         if await _confirm_if_unknown(role, request) and after is not None:
             raise Aborted("The transaction ended when an attempt to commit it failed. Please try again.")
         response: bytes = await method.handler(caller, request)
@@ -147,11 +164,10 @@ class Forwarding:
 
         return await role.at_sequencer(attempt)
 
-    async def _stream(self, method: Method, caller: Caller, request: Message) -> AsyncGenerator[list[bytes], None]:
+    async def _stream(self, method: Method, caller: Caller, request: Message) -> _Started:
         role = await self._role_for(caller, request)
 
-        async def begin(seat: Seat) -> tuple[list[bytes] | None, AsyncGenerator[list[bytes], None]]:
-            """Only a stream that has not yet answered can be tried again."""
+        async def begin(seat: Seat) -> _Started:
             if seat.peer:
                 call = self._encode(method, role, seat, caller, request, None)
                 batches = _decoded(
@@ -160,14 +176,25 @@ class Forwarding:
             else:
                 await _confirm_if_unknown(role, request)
                 batches = method.handler(caller, request)
-            return await anext(batches, None), batches
+            return await _started(batches)
 
-        first, batches = await role.at_sequencer(begin)
-        async with contextlib.aclosing(batches):
-            if first is not None:
-                yield first
-                async for batch in batches:
-                    yield batch
+        return await role.at_sequencer(begin)
+
+    async def _read_here(self, method: Method, caller: Caller, request: Message) -> Any:
+        try:
+            return await method.handler(caller, request)
+        except Unavailable:
+            role = await self._role_for(caller, request)
+        return await role.at_sequencer(lambda seat: method.handler(caller, request))
+
+    async def _stream_here(self, method: Method, caller: Caller, request: Message) -> _Started:
+        try:
+            return await _started(method.handler(caller, request))
+        except Unavailable:
+            if method.request is protos.ExecutePipelineRequest:  # it may have written
+                raise
+            role = await self._role_for(caller, request)
+        return await role.at_sequencer(lambda seat: _started(method.handler(caller, request)))
 
     async def serve(self, message: bytes, send_part: SendPart) -> bytes:
         """Answer a call that another server has forwarded."""
@@ -196,7 +223,12 @@ async def _confirm_if_unknown(role: Role, request: Message) -> bool:
     return False
 
 
-async def _decoded(parts: AsyncGenerator[bytes, None], commits: bool) -> AsyncGenerator[list[bytes], None]:
+async def _started(batches: _Batches) -> _Started:
+    """Wait for a stream's first batch. Until it has one, it can be tried again."""
+    return await anext(batches, None), batches
+
+
+async def _decoded(parts: AsyncGenerator[bytes, None], commits: bool) -> _Batches:
     async with contextlib.aclosing(parts):
         try:
             async for part in parts:

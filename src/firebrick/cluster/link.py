@@ -5,6 +5,7 @@ It opens with a challenge each way, answered with the cluster's secret, which it
     caller:  its id, and a nonce
     callee:  a nonce, and its proof
     caller:  its proof
+    callee:  an empty list, once it has ended the caller's earlier connection
 
 Each message after that is a list of frames. A call is answered by any number of parts and then a result or an error.
 The callee stops after a window of parts until the caller asks for more, so a slow reader holds up only its own call.
@@ -212,6 +213,7 @@ class Peer:
                 if not hmac.compare_digest(proof, _proof(self._secret, "callee", *facts)):
                     return "another server answers there"
                 await socket.send(_proof(self._secret, "caller", *facts))
+                await socket.recv()
                 self._connection, socket = _Connection(socket), None
                 return self._connection
         except (OSError, WebSocketException, msgspec.DecodeError) as error:
@@ -275,14 +277,15 @@ class Endpoint:
     async def _take_calls(
         self, earlier: asyncio.Task[None] | None, read: Callable[[], Awaitable[bytes]], write: SendPart
     ) -> None:
-        if earlier:
-            earlier.cancel()
-            await asyncio.wait([earlier])
         outbox = _Outbox()
         calls: dict[int, tuple[asyncio.Task[None], asyncio.Event]] = {}
         sender = asyncio.create_task(outbox.drain_into(write))
         try:
             with contextlib.suppress(OSError):
+                if earlier:
+                    earlier.cancel()
+                    await asyncio.wait([earlier])
+                await write(msgpack.encode([]))
                 while True:
                     for frame in _decode_frames(await read()):
                         if frame.kind is _Kind.CALL:
@@ -293,7 +296,7 @@ class Endpoint:
                         elif frame.call in calls:
                             calls[frame.call][0].cancel()
         finally:
-            tasks = [sender, *(task for task, _ in calls.values())]
+            tasks = [sender, *(task for task, _ in calls.values()), *filter(None, [earlier])]
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)

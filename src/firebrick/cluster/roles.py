@@ -13,7 +13,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import msgpack
 
@@ -28,7 +28,8 @@ from firebrick.storage.contract import Position
 logger = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 15  # how long a request waits for a sequencer before its client is told to try again
-_RETRY_SECONDS = 0.05
+_RETRY_SECONDS = 0.02
+_RETRY_SECONDS_MAX = 0.25
 _WATCH_SECONDS = 20  # an open question is answered after this long even if nothing was committed
 _UNHEARD_PAUSE_SECONDS = 0.1  # between questions, while nobody here listens
 _AWAY_GRACE_BEATS = 2  # servers outside the primary region let those in it go first
@@ -53,6 +54,7 @@ class Role:
         self._peers = peers
         self._electing = asyncio.Lock()
         self._elected_at = 0.0
+        self._stopped = False
         self._head = Head()  # as of the last beat
         self._question: asyncio.Task[tuple[int, Position]] | None = None  # one that has not yet been sent
         self._tasks: set[asyncio.Task[object]] = set()
@@ -67,6 +69,7 @@ class Role:
             await self.database.catch_up(*await self._ask_time(seat, 0))
 
     async def stop(self) -> None:
+        self._stopped = True
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -74,9 +77,13 @@ class Role:
     def _spawn(self, work: Awaitable[_T]) -> "asyncio.Task[_T]":
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda task: task.cancelled() or task.exception())  # those who waited may have left
+        task.add_done_callback(self._forget)
         return task
+
+    def _forget(self, task: "asyncio.Task[Any]") -> None:
+        self._tasks.remove(task)
+        if not task.cancelled() and not isinstance(task.exception(), FirestoreError | None):
+            logger.error("cannot take part in %s", self.database.name, exc_info=task.exception())
 
     # Finding the sequencer
 
@@ -84,14 +91,15 @@ class Role:
         self, attempt: Callable[[Seat], Awaitable[_T]], patience_seconds: float = PATIENCE_SECONDS
     ) -> _T:
         """Run `attempt`, and again for as long as it finds the sequencer unavailable or loses its link."""
-        deadline = monotonic() + patience_seconds
+        deadline, pause = monotonic() + patience_seconds, _RETRY_SECONDS
         while True:
             try:
                 return await attempt(self.seat or await asyncio.shield(self._spawn(self._elect())))
             except (Unavailable, LinkLost) as error:
                 if monotonic() > deadline:
                     raise Unavailable(str(error)) from None
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _RETRY_SECONDS_MAX)
             if monotonic() - self._elected_at > _RETRY_SECONDS and not self._electing.locked():
                 self._elected_at = monotonic()
                 await asyncio.wait([self._spawn(self._elect(again=True))])
@@ -125,7 +133,10 @@ class Role:
                 if members.is_live(holder, 0 if members.me.preferred else _AWAY_GRACE_BEATS):
                     self.seat = Seat(head.epoch, self._peers[holder])
                     return self.seat
-                logger.info("taking over %s from a server that has gone", database.name)
+                if holder in members.known:
+                    logger.warning(
+                        "taking over %s from %s, which is silent", database.name, members.known[holder].address
+                    )
             return await self._lead(head)
 
     async def _read_head(self) -> Head:
@@ -133,7 +144,7 @@ class Role:
 
     async def _lead(self, head: Head) -> Seat:
         self.seat = None
-        if self._members.me.leaving:
+        if self._stopped:
             raise Unavailable("The server is stopping.")
         await self.database.lead(self._members.me.id.encode(), head)
         self.seat = Seat(head.epoch + 1, None)

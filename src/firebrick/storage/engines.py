@@ -12,7 +12,10 @@ from firebrick.storage.contract import StorageError, Store
 _ENGINES = {"postgresql": "postgres", "postgres": "postgres", "mongodb": "mongodb", "mongodb+srv": "mongodb"}
 _DRIVERS = {"postgres": "asyncpg", "mongodb": "pymongo"}
 # The first is greedy, so that it also hides a password with an unescaped "@", "/" or "?".
-_PASSWORDS = (re.compile(r"(://[^:/]*:)(.*)(?=@)", re.S), re.compile(r"((?:password|token)[=:])([^&]*)", re.I))
+_PASSWORDS = (
+    re.compile(r"(://[^:/]*:)(.*)(?=@)", re.S),
+    re.compile(r"((?:password|token)[=:]|patroni=(?=[^&]*%40))([^&]*)", re.I),
+)
 
 
 def is_url(location: str) -> bool:

@@ -22,7 +22,7 @@ PROBE_INTERVAL_SECONDS = 0.5
 PROBE_TIMEOUT_SECONDS = 4.0
 LEADER_WAIT_SECONDS = 5.0  # a call waits this long for an election to end
 NEAR_SECONDS = 0.001  # hosts whose round trips differ by less are equally near
-CONNECTIONS_PER_HOST = 8
+CONNECTIONS_PER_PURPOSE = 6  # to each host, for reads and again for writes, so that neither waits behind the other
 
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
@@ -76,7 +76,7 @@ class Host:
         self._round_trips: deque[float] = deque([0.0], maxlen=8)
         self._idle: list[Any] = []
         self._open: set[Any] = set()
-        self._slots = asyncio.Semaphore(CONNECTIONS_PER_HOST)
+        self._slots = {writes: asyncio.Semaphore(CONNECTIONS_PER_PURPOSE) for writes in (False, True)}
         self._prober: Any = None
 
     @property
@@ -88,9 +88,9 @@ class Host:
         return await asyncpg.connect(self.url, timeout=PROBE_TIMEOUT_SECONDS, server_settings=settings)
 
     @contextlib.asynccontextmanager
-    async def connection(self) -> AsyncIterator[Any]:
+    async def connection(self, writes: bool = False) -> AsyncIterator[Any]:
         """Lend a connection. Unlike the driver's pool this never waits on a dead host to take one back."""
-        async with self._slots:
+        async with self._slots[writes]:
             while self._idle and self._idle[-1].is_closed():
                 self._open.discard(self._idle.pop())
             if not self._idle and not self.up:

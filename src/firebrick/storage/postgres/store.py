@@ -128,7 +128,7 @@ class PostgresStore(SharedStore):
             warnings.append(warning)
 
         try:
-            async with host.connection() as connection, asyncio.timeout(APPLY_TIMEOUT_SECONDS):
+            async with host.connection(writes=True) as connection, asyncio.timeout(APPLY_TIMEOUT_SECONDS):
                 connection.add_log_listener(note)
                 sent = True
                 timeline, offset = await connection.fetchrow(_APPLY, *arguments)
