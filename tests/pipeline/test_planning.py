@@ -31,6 +31,9 @@ from tests.support.values import random_value, rank
 LONG = "x" * 1600  # Standard indexes cannot tell strings apart after this much
 AWKWARD = [None, math.nan, True, 0, 1, 1.0, 2, 2.5, "", "a", LONG + "a", LONG + "b", LONG + "c", [1], [None, 2, "a"]]
 AWKWARD += [[LONG + "b", 1], [LONG + "a", 2], {"k": 1}]
+COMPARISONS = ["equal", "equal", "not_equal", "exists", "equal_any", "not_equal_any"]
+COMPARISONS += ["less_than", "less_than_or_equal", "greater_than", "greater_than_or_equal"]
+COMPARISONS += ["array_contains", "array_contains_any", "array_contains_all"]
 
 
 def documents_read(explanation):
@@ -44,10 +47,7 @@ def random_condition(rng, depth=1):
     if rng.random() < 0.1:
         compare = rng.choice([fn.equal, fn.less_than, fn.greater_than_or_equal])
         return compare(field("__name__"), rng.choice([reference(f"c/{rng.randint(0, 99):02}"), reference("d/1"), 3]))
-    name = rng.choice(
-        "equal equal not_equal less_than less_than_or_equal greater_than greater_than_or_equal array_contains "
-        "equal_any not_equal_any array_contains_any array_contains_all exists".split()
-    )
+    name = rng.choice(COMPARISONS)
     if name == "exists":
         return fn.exists(subject)
     if name.endswith(("_any", "_all")):
@@ -81,7 +81,7 @@ async def test_indexes_agree_with_a_plain_scan(small_pages, edition, always):
             for name in reversed(names):
                 path = name.lstrip("-")
                 expected.sort(
-                    key=lambda key: key if path == "__name__" else rank(stored[f"c/{key}"].get(path)),  # noqa: B023
+                    key=lambda key: key if path == "__name__" else rank(stored[f"c/{key}"].get(path)),
                     reverse=name[0] == "-",
                 )
             start, count = rng.choice([0, 0, 3]), rng.choice([1, 5, 70, 1000])

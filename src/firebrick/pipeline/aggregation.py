@@ -15,6 +15,7 @@ from firebrick.pipeline.pages import Frame, Needs, Page, Pages
 from firebrick.pipeline.plans import Operator
 from firebrick.pipeline.values import Column, identities
 
+_HOLDER = "an aggregate or distinct stage"
 _GROUP_BYTES = 64  # for each of: the group's entry in the table, and its entry in each accumulator
 
 
@@ -36,9 +37,10 @@ class Aggregate(Operator):
         numbers: dict[Hashable, int] = {}
         owners = [] if width else list(range(frame.size))
         labels: list[Column] = [[] for _ in self.groups]  # the grouping values of each group's first row
-        with Account(frame.budget, "an aggregate or distinct stage") as account:
+        with Account(frame.budget, _HOLDER) as account:
             async for page in pages:
                 page, columns = await evaluate_all(page, self.expressions())
+                frame.budget.renewed_account_of(self, _HOLDER).add(sum(map(weigh, columns)))
                 groups = page.owners
                 if width:
                     groups, firsts = _number(page, columns[:width], numbers)
@@ -54,7 +56,7 @@ class Aggregate(Operator):
                 part = slice(start, start + bounds.PAGE_ROWS)
                 columns = [label[part] for label in labels]
                 columns += [list(map(one.result, range(len(owners))[part])) for one in accumulators]
-                yield assign(Page(frame, owners[part]), [*self.groups, *self.aggregations], columns)
+                yield assign(self, Page(frame, owners[part]), [*self.groups, *self.aggregations], columns)
 
     def expressions(self) -> Iterable[Expression]:
         return [*self.groups.values(), *(aggregation.argument for aggregation in self.aggregations.values())]

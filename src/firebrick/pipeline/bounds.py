@@ -8,7 +8,11 @@ STRING_REPEAT_BYTES = MIB
 
 # Ours
 STAGES = 250  # in one request; every stage adds frames to the call stack
-EXPRESSION_NODES = 200_000  # in one request; it is parsed without a pause
+EXPRESSION_NODES = 100_000  # in one request, which is parsed without a pause
+REGEX_PATTERNS = 200  # in one request, for the same reason
+REGEX_BYTES = 2 * MIB  # of one compiled pattern
+RESULT_DEPTH = 30  # of maps and arrays; each takes up to 3 of the 100 levels that protobuf will parse
+RESULT_BYTES = 32 * MIB  # of one row as `budget.weigh` counts it; it is serialized without a pause
 COMPUTED_VALUE_BYTES = 4 * MIB  # room for a few whole documents, yet `array(x, x)` cannot be doubled for ever
 PAGE_ROWS = 1024
 PAGE_BYTES = MIB  # of documents gathered into a page, or into a commit

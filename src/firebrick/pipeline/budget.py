@@ -1,5 +1,11 @@
-"""The time and working memory of one request."""
+"""The time and working memory of one request.
 
+Values are shared rather than copied, so a short pipeline can describe an enormous one: `array(x, x)`, over and over.
+Whatever builds a value from others therefore pays for it written out in full. That also bounds the time that it
+later takes to compare or to send.
+"""
+
+import sys
 from collections.abc import Sequence
 from time import monotonic
 from typing import Self
@@ -9,9 +15,10 @@ from firebrick.model import sizes
 from firebrick.model.errors import DeadlineExceeded, ResourceExhausted
 from firebrick.model.limits import MIB
 from firebrick.model.values import ABSENT, Timestamp, Value
+from firebrick.pipeline.values import Failure
 
-_SLOT_BYTES = 32  # what Python needs to hold any value in a list, roughly
-_SMALL = frozenset({int, float, bool, type(None), Timestamp, type(ABSENT)})
+_SLOT_BYTES, _ELEMENT_BYTES = 32, 16  # roughly what Python adds to a value in a column, and to one in an array or map
+_SMALL = frozenset({int, float, bool, type(None), Timestamp, type(ABSENT), Failure})
 
 
 class Budget:
@@ -22,6 +29,17 @@ class Budget:
         self.peak_bytes = 0
         self.started = monotonic()
         self._pacer = Pacer()
+        self._accounts: dict[object, Account] = {}
+
+    def account_of(self, owner: object, holder: str) -> "Account":
+        """An account that lasts as long as the request."""
+        return self._accounts.get(owner) or self._accounts.setdefault(owner, Account(self, holder))
+
+    def renewed_account_of(self, owner: object, holder: str) -> "Account":
+        """For the results of one page, which are taken to live until their owner begins on the next."""
+        account = self.account_of(owner, holder)
+        account.clear()
+        return account
 
     async def pause(self) -> None:
         """Let other requests run if this one has had its turn, and enforce the deadline. Call it in every long loop."""
@@ -62,12 +80,41 @@ class Account:
 
 
 def weigh(values: Sequence[Value]) -> int:
-    """About how many bytes it takes to hold these values."""
+    """About how many bytes these values would take if they shared nothing."""
     kinds = set(map(type, values))
     if kinds <= _SMALL:
         content = 0
     elif kinds == {str} or kinds == {bytes}:
         content = sum(map(len, values))
     else:
-        content = sum([sizes.value_size(value) for value in values if value is not ABSENT])
+        known: dict[int, int] = {}
+        content = sum([_content(value, known) for value in values])
     return content + _SLOT_BYTES * len(values)
+
+
+def weigh_once(values: Sequence[Value]) -> int:
+    """As `weigh`, but a value that many rows share counts once."""
+    if _SMALL.issuperset(map(type, values)):
+        return _SLOT_BYTES * len(values)
+    distinct = list({id(value): value for value in values}.values())
+    return weigh(distinct) + 8 * (len(values) - len(distinct))
+
+
+def weigh_surface(values: Sequence[Value]) -> int:
+    """The most that a function can have newly allocated for these results, if they hold only parts of its arguments."""
+    if _SMALL.issuperset(map(type, values)):
+        return 0
+    distinct = {id(value): value for value in values if type(value) in (str, bytes, list, dict)}
+    return sum(map(sys.getsizeof, distinct.values()))
+
+
+def _content(value: Value, known: dict[int, int]) -> int:
+    kind = type(value)
+    if kind is str:
+        return len(value)
+    if kind is not list and kind is not dict:
+        return 0 if kind in _SMALL else sizes.value_size(value)
+    if id(value) not in known:
+        parts = [*value, *value.values()] if kind is dict else value
+        known[id(value)] = _ELEMENT_BYTES * (1 + len(parts)) + sum([_content(part, known) for part in parts])
+    return known[id(value)]

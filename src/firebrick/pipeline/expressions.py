@@ -4,23 +4,29 @@ Every argument of a call is computed for every row, even that of a branch which 
 errors are values: one in an unused branch is simply not chosen.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, compress, islice
+from time import monotonic
+from typing import Any
 
 from firebrick.model import clock, paths
 from firebrick.model.errors import excerpt
 from firebrick.model.paths import FieldPath
 from firebrick.model.values import ABSENT, Reference, Timestamp, Value, lookup
-from firebrick.pipeline.budget import Account, weigh
+from firebrick.pipeline import bounds
+from firebrick.pipeline.budget import Account, weigh, weigh_surface
 from firebrick.pipeline.functions import FUNCTIONS, Function
 from firebrick.pipeline.functions.logic import as_truth
 from firebrick.pipeline.functions.table import ARRAY, Parameter
 from firebrick.pipeline.pages import WHOLE_ROW, Needs, Page
 from firebrick.pipeline.values import Column, Failure, or_null, type_name
 
-# How many rows a function is applied to between chances to pause, and to notice that results have grown too large.
-_STEP_ROWS, _GROWING_STEP_ROWS = 128, 8
+# A function is applied to a few rows at a time, with a chance to pause in between: to as many as it can do quickly,
+# and to fewer if its results can be large.
+_STEP_SECONDS = 0.002
+_STEP_ROWS, _GROWING_STEP_ROWS = 256, 8
 
 
 class Expression:
@@ -98,7 +104,8 @@ class CurrentDocument(Expression):
         self.fields = frozenset([WHOLE_ROW])
 
     async def evaluate(self, page: Page) -> Column:
-        return page.maps()
+        page.frame.budget.renewed_account_of(self, str(self)).add(weigh(rows := page.maps()))
+        return rows
 
     def __str__(self) -> str:
         return "current_document()"
@@ -113,29 +120,33 @@ class Call(Expression):
         assert parameters is not None, "the parser counts arguments"
         self._parameters = list(parameters)
         self._arguments = list(arguments)
+        self._step = 1
         for at, (parameter, argument) in enumerate(zip(parameters, arguments, strict=True)):
-            if parameter.prepare and isinstance(argument, Constant) and type(argument.value) in parameter.types:
-                try:
-                    prepared = parameter.prepare(argument.value)
-                except Failure:
-                    continue  # every row will report it
-                self._parameters[at] = Parameter(parameter.expected, frozenset([type(prepared)]))
-                self._arguments[at] = Constant(prepared)
+            if parameter.prepare is None:
+                continue
+            self._parameters[at] = parameter.prepared(_remembering(parameter.prepare))
+            if isinstance(argument, Constant) and type(argument.value) in parameter.types:
+                with suppress(Failure):  # every row will report it
+                    self._arguments[at] = prepared = Constant(parameter.prepare(argument.value))
+                    self._parameters[at] = Parameter(parameter.expected, frozenset([type(prepared.value)]))
         self._is_prepared = not any(parameter.prepare for parameter in self._parameters)
 
     async def evaluate(self, page: Page) -> Column:
         budget, function = page.frame.budget, self.function
         if not self._arguments:
             return [function.run() for _ in page.owners]
-        columns = [await argument.evaluate(page) for argument in self._arguments]
-        step = _GROWING_STEP_ROWS if function.grows else _STEP_ROWS
+        account = budget.renewed_account_of(self, function.name)
         results: Column = []
-        with Account(budget, function.name) as account:
-            for start in range(0, len(page), step):
-                computed = self._apply([column[start : start + step] for column in columns])
-                if function.grows:
-                    account.add(weigh([value for value in computed if type(value) is not Failure]))
+        with Account(budget, function.name) as arguments:
+            arguments.add(8 * len(page) * len(self._arguments))
+            columns = [await argument.evaluate(page) for argument in self._arguments]
+            while (start := len(results)) < len(page):
+                began = monotonic()
+                computed = self._apply([column[start : start + self._step] for column in columns])
+                account.add(weigh(computed) if function.grows else weigh_surface(computed))
                 results += computed
+                most = _GROWING_STEP_ROWS if function.grows else _STEP_ROWS
+                self._step = min(self._step * 4, most) if monotonic() - began < _STEP_SECONDS else self._step // 8 + 1
                 await budget.pause()
         return results
 
@@ -152,6 +163,18 @@ class Call(Expression):
 
     def __str__(self) -> str:
         return f"{self.function.name}({', '.join(map(str, self.children))})"
+
+
+def _remembering(prepare: Callable[[Value], Any]) -> Callable[[Value], Any]:
+    """Rows often share an argument, such as the array from a sub-query that `equal_any` looks in."""
+    last: list[Any] = [ABSENT, None]
+
+    def remembered(value: Value) -> Any:
+        if value is not last[0]:
+            last[:] = value, prepare(value)
+        return last[1]
+
+    return remembered
 
 
 class EachElement(Expression):
@@ -174,14 +197,14 @@ class EachElement(Expression):
             if type(value) is list
         )
         outcomes: Column = []
-        with Account(page.frame.budget, self._name) as account:
-            while chunk := list(islice(elements, 1024)):
-                rows, *bindings = map(list, zip(*chunk, strict=True))
-                bound = dict(zip(self._bound, bindings, strict=False))
-                computed = await body.evaluate(page.take(rows).with_variables(bound))
-                account.add(weigh([value for value in computed if type(value) is not Failure]))
-                outcomes += computed
-                await page.frame.budget.pause()
+        account = page.frame.budget.renewed_account_of(self, self._name)
+        while chunk := list(islice(elements, bounds.PAGE_ROWS)):
+            rows, *bindings = map(list, zip(*chunk, strict=True))
+            bound = dict(zip(self._bound, bindings, strict=False))
+            computed = await body.evaluate(page.take(rows).with_variables(bound))
+            account.add(weigh(computed))
+            outcomes += computed
+            await page.frame.budget.pause()
         rest = iter(outcomes)
         return [self._result(v, list(islice(rest, len(v)))) if type(v) is list else v for v in arrays]
 

@@ -22,7 +22,7 @@ from firebrick.model import paths
 from firebrick.model.paths import NAME
 from firebrick.model.values import Reference, Value
 from firebrick.pipeline import bounds, pushdown
-from firebrick.pipeline.budget import Account
+from firebrick.pipeline.budget import weigh
 from firebrick.pipeline.expressions import Expression, name_of
 from firebrick.pipeline.pages import Frame, Page, Pages
 from firebrick.pipeline.plans import Operator, Plan
@@ -98,7 +98,6 @@ class Join(Operator):
         self._indexed: Key | None = None
         self._table: _Table | None = None
         self._building: Pages | None = None
-        self._account: Account | None = None
         self._allowance = 0  # how many rows the table may have, while look-ups are an alternative
         self._is_complete = self._overflowed = False
 
@@ -112,6 +111,7 @@ class Join(Operator):
     async def run(self, pages: Pages, frame: Frame) -> Pages:
         blank = frame.blank_page()
         blank, columns = blank.without_failures([await key.outer.evaluate(blank) for key in self.keys])
+        frame.budget.renewed_account_of((self, "keys"), "a join's keys").add(sum(map(weigh, columns)))
         is_array = any(key.array == "outer" for key in self.keys)
         wanted = [(blank.owners[row], key) for row, key in _entries(columns, len(blank), is_array)]
         if not wanted:
@@ -153,7 +153,7 @@ class Join(Operator):
         """Go on filling the table, up to about this many rows. Give it up if it takes half of the memory."""
         assert self._table is not None
         budget = inner.budget
-        self._account = self._account or Account(budget, "a join")
+        account = budget.account_of(self, "a join")
         while not (self._is_complete or self._overflowed):
             if rows is not None and len(self._table.page) + bounds.PAGE_ROWS > rows:
                 return
@@ -163,10 +163,10 @@ class Join(Operator):
                 self._is_complete = True
             elif budget.held_bytes + (size := page.weight() + _TABLE_ENTRY_BYTES * len(page)) > budget.memory_bytes / 2:
                 self._overflowed, self._table = True, _Table(inner, self.keys)
-                self._account.clear()
+                account.clear()
                 await self.close()
             else:
-                self._account.add(size)
+                account.add(size)
                 await self._table.add(page)
 
     async def close(self) -> None:

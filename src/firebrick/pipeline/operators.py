@@ -10,7 +10,7 @@ from firebrick.model import paths
 from firebrick.model.paths import FieldPath
 from firebrick.model.values import ABSENT, Value
 from firebrick.pipeline import bounds
-from firebrick.pipeline.budget import Account
+from firebrick.pipeline.budget import Account, weigh, weigh_surface
 from firebrick.pipeline.expressions import Constant, Expression, Field
 from firebrick.pipeline.pages import Frame, Needs, Page, Pages
 from firebrick.pipeline.plans import Operator, Plan
@@ -33,12 +33,14 @@ async def evaluate_all(page: Page, expressions: Iterable[Expression]) -> tuple[P
     return page.without_failures(columns)
 
 
-def assign(page: Page, targets: Iterable[FieldPath], columns: Iterable[Column]) -> Page:
+def assign(assigner: Operator, page: Page, targets: Iterable[FieldPath], columns: Iterable[Column]) -> Page:
     """Set fields, making the maps that lead to them. An absent value removes its field."""
     changed: dict[str, Column] = {}
+    account = page.frame.budget.renewed_account_of(assigner, "nested fields")
     for (name, *within), column in zip(targets, columns, strict=True):
         if within:
             parents = changed.get(name) or page.column(name)
+            account.add(weigh(column) + (weigh_surface(parents) if name in changed else weigh(parents)))
             column = [_placed(parent, within, value) for parent, value in zip(parents, column, strict=True)]
         changed[name] = column
     return page.with_columns(changed)
@@ -105,7 +107,7 @@ class Project(Operator):
     async def run(self, pages: Pages, frame: Frame) -> Pages:
         async for page in pages:
             page, columns = await evaluate_all(page, self.assignments.values())
-            yield assign(page if self.keep else page.emptied(), self.assignments, columns)
+            yield assign(self, page if self.keep else page.emptied(), self.assignments, columns)
 
     def expressions(self) -> Iterable[Expression]:
         return self.assignments.values()
@@ -195,7 +197,7 @@ class Unnest(Operator):
             )
             while chunk := list(islice(unnested, bounds.PAGE_ROWS)):
                 rows, *columns = map(list, zip(*chunk, strict=True))
-                yield assign(page.take(rows), self.targets, columns[: len(self.targets)])
+                yield assign(self, page.take(rows), self.targets, columns[: len(self.targets)])
 
     def expressions(self) -> Iterable[Expression]:
         return [self.array]

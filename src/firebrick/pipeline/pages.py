@@ -8,7 +8,7 @@ from firebrick.model.documents import Document
 from firebrick.model.errors import InvalidArgument
 from firebrick.model.values import ABSENT, Fields, Reference, Timestamp
 from firebrick.pipeline import bounds, columns
-from firebrick.pipeline.budget import Budget, weigh
+from firebrick.pipeline.budget import Budget, weigh_once
 from firebrick.pipeline.reader import Reader
 from firebrick.pipeline.values import Column, Failure
 
@@ -100,10 +100,10 @@ class Page:
         return rows
 
     def weight(self) -> int:
-        size = sum(map(weigh, self.columns.values())) + sum(map(weigh, self.variables.values())) + 8 * len(self)
-        for row in self.base or ():
-            size += len(row.row) + _DOCUMENT_OVERHEAD_BYTES if isinstance(row, Document) else weigh([row])
-        return size
+        size = sum(map(weigh_once, [*self.columns.values(), *self.variables.values()])) + 8 * len(self)
+        base = self.base or ()
+        size += sum([len(row.row) + _DOCUMENT_OVERHEAD_BYTES for row in base if isinstance(row, Document)])
+        return size + weigh_once([row for row in base if not isinstance(row, Document)])
 
     def with_columns(self, changed: Mapping[str, Column]) -> "Page":
         return replace(self, columns={**self.columns, **changed}, edited=self.edited.union(changed))

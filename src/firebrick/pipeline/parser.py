@@ -26,6 +26,7 @@ class Request:
     parse_stages: Callable[["Parser", Sequence[Message]], list[Operator]]
     stages: int = 0
     nodes: int = 0
+    patterns: int = 0
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,9 @@ class Parser:
         if name not in FUNCTIONS:
             hint = " outside an aggregate stage's accumulators" if name in ACCUMULATORS else ""
             raise InvalidArgument(f"Unknown function {excerpt(name)}{hint}.")
+        self.request.patterns += name == "like" or name.startswith("regex_")
+        if self.request.patterns > bounds.REGEX_PATTERNS:
+            raise InvalidArgument(f"A pipeline may hold at most {bounds.REGEX_PATTERNS} patterns.")
         parser = replace(self, catches=True) if name in ("is_error", "if_error") else self
         return self._call(FUNCTIONS[name], [parser.expression(argument) for argument in arguments])
 

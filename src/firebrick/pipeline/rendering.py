@@ -4,13 +4,34 @@ from google.protobuf.message import EncodeError
 
 from firebrick.model import clock, codec, protos
 from firebrick.model.documents import Document
-from firebrick.model.errors import InvalidArgument
+from firebrick.model.errors import InvalidArgument, ResourceExhausted
+from firebrick.model.limits import MIB
 from firebrick.model.protos import Message
 from firebrick.model.values import ABSENT, Fields, Reference, Timestamp, Value
+from firebrick.pipeline import bounds
+from firebrick.pipeline.budget import weigh
 from firebrick.pipeline.columns import CREATE_TIME, NAME, UPDATE_TIME
 from firebrick.pipeline.pages import Page
 
+_NESTING = frozenset({list, dict})
 _ATTRIBUTES = {NAME: "name", CREATE_TIME: "create_time", UPDATE_TIME: "update_time"}
+
+
+def check_sizes(page: Page) -> None:
+    """Refuse rows that are too large or too deep to send or to write. Stored documents never are."""
+    columns = [page.columns[name] for name in page.edited]
+    if page.base is not None:
+        columns.append([None if isinstance(row, Document) else row for row in page.base])
+    if sum(map(weigh, columns)) > bounds.RESULT_BYTES:
+        for row in zip(*columns, strict=True):
+            if weigh(row) > bounds.RESULT_BYTES:
+                raise ResourceExhausted(f"One result of the pipeline is larger than {bounds.RESULT_BYTES // MIB} MiB.")
+    level = [value for column in columns if not _NESTING.isdisjoint(map(type, column)) for value in column]
+    for _ in range(bounds.RESULT_DEPTH):
+        containers = {id(value): value for value in level if type(value) in _NESTING}.values()
+        level = [part for value in containers for part in (value.values() if type(value) is dict else value)]
+    if not _NESTING.isdisjoint(map(type, level)):
+        raise InvalidArgument(f"A result is nested too deeply: at most {bounds.RESULT_DEPTH} levels can be sent.")
 
 
 def fill(document: Message, page: Page, row: int) -> None:
@@ -32,10 +53,7 @@ def serialized(page: Page, row: int) -> bytes:
     if page.base is not None and not page.edited and isinstance(base := page.base[row], Document):
         return base.wire
     fill(document := protos.Document(), page, row)
-    try:
-        return bytes(document.SerializeToString())
-    except EncodeError:
-        raise InvalidArgument("A result of the pipeline nests maps and arrays too deeply to be sent.") from None
+    return bytes(document.SerializeToString())
 
 
 def _remove(document: Message, name: str) -> None:

@@ -22,16 +22,21 @@ class Pipeline:
     plan: Plan
     write: Write | None
     mode: Mode
+    memory_limit: int | None
+    """In bytes. A request can ask for less than the server allows, never for more."""
 
     @staticmethod
     def parse(message: Message, database: str, time: int) -> "Pipeline":
         """From a `StructuredPipeline`. `time` is what `current_timestamp` gives."""
         parser, stages = Parser(Request(database, time, parse_stages)), message.pipeline.stages
         mode = _mode(message.options)
+        given = message.options.get("memory_limit")
+        memory_limit = None if given is None else parser.constant(given, "The memory_limit", "an integer", int)
         if stages and stages[-1].name in WRITES:
             write = parse_write(parser, stages)
-            return Pipeline(write.plan, write, mode)
-        return Pipeline(planner.decode_only_needed(planner.plan(parse_stages(parser, stages), database)), None, mode)
+            return Pipeline(write.plan, write, mode, memory_limit)
+        plan = planner.decode_only_needed(planner.plan(parse_stages(parser, stages), database))
+        return Pipeline(plan, None, mode, memory_limit)
 
     async def choose_indexes(self, reader: Reader) -> None:
         for operator in self.plan.walk():
@@ -46,7 +51,7 @@ class Pipeline:
 
 def _mode(options: Message) -> Mode:
     # The Node SDK repeats `atomic` here, and `index_mode` has one value: to use the indexes that seem best.
-    for name in set(options) - {"explain_options", "index_mode", "atomic"}:
+    for name in set(options) - {"explain_options", "memory_limit", "index_mode", "atomic"}:
         raise InvalidArgument(f"A pipeline has no option {excerpt(name)}.")
     if "explain_options" not in options:
         return "execute"

@@ -208,7 +208,7 @@ class Literals(Operator):
         rows, owners = [], []
         for assignments in self.documents:
             page, columns = await evaluate_all(frame.blank_page(), assignments.values())
-            rows += assign(page, assignments, columns).maps()
+            rows += assign(self, page, assignments, columns).maps()
             owners += page.owners
             if len(rows) >= bounds.PAGE_ROWS:
                 yield Page(frame, owners, base=rows)

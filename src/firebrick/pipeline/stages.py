@@ -28,7 +28,7 @@ Operators = list[Operator]
 def parse_stages(parser: Parser, messages: Sequence[Message]) -> Operators:
     operators: Operators = []
     if not messages:
-        raise InvalidArgument(f"A pipeline must start with one of {', '.join(_SOURCES)}.")
+        raise InvalidArgument(f"A pipeline must start with one of {', '.join(SOURCES)}.")
     for position, message in enumerate(messages):
         parser.request.stages += 1
         if parser.request.stages > bounds.STAGES:
@@ -44,15 +44,15 @@ def parse_stages(parser: Parser, messages: Sequence[Message]) -> Operators:
 def _kind_of(name: str, position: int) -> "_Kind":
     if name in WRITES:
         raise InvalidArgument(f"The stage {name!r} must be the last of the outermost pipeline.")
-    if name not in _SOURCES and name not in _TRANSFORMS:
+    if name not in SOURCES and name not in TRANSFORMS:
         raise InvalidArgument(f"Unknown stage {excerpt(name)}.")
-    if position and name in _SOURCES:
+    if position and name in SOURCES:
         raise InvalidArgument(f"The stage {name!r} must be the first of a pipeline.")
-    if not position and name not in _SOURCES:
-        raise InvalidArgument(f"A pipeline cannot start with {name!r}: use one of {', '.join(_SOURCES)}.")
+    if not position and name not in SOURCES:
+        raise InvalidArgument(f"A pipeline cannot start with {name!r}: use one of {', '.join(SOURCES)}.")
     if name == "search" and position != 1:
         raise InvalidArgument("The stage 'search' must directly follow the source.")
-    return _SOURCES.get(name) or _TRANSFORMS[name]
+    return SOURCES.get(name) or TRANSFORMS[name]
 
 
 def _uses_indexes(stage: Stage) -> bool:
@@ -229,7 +229,7 @@ class _Kind(NamedTuple):
 _SEARCH_OPTIONS = ("query", "sort", "offset", "limit", "retrieval_depth", "add_fields", "select")
 _IGNORED_SEARCH_OPTIONS = ("language_code", "query_enhancement")
 
-_SOURCES = {
+SOURCES = {
     "collection": _Kind(_collection, (1, 1), ("force_index",)),
     "collection_group": _Kind(_collection_group, (2, 2), ("force_index",)),
     "database": _Kind(lambda stage: [Scan("", None, True)], (0, 0)),
@@ -238,7 +238,7 @@ _SOURCES = {
     "subcollection": _Kind(_subcollection, (1, 1)),
 }
 
-_TRANSFORMS = {
+TRANSFORMS = {
     "where": _Kind(lambda stage: [Where(conjuncts(stage.parser.expression(stage.args[0])))], (1, 1)),
     "limit": _Kind(lambda stage: [Slice(0, stage.count(stage.args[0], "count"))], (1, 1)),
     "offset": _Kind(lambda stage: [Slice(stage.count(stage.args[0], "count"), None)], (1, 1)),

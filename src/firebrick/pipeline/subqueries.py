@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import aclosing
 
 from firebrick.model.values import Value
-from firebrick.pipeline.budget import Account, weigh
+from firebrick.pipeline.budget import Account, weigh, weigh_once
 from firebrick.pipeline.columns import NAME
 from firebrick.pipeline.pages import Page
 from firebrick.pipeline.plans import Nested, Plan
@@ -26,11 +26,10 @@ class Subquery(Nested):
         self.volatile = plan.volatile
         self._is_scalar = is_scalar
         self._results: dict[Hashable, Value] = {}
-        self._account: Account | None = None
 
     async def evaluate(self, page: Page) -> Column:
         budget = page.frame.budget
-        account = self._account = self._account or Account(budget, "a sub-query")
+        account = budget.account_of(self, "a sub-query")
         inputs = {name: page.column(NAME) if name == PARENT.name else page.variable(name) for name in self.plan.free}
         questions = self._questions(list(inputs.values()), len(page))
         if account.bytes > budget.memory_bytes * _REMEMBERED_SHARE and not self._results.keys() >= set(questions):
@@ -39,7 +38,7 @@ class Subquery(Nested):
         results = self._results
         if new := {question: row for row, question in enumerate(questions) if question not in results}:
             outer = Page(page.frame, page.owners, variables=inputs).take(list(new.values()))
-            account.add(_REMEMBERED_ENTRY_BYTES * len(new) + sum(map(weigh, outer.variables.values())))
+            account.add(_REMEMBERED_ENTRY_BYTES * len(new) + sum(map(weigh_once, outer.variables.values())))
             results.update(zip(new, await self._run(outer, account), strict=True))
         return [results[question] for question in questions]
 
@@ -71,8 +70,25 @@ class Subquery(Nested):
         return f"{'scalar' if self._is_scalar else 'array'}(sub-query)"
 
 
+class _Same:
+    """Stands for one array or map, however large, among the rows that share it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+
 def _exactly(value: Value) -> Hashable:
     """Equal values, such as 1 and 1.0, can still give different results."""
     if type(value) in SELF_IDENTIFYING:
         return value  # type: ignore[no-any-return]
-    return object() if type(value) in (list, dict) else (type(value), repr(value))
+    if type(value) in (list, dict):
+        return _Same(value)
+    return type(value), repr(value)

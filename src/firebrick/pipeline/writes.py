@@ -84,6 +84,7 @@ class Write:
         size = 0
         async with aclosing(plan.run(frame)) as pages:
             async for page in pages:
+                rendering.check_sizes(page)
                 for row in range(len(page)):
                     path, write = self._write(page, row)
                     if path in batch or len(batch) >= bounds.WRITES_PER_COMMIT or size > bounds.PAGE_BYTES:

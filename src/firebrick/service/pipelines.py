@@ -48,6 +48,8 @@ class _Call:
         self._budget = budget
         self._commits: bool = request.auto_commit_transaction
         self._pipeline = Pipeline.parse(request.structured_pipeline, database.name, clock.now())
+        if (asked := self._pipeline.memory_limit) is not None:
+            budget.memory_bytes = min(budget.memory_bytes, max(asked, 0))
         self._operators = list(self._pipeline.plan.walk())
         self._check(request.WhichOneof("consistency_selector"))
 
@@ -125,6 +127,7 @@ class _Call:
         size = 0
         async with aclosing(self._pipeline.plan.run(frame)) as pages:
             async for page in pages:
+                rendering.check_sizes(page)
                 for row in range(len(page)):
                     documents.append(document := rendering.serialized(page, row))
                     size += len(document)
@@ -192,7 +195,7 @@ class _Reader(Reader):
         database = self._call.database
         database.index_uses.update({scan.index_id for branch in execution.plan.branches for scan in branch.scans})
         if observer := self._call.service.observer:
-            observer.asked(database, execution.query)
+            observer.asked(database, execution.query, needs_indexes=False)
             observer.query(database, execution, first, self._seconds_since_last_report())
 
     def _seconds_since_last_report(self) -> float:

@@ -63,7 +63,7 @@ def _join(elements: list[Value], delimiter: Value, *null_text: Value) -> Value:
 
 define("array", _array, repeated=(ANY,), grows=True)
 define("array_concat", concat, ARRAY, repeated=(ARRAY,), grows=True)
-define("array_contains", lambda elements, value: identity(value) in identities(elements), ARRAY, ANY)
+define("array_contains", lambda members, value: identity(value) in members, MEMBERS, ANY)
 define("array_contains_all", lambda elements, wanted: wanted.issubset(identities(elements)), ARRAY, MEMBERS)
 define("array_contains_any", lambda elements, wanted: not wanted.isdisjoint(identities(elements)), ARRAY, MEMBERS)
 define("array_get", _get, ARRAY, INTEGER)

@@ -29,11 +29,11 @@ def _compile(pattern: str) -> Any:
     import re2
 
     options = re2.Options()
-    options.log_errors = False
+    options.log_errors, options.max_mem = False, bounds.REGEX_BYTES
     try:
         return re2.compile(pattern, options)
     except re2.error:
-        raise Failure(f"{excerpt(pattern)} is not a valid RE2 regular expression") from None
+        raise Failure(f"{excerpt(pattern)} is not a valid RE2 regular expression, or is too large") from None
 
 
 def _compile_like(pattern: str) -> Any:
@@ -99,7 +99,11 @@ define("regex_contains", lambda text, pattern: pattern.search(text) is not None,
 define("regex_match", lambda text, pattern: pattern.fullmatch(text) is not None, STRING, _PATTERN)
 define("regex_find", _find, STRING, _FINDER)
 define(
-    "regex_find_all", lambda text, pattern: [m.group(pattern.groups) for m in pattern.finditer(text)], STRING, _FINDER
+    "regex_find_all",
+    lambda text, pattern: [m.group(pattern.groups) for m in pattern.finditer(text)],
+    STRING,
+    _FINDER,
+    grows=True,
 )
 define("string_concat", concat, STRING, repeated=(STRING,), grows=True)
 define("string_index_of", _method("find"), TEXT, TEXT)
