@@ -1,6 +1,7 @@
 """The other pages, in a real browser."""
 
 import re
+from pathlib import Path
 
 import pytest
 from google.api_core.exceptions import FailedPrecondition
@@ -126,6 +127,16 @@ def test_a_pipeline_groups_and_shows_its_plan(db, visit):
     press(page, "Run")
     press(page, "Cancel")
     assert len(db.collection("books").get()) == 6
+
+
+def test_the_pipelines_in_the_docs_run(db, visit):
+    db.document("restaurants/r").set({"name": "Pasta Place", "city": "Lisbon", "avgRating": 4.5})
+    texts = re.findall(r"```text\n(.*?)```", (Path(__file__).parents[2] / "docs/console.md").read_text(), re.DOTALL)
+    page = visit("pipeline")
+    for text, cells in zip(texts, (['"Lisbon"', "4.5", "1"], ["1", '"Pasta Place"']), strict=True):
+        page.get_by_label("Pipeline").fill(text)
+        press(page, "Run")
+        expect(page.get_by_role("cell")).to_have_text(cells)
 
 
 def test_rules_decisions_and_backlogs(start_server, server, project, database, visit, tmp_path):

@@ -11,6 +11,7 @@ from google.api_core.exceptions import FailedPrecondition
 from google.cloud import firestore
 from google.cloud.firestore import FieldFilter
 from google.cloud.firestore_v1.bulk_batch import BulkWriteBatch
+from google.cloud.firestore_v1.pipeline_expressions import Field
 
 from firebrick.database import index_file, indexes
 from firebrick.database.config import IndexField, IndexSpec, Override
@@ -211,6 +212,13 @@ def test_a_short_array_that_only_grows_is_found(watched, db):
         db.document("polls/p").set({"voters": firestore.ArrayUnion([number])}, merge=True)
         watched.wait(2)
     assert [each["kind"] for each in findings(watched, db)] == ["growing-array"]
+
+
+def test_a_pipeline_uses_fields_but_needs_no_index(watched, db):
+    index_fanout(db, watched, faulty=True)
+    words = Field.of("words").array_contains("word1")
+    assert len(db.pipeline().collection("products").where(words).sort(Field.of("name").ascending()).execute()) == 1
+    assert findings(watched, db) == []
 
 
 def test_aborted_transactions_are_contention(watched, db):
