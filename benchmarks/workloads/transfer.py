@@ -47,11 +47,17 @@ def write_export(folder: Path, database: str, count: int) -> None:
             write([user(number) for number in range(start, min(start + 1000, count))])
 
 
+def held_bytes(process: psutil.Process) -> int:
+    """Where the system can tell, pages that processes share, such as libraries, are divided between them."""
+    return process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+
+
 class Commands:
     """Runs `firebrick` against a server, and notes the most memory that the two, with any workers, hold at once."""
 
-    def __init__(self, target: targets.Target) -> None:
+    def __init__(self, target: targets.Target, sample_seconds: float | None = None) -> None:
         self.target = target
+        self.sample_seconds = sample_seconds
         self.peak_bytes = self.server_peak_bytes = 0
 
     async def rate(self, count: int, *arguments: object) -> float:
@@ -60,12 +66,12 @@ class Commands:
         command = ["-m", "firebrick", *map(str, arguments), "--server", self.target.address]
         process = await asyncio.create_subprocess_exec(sys.executable, *command, stdout=asyncio.subprocess.PIPE)
         output = asyncio.create_task(process.communicate())
-        while not (await asyncio.wait([output], timeout=0.2))[0]:
+        while not (await asyncio.wait([output], timeout=self.sample_seconds))[0]:
             with contextlib.suppress(psutil.NoSuchProcess):
-                own = psutil.Process(process.pid)
-                held = sum(one.memory_info().rss for one in (own, *own.children(recursive=True)))
-                self.server_peak_bytes = max(self.server_peak_bytes, server := self.target.memory_bytes)
-                self.peak_bytes = max(self.peak_bytes, held + server)
+                parents = self.target.process, psutil.Process(process.pid)
+                every = [one for parent in parents for one in (parent, *parent.children(recursive=True))]
+                self.peak_bytes = max(self.peak_bytes, sum(map(held_bytes, every)))
+                self.server_peak_bytes = max(self.server_peak_bytes, self.target.memory_bytes)
         assert process.returncode == 0 and f" {count:,} document" in output.result()[0].decode()
         return count / (time.perf_counter() - began)
 
@@ -109,9 +115,9 @@ async def transfer_million(bench: Bench) -> None:
     write_export(folder / "in", database, count)
     async with targets.firebrick() as target:
         for command, name in (("import", "in"), ("export", "out")):
-            run, label = Commands(target), f"{command.capitalize()} of {count:,} documents"
+            run, label = Commands(target, sample_seconds=0.5), f"{command.capitalize()} of {count:,} documents"
             bench.record(label, await run.rate(count, command, folder / name), "documents/s")
-            run.record_memory(bench, f"{label}: peak memory of server and command")
+            run.record_memory(bench, f"{label}: peak memory of server, command and workers")
         await check_users(bench, target, database, count)
 
 
@@ -123,7 +129,13 @@ async def pytest_fixture(bench: Bench) -> None:
     (folder / "test_it.py").write_text(_SUITE.format(tests=tests))
     (folder / "conftest.py").write_text(_TIMING)
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "pytest", "-q", cwd=folder, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        cwd=folder,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
     )
     assert f"{tests} passed" in (await process.communicate())[0].decode()
     first, *rest, _ = json.loads((folder / "seconds.json").read_text())

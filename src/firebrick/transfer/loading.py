@@ -188,18 +188,43 @@ def _check_turn(database: Database, config: Config, token: str) -> None:
 
 
 async def _begin(database: Database, begin: Begin) -> None:
-    for index in begin.definition.indexes if begin.definition else ():
-        indexes.check_spec(index.spec)
+    if begin.definition:
+        _check_definition(begin.definition)
 
     def begun(config: Config, time: int) -> Config:
         config = structs.replace(restoring(config, begin.token), generation=config.generation + 1, cleared_at=time)
         return _taking_on(begin.definition, config, time) if begin.definition else config
 
-    if await _is_occupied(database):
-        if not begin.replace:
-            raise FailedPrecondition(f"The database {excerpt(database.name)} already has documents.")
-        registry.check_unprotected(database.name, database.config)
-    await database.configure(begun)
+    async def prepare(draft: Draft) -> None:
+        if await _is_surely_occupied(database):
+            if not begin.replace:
+                raise FailedPrecondition(f"The database {excerpt(database.name)} already has documents.")
+            registry.check_unprotected(database.name, draft.config)
+        begun(draft.config, draft.request_time)  # it may refuse now, but not once it is sequenced
+        draft.reconfigure = begun
+
+    await database.transact(prepare)
+
+
+async def _is_surely_occupied(database: Database) -> bool:
+    """Counting commits that are on their way, so that a clear which is sequenced next cannot drop one unasked."""
+    journal = database.leader().journal
+    while True:
+        was_idle, last = journal.is_idle, journal.head.last
+        if await _is_occupied(database):
+            return True
+        if was_idle and journal.is_idle and journal.head.last == last:
+            return False
+        await journal.flush()
+
+
+def _check_definition(definition: Config) -> None:
+    for index in definition.indexes:
+        indexes.check_spec(index.spec)
+    try:
+        stored.StoredRules.of(definition)
+    except msgspec.DecodeError as error:
+        raise InvalidArgument(f"The backup's rules are malformed: {error}") from None
 
 
 def _taking_on(source: Config, config: Config, time: int) -> Config:
