@@ -1,7 +1,5 @@
 """Rows as `Document` messages."""
 
-from google.protobuf.message import EncodeError
-
 from firebrick.model import clock, codec, protos
 from firebrick.model.documents import Document
 from firebrick.model.errors import InvalidArgument, ResourceExhausted

@@ -91,4 +91,4 @@ def _exactly(value: Value) -> Hashable:
         return value  # type: ignore[no-any-return]
     if type(value) in (list, dict):
         return _Same(value)
-    return type(value), repr(value)
+    return (repr(value),)
