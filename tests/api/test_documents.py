@@ -123,15 +123,17 @@ def test_a_commit_is_ordered_and_reports_transforms(stub, database):
 def test_a_failed_precondition_undoes_the_whole_commit(db, stub, database):
     stamp = stub.Commit(database=database, writes=[update(database, "c/there", {})]).commit_time
     there, absent = f"{database}/documents/c/there", f"{database}/documents/c/absent"
+    delete = {"delete": f"{database}/documents/c/gone"}
     for write, code, text in [
         (update(database, "c/absent", {}, current_document={"exists": True}), "NOT_FOUND", "No document to update"),
         (update(database, "c/there", {}, current_document={"exists": False}), "ALREADY_EXISTS", "already exists"),
         ({"delete": there, "current_document": {"update_time": {"seconds": 5}}}, "FAILED_PRECONDITION", "(5000000)"),
         ({"verify": absent, "current_document": {"update_time": stamp}}, "FAILED_PRECONDITION", "stored version (0)"),
         ({"verify": there, "current_document": {"exists": False}}, "ALREADY_EXISTS", ""),
+        (update(database, "c/gone", {}, current_document={"exists": True}), "INVALID_ARGUMENT", "delete then update"),
     ]:
         with fails(code, text):
-            stub.Commit(database=database, writes=[update(database, "c/new", {}), write])
+            stub.Commit(database=database, writes=[update(database, "c/new", {}), delete, write])
     assert ids(db.collection("c")) == ["there"]
     verify = {"verify": there, "current_document": {"update_time": stamp}}
     stub.Commit(database=database, writes=[update(database, "c/new", {}), verify])

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct, msgpack, structs
 
+from firebrick.model.errors import FailedPrecondition, NotFound
 from firebrick.model.paths import NAME, FieldPath
 
 Edition: TypeAlias = Literal["standard", "enterprise"]
@@ -101,6 +102,12 @@ class Config(Struct, frozen=True):
     @property
     def enterprise(self) -> bool:
         return self.edition == "enterprise"
+
+    def check_ready(self, name: str) -> None:
+        if self.state == "deleted":
+            raise NotFound(f"The database {name} does not exist.")
+        if self.state == "restoring":
+            raise FailedPrecondition(f"The database {name} is being restored. If that was interrupted, run it again.")
 
     def with_section(self, name: str, content: bytes | None) -> "Config":
         sections = {key: value for key, value in {**self.sections, name: content}.items() if value is not None}

@@ -158,8 +158,10 @@ class Draft:
 
     def check(self, mutation: Mutation) -> FirestoreError | None:
         """The failure of a mutation's precondition, if it fails. Its document must be staged."""
-        name = paths.document_name(self.database, mutation.path)
-        return mutations.unmet_precondition(mutation, self.staged[mutation.path].new, name)
+        staged = self.staged[mutation.path]
+        if mutation.exists and mutation.kind == "update" and staged.replaced and staged.new is None:
+            return InvalidArgument("Cannot delete then update an entity in the same request.")
+        return mutations.unmet_precondition(mutation, staged.new, paths.document_name(self.database, mutation.path))
 
     def mutate(self, mutation: Mutation) -> Sequence[Value]:
         """Apply a mutation to its staged document, precondition aside, and return its transform results."""

@@ -89,8 +89,8 @@ class _Total:
             return
         self.count += 1
 
-    def result(self, average: bool) -> Value:
-        if average and not self.count:
+    def result(self, average: bool, enterprise: bool) -> Value:
+        if (average or enterprise) and not self.count:
             return None
         if self.decimal is not None:
             total = DECIMAL128.add(DECIMAL128.add(self.decimal, self.integer), decimal.Decimal(str(self.double or 0)))
@@ -101,7 +101,9 @@ class _Total:
         return number if INT64_MIN <= number <= INT64_MAX else float(number)
 
 
-async def over_documents(pages: AsyncIterator[list[Document]], aggregations: Sequence[Aggregation]) -> Fields:
+async def over_documents(
+    pages: AsyncIterator[list[Document]], aggregations: Sequence[Aggregation], enterprise: bool
+) -> Fields:
     totals = {aggregation.field: _Total() for aggregation in aggregations if aggregation.field}
     count = 0
     async for page in pages:
@@ -109,7 +111,7 @@ async def over_documents(pages: AsyncIterator[list[Document]], aggregations: Seq
         for field, total in totals.items():
             for document in page:
                 total.add(document.get(field))
-    sums = {a.alias: totals[a.field].result(a.kind == "avg") for a in aggregations if a.field}
+    sums = {a.alias: totals[a.field].result(a.kind == "avg", enterprise) for a in aggregations if a.field}
     return counts(count, aggregations) | sums
 
 

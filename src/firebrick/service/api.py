@@ -23,7 +23,7 @@ from firebrick.database.config import Config
 from firebrick.database.draft import Draft
 from firebrick.database.mutations import Mutation
 from firebrick.model.documents import Document
-from firebrick.model.errors import FailedPrecondition, FirestoreError, NotFound
+from firebrick.model.errors import FirestoreError
 from firebrick.query import Execution, Query
 
 FIRESTORE = "/google.firestore.v1.Firestore/"
@@ -136,10 +136,7 @@ class Service:
         database = self.databases.opened.get(name) or await self.databases.open(name)
         if database.config.state != "ready":
             await database.strong_time()  # a follower may not have heard that it is ready again
-        if database.config.state == "deleted":
-            raise NotFound(f"The database {name} does not exist.")
-        if database.config.state == "restoring":
-            raise FailedPrecondition(f"The database {name} is being restored.")
+            database.config.check_ready(name)
         return database
 
     def guard_for(self, caller: Caller) -> Guard | None:

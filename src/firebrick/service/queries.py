@@ -113,7 +113,7 @@ async def run_aggregation_query(service: Service, caller: Caller, request: Messa
             yield [*reading.announce(2), wire.field(10, explain.metrics(execution))]
             return
         if query.nearest or any(one.field for one in aggregations):
-            values = await aggregation.over_documents(_results(execution), aggregations)
+            values = await aggregation.over_documents(_results(execution), aggregations, enterprise)
         else:
             values = aggregation.counts(await execution.count(), aggregations)
         result = protos.AggregationResult()

@@ -54,6 +54,7 @@ async def review(
     service: Service, caller: Caller, database: Database, draft: Draft, writes: Sequence[Mutation]
 ) -> None:
     """What follows the staging of a client's writes: derived fields, then rules."""
+    draft.config.check_ready(database.name)  # a Write stream, or a slow commit, may have opened it before that changed
     draft.request_id = caller.request_id
     for amend in database.hooks.amenders:
         await amend(database, draft)
