@@ -107,4 +107,5 @@ def test_generated_expressions_agree_with_googles_emulator(ask_emulator, count):
     conditions = [generate(generator, "bool", generator.randint(1, 4)) for _ in range(count)]
     ours = list(map(outcome, conditions))
     assert min(map(ours.count, (True, False, "error"))) > count // 10
-    assert [row for row in zip(conditions, ours, ask_emulator(conditions), strict=True) if row[1] != row[2]] == []
+    differences = [row for row in zip(conditions, ours, ask_emulator(conditions), strict=True) if row[1] != row[2]]
+    assert not differences, "\n".join(map(str, differences))

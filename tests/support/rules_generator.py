@@ -1,11 +1,14 @@
-"""Random expressions of the rules language, mostly well typed, so that most have a value."""
+"""Random expressions of the rules language, mostly well typed, so that most have a value.
+
+None uses `resource`: Google's emulator first tries a rule without it, and misjudges a list that holds a part of it.
+"""
 
 import re
 
 # In a template, <kind> is filled with an expression of that kind. The first few of each kind have no holes.
 TEMPLATES = {
     "int": """
-        0 | 1 | 2 | 3 | 7 | (-5) | 9223372036854775807 | resource.data.n | request.auth.token.level
+        0 | 1 | 2 | 3 | 7 | (-5) | 9223372036854775807 | request.auth.token.level
         (<int> + <int>) | (<int> - <int>) | (<int> * <int>) | (<int> / <int>) | (<int> % <int>) | (-(<int>))
         <string>.size() | <list>.size() | <set>.size() | <map>.size() | <bytes>.size() | int(<float>) | int(<string>)
         math.abs(<int>) | math.round(<float>) | <time>.year() | <time>.dayOfWeek() | <time>.dayOfYear()
@@ -43,7 +46,7 @@ TEMPLATES = {
     """,
     "map": "{} | {'a': 1} | {'a': 'x', 'ab': {'a': 2}} | {<string>: <element>} | {'a': <element>, 'b': <element>}",
     "time": """
-        resource.data.at | timestamp.value(0) | timestamp.date(1999, 12, 31)
+        timestamp.value(1709212455016) | timestamp.value(0) | timestamp.date(1999, 12, 31)
         (<time> + <duration>) | (<time> - <duration>) | <time>.date() | timestamp.date(2024, <int>, <int>)
     """,
     "duration": """
@@ -51,7 +54,7 @@ TEMPLATES = {
         duration.value(<int>, 'd') | (<time> - <time>) | (<duration> + <duration>) | <time>.time()
         duration.abs(<duration>)
     """,
-    "path": "(/a/b) | request.path | resource.data.ref | (/a/$(<int>)) | (/x/$(<path>))",
+    "path": "(/a/b) | request.path | (/a/$(<int>)) | (/x/$(<path>))",
     "any": """
         null | 1 | <int> | <string> | <bool> | <list> | <set> | <map> | <time> | <bytes> | <path>
         <map>.get(<string>, <element>) | <map>[<string>] | <list>[<int>] | first(<any>, <any>)

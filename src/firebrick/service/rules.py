@@ -31,7 +31,7 @@ DENIED = "Missing or insufficient permissions."
 
 _PAST = 2 * clock.SECOND  # a strong snapshot is never this old, so an older one is a time that the caller chose
 _NO_RULES = Verdict(False, (), ("this database has no rules",))
-_NO_GROUNDS = Request("", None, 0)
+_NO_GROUNDS = Request("", None, 0)  # of a precedent, which rests on neither look-ups nor the time
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,6 @@ class DatabaseRules:
 
     def __init__(self, database_name: str, production: bool) -> None:
         self.decisions = DecisionLog()
-        self.load_error: str | None = None
         self._root = f"databases/{paths.parse_database(database_name)[1]}/documents/"
         self._production = production
         self._debug = None if production else _log_value
@@ -92,6 +91,8 @@ class RulesGuard:
     def __init__(self, production: bool) -> None:
         self._production = production
         self._databases: dict[str, DatabaseRules] = {}
+        self.load_errors: dict[str, str] = {}
+        """Why a database's file was last refused, by the database's name."""
         self.meter: Callable[[Database, str], None] | None = None
         """Is told the path of each document that rules look up."""
 
@@ -171,7 +172,7 @@ class RulesGuard:
             "source": ruleset and ruleset.source.text,
             "file": ruleset and ruleset.source.name,
             "open": self.is_open(database.config),
-            "error": rules.load_error,
+            "error": self.load_errors.get(database.name),
             "warnings": [vars(warning) for warning in ruleset.warnings] if ruleset else [],
             "decisions": rules.decisions.report(),
         }

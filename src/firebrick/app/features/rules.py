@@ -1,6 +1,7 @@
 """Enforces security rules, and keeps each database's in step with its file."""
 
 import asyncio
+import functools
 import logging
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from firebrick.app import Node
 from firebrick.app.watching import Watch
 from firebrick.database import Database
 from firebrick.model import paths
-from firebrick.model.errors import SetupError, Unavailable, Unknown
+from firebrick.model.errors import FirestoreError, NotFound, SetupError
 from firebrick.rules.stored import SECTION, StoredRules
 from firebrick.server import rules as endpoints
 from firebrick.service.rules import RulesGuard
@@ -39,19 +40,21 @@ class _Loader:
 
     def __init__(self, node: Node, guard: RulesGuard) -> None:
         self._node, self._guard, self._settings = node, guard, node.settings
+        self._names: set[str] = set()  # of the databases that are open, or being opened
         self._pushed: dict[str, StoredRules] = {}  # by project, for its databases that are yet to be opened
         self.files: dict[Path, StoredRules] = {}
         for file in {self._settings.rules, *(table.rules for table in self._settings.databases)}:
             if file:
                 watch = Watch(file)
                 self.files[file] = _read(file)
-                node.spawn(self._follow(file, watch))
+                node.spawn(watch.reload_forever(functools.partial(self._reload, file)))
 
     async def open(self, database: Database) -> None:
-        project = paths.parse_database(database.name)[0]
-        file, stored = self._file_of(database), StoredRules.of(database.config)
-        if project in self._pushed and not self._has_own_file(database):
-            await _apply(database, self._pushed[project])
+        name = database.name
+        self._names.add(name)
+        file, stored = self._file_of(name), StoredRules.of(database.config)
+        if _project(name) in self._pushed and not self._has_own_file(name):
+            await _apply(database, self._pushed[_project(name)])
         elif file:
             await _apply(database, self.files[file])
         elif stored and stored.origin == "file" and not database.store.shared:
@@ -59,47 +62,51 @@ class _Loader:
 
     async def push(self, project: str, database_id: str | None, rules: StoredRules) -> None:
         """Set the rules of one database, or else of all in a project but the named ones with files of their own."""
-        databases = self._node.databases
-        targets = [await databases.open(paths.database_name(project, database_id or paths.DEFAULT_DATABASE))]
+        names = {paths.database_name(project, database_id or paths.DEFAULT_DATABASE)}
         if database_id is None:
             self._pushed[project] = rules
-            siblings = (d for d in databases.opened.values() if paths.parse_database(d.name)[0] == project)
-            targets += [d for d in siblings if d not in targets and not self._has_own_file(d)]
-        for database in targets:
-            await _apply(database, rules)
+            names |= {name for name in self._names if _project(name) == project and not self._has_own_file(name)}
+        for name in names:
+            await _apply(await self._node.databases.open(name), rules)
 
-    async def _follow(self, file: Path, watch: Watch) -> None:
-        async def reload() -> None:
-            problem = None
-            try:
-                self.files[file] = await asyncio.to_thread(_read, file)
-            except SetupError as error:
-                problem = error
-            for database in list(self._node.databases.opened.values()):
-                if self._file_of(database) == file:
-                    self._guard.of(database).load_error = str(problem) if problem else None
-                    if not problem:
-                        self._pushed.pop(paths.parse_database(database.name)[0], None)
-                        await self._apply_in_the_end(database, self.files[file])
-            if problem:
-                raise problem
+    async def _reload(self, file: Path) -> None:
+        try:
+            self.files[file] = await asyncio.to_thread(_read, file)
+        except SetupError as error:
+            self._guard.load_errors.update(dict.fromkeys(self._followers(file), str(error)))
+            raise
+        for name in self._followers(file):
+            self._guard.load_errors.pop(name, None)
+            if not self._has_own_file(name):
+                self._pushed.pop(_project(name), None)
+            if not await self._try_to_apply(name, file):
+                self._node.spawn(self._apply_in_the_end(name, file))
 
-        await watch.reload_forever(reload)
+    async def _try_to_apply(self, name: str, file: Path) -> bool:
+        try:
+            await _apply(await self._node.databases.open(name), self.files[file])
+        except FirestoreError as error:
+            logger.warning("could not store the rules of %s: %s", name, error)
+            return isinstance(error, NotFound)
+        return True
 
-    async def _apply_in_the_end(self, database: Database, rules: StoredRules) -> None:
-        """A file is not read again until it changes, so a failover must not make us give up on it."""
-        while True:
-            try:
-                return await _apply(database, rules)
-            except (Unavailable, Unknown) as error:
-                logger.warning("could not store the rules of %s, and will try again: %s", database.name, error)
-                await asyncio.sleep(_RETRY_SECONDS)
+    async def _apply_in_the_end(self, name: str, file: Path) -> None:
+        """A file is not read again until it changes, so a failover or a full disk must not make us give up on it."""
+        while not await self._try_to_apply(name, file):
+            await asyncio.sleep(_RETRY_SECONDS)
 
-    def _file_of(self, database: Database) -> Path | None:
-        return self._settings.database(paths.parse_database(database.name)[1]).rules
+    def _followers(self, file: Path) -> list[str]:
+        return [name for name in self._names if self._file_of(name) == file]
 
-    def _has_own_file(self, database: Database) -> bool:
-        return self._file_of(database) not in (None, self._settings.database(paths.DEFAULT_DATABASE).rules)
+    def _file_of(self, name: str) -> Path | None:
+        return self._settings.database(paths.parse_database(name)[1]).rules
+
+    def _has_own_file(self, name: str) -> bool:
+        return self._file_of(name) not in (None, self._settings.database(paths.DEFAULT_DATABASE).rules)
+
+
+def _project(name: str) -> str:
+    return paths.parse_database(name)[0]
 
 
 def _read(file: Path) -> StoredRules:
