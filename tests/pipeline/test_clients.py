@@ -7,11 +7,14 @@ from pathlib import Path
 
 from google.cloud import firestore
 from google.cloud.firestore_v1.pipeline_expressions import Count, Field
+from google.protobuf.json_format import MessageToDict
 
 from firebrick.pipeline import stages
 from firebrick.pipeline.accumulators import ACCUMULATORS
 from firebrick.pipeline.functions import FUNCTIONS
-from tests.support import programs
+from tests.support import pipelines, programs
+from tests.support.cluster import servers_on
+from tests.support.engines import storage_url
 from tests.support.servers import PATIENCE_SECONDS
 
 MANUAL = (Path(__file__).parents[2] / "docs/pipelines.md").read_text()
@@ -77,6 +80,41 @@ def test_rest(db, rest, database):
     assert "Select square = pow(n, 2)" in response["explainStats"]["data"]["value"]
     refusal = execute({"name": "shuffle"})
     assert refusal.status_code == 400 and "Unknown stage 'shuffle'" in refusal.text
+
+
+def test_rest_keeps_the_status_of_a_late_error(db, rest, database):
+    db.document("c/1").set({})
+    for later, options, status in [
+        ([pipelines.sort("n")], {"memory_limit": {"integerValue": 1}}, 429),
+        ([pipelines.stage.insert()], {}, 409),
+    ]:
+        pipeline = MessageToDict(pipelines.nested(pipelines.collection("c"), *later).pipeline_value)
+        body = {"structuredPipeline": {"pipeline": pipeline, "options": options}}
+        assert rest.post(f"/v1/{database}/documents:executePipeline", json=body).status_code == status
+
+
+def test_a_writing_pipeline_answers_before_it_writes(db, stub, database):
+    """Or else an SDK would repeat the writes if the connection broke."""
+    db.document("c/1").set({})
+    holder = stub.BeginTransaction(database=database).transaction
+    stub.GetDocument(name=f"{database}/documents/c/1", transaction=holder)
+    call = stub.ExecutePipeline(pipelines.request(database, [pipelines.collection("c"), pipelines.stage.delete()]))
+    assert not next(call).results
+    stub.Rollback(database=database, transaction=holder)
+    assert pipelines.rows(call) == [{"documents_modified": 1}]
+
+
+def test_every_server_of_a_cluster_reads_and_writes(project, database):
+    increment = pipelines.stage.update({"n": pipelines.fn.add(pipelines.field("n"), 1)})
+    with servers_on(*[storage_url("postgres")] * 2) as servers:
+        servers[0].client(project).document("c/1").set({"n": 0})
+        for server in servers:
+            with server.grpc() as stub:
+                for more in ({}, {"new_transaction": {"read_write": {}}, "auto_commit_transaction": True}):
+                    request = pipelines.request(database, [pipelines.collection("c"), increment], **more)
+                    assert pipelines.rows(stub.ExecutePipeline(request)) == [{"documents_modified": 1}]
+        for server in servers:
+            assert [row.data() for row in server.client(project).pipeline().collection("c").execute()] == [{"n": 4}]
 
 
 def test_node_s_sdk_and_the_web_sdk(server, project):

@@ -123,6 +123,7 @@ def test_the_limits_are_settings_and_other_clients_are_served(start_server, data
         call = stub.ExecutePipeline(pipelines.request(database, [*ENDLESS, aggregate(n=fn.count())]))
         document.set({"n": 1})
         assert document.get().to_dict() == {"n": 1}
+        assert not next(call).results  # without a response, the Node SDK would run the pipeline again
         with pytest.raises(grpc.RpcError, match=r"DEADLINE_EXCEEDED.*2 seconds"):
             list(call)
 

@@ -10,7 +10,7 @@ from firebrick.database import Database, Snapshot
 from firebrick.database.locks import RangeLock
 from firebrick.model import clock, codec, paths, protos, wire
 from firebrick.model.documents import Document
-from firebrick.model.errors import InvalidArgument, PermissionDenied
+from firebrick.model.errors import DeadlineExceeded, InvalidArgument, PermissionDenied, ResourceExhausted
 from firebrick.model.protos import Message
 from firebrick.pipeline import bounds, explain, rendering
 from firebrick.pipeline.budget import Budget
@@ -33,9 +33,9 @@ async def execute_pipeline(
     try:
         call = _Call(service, caller, database, request, Budget(seconds, memory_bytes))
         with await Reading.of(service, caller, database, request) as reading:
-            async with aclosing(call.responses(reading)) as responses:
-                async for response in responses:
-                    yield [response]
+            async with aclosing(call.responses(reading)) as batches:
+                async for batch in batches:
+                    yield batch
     except RecursionError:
         raise InvalidArgument("The pipeline, or a value that it builds, is nested too deeply.") from None
 
@@ -70,7 +70,10 @@ class _Call:
         if not any(isinstance(operator, Scan | Lookup) for operator in self._operators):
             service.require_admin(caller, self.database, "A pipeline that reads no documents")
 
-    async def responses(self, reading: Reading) -> AsyncGenerator[bytes, None]:
+    async def responses(self, reading: Reading) -> AsyncGenerator[list[bytes], None]:
+        """SDKs silently send a request again if it fails in certain ways before its first response. So an empty one
+        goes before the first write, which must not be repeated, and before the news that a limit was reached.
+        """
         pipeline = self._pipeline
         if self._commits and not reading.transaction:
             raise InvalidArgument("auto_commit_transaction needs a read-write transaction.")
@@ -81,18 +84,24 @@ class _Call:
         try:
             await pipeline.choose_indexes(frame.reader)
             if pipeline.mode != "explain" and pipeline.write:
+                yield [wire.timestamp(_EXECUTION_TIME, time)]
+                yield []  # gRPC holds a stream's first batch back until there is a second
                 results, time = await self._write(pipeline.write, frame, reading)
             elif pipeline.mode != "explain":
                 async with aclosing(self._results(frame)) as batches:
                     async for batch in batches:
                         if results:  # the last is held back: the Node SDK reads an explanation only beside results
-                            yield self._response(reading, results, time)
+                            yield [self._response(reading, results, time)]
                         results = batch
                 if self._commits and reading.transaction:
                     await self._invoke("Commit", transaction=reading.transaction.id)
+        except (DeadlineExceeded, ResourceExhausted):
+            if not pipeline.write:
+                yield [wire.timestamp(_EXECUTION_TIME, time)]
+            raise
         finally:
             await pipeline.close()
-        yield self._response(reading, results, time) + self._explanation(frame)
+        yield [self._response(reading, results, time) + self._explanation(frame)]
 
     async def _locked_snapshot(self, reading: Reading) -> Snapshot:
         """A read-write transaction locks everything that the pipeline may read, so that one snapshot serves it all."""
