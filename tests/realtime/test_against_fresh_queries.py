@@ -9,7 +9,7 @@ import pytest
 
 from firebrick.database import pacing
 from firebrick.query import execution, merging
-from firebrick.realtime import deltas, hub, stream, views
+from firebrick.realtime import deltas, hub, stream, windows
 from firebrick.storage.contract import Reader
 from firebrick.storage.rocks import RocksStore
 from tests.query import oracle
@@ -107,13 +107,23 @@ def expected_view(subject, documents):
     return {path: documents[path][0] for path in (oracle.results(fields, **subject) if found is None else found)}
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=pytest.mark.long) for n in range(6, 200))])
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+async def test_many_more_seeds():
+    for seed in range(6, 200):
+        print("seed", seed)
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            await test_every_boundary_is_a_fresh_query(seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(6))
 async def test_every_boundary_is_a_fresh_query(seed, monkeypatch):
     if seed % 2:  # reach every bound, and pause everywhere
-        for module in (deltas, views, stream):
+        for module in (deltas, stream):
             monkeypatch.setattr(module, "QUEUE_BYTES", 4000)
         monkeypatch.setattr(stream, "_BATCH_BYTES", 200)
-        monkeypatch.setattr(views, "_UNFINISHED_MAX", 2)
+        monkeypatch.setattr(windows, "_WAITING_MAX", 2)
+        monkeypatch.setattr(windows, "_TAIL_MAX", 3)
         monkeypatch.setattr(hub, "_BACKLOG_BYTES", 6000)
         monkeypatch.setattr(pacing, "SLICE_SECONDS", 0.0001)
         monkeypatch.setattr(merging, "PAGE_ROWS", 3)

@@ -31,10 +31,10 @@ class Access(Protocol):
     ) -> Grant:
         """Raises PermissionDenied."""
 
-    def acquire(self) -> None:
-        """Count one more listener against the quota. Raises ResourceExhausted."""
+    def acquire(self, listeners: int) -> None:
+        """Count more listeners against the quota. Raises ResourceExhausted."""
 
-    def release(self) -> None: ...
+    def release(self, listeners: int) -> None: ...
 
     def asked(self, database: Database, query: Query) -> None:
         """A new target's query has passed the rules."""

@@ -6,19 +6,19 @@
     an older result                the matches that changed since, and a bloom filter of the names of all
     anything else                  RESET, and every match
 
-A match that has not changed since the client's time was a match then too. That does not hold for a window, which a
-document can enter unchanged: its old members have to be read, or else it is reset.
+A match that has not changed since the client's time was a match then too. With a limit or an offset it must also
+have been within the old result's first and last positions, so such a *window* is reset if its old result is gone.
 
 What a resuming client really holds may differ a little from its token, so it is also told the count (an *existence
 filter*). If that is not its own, it starts again. Documents go out a page at a time, at the client's pace.
 """
 
 import dataclasses
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from time import perf_counter
 
 from firebrick.database import Database
-from firebrick.model import paths
+from firebrick.model import clock, order, paths
 from firebrick.model.documents import Document
 from firebrick.model.errors import PermissionDenied, Unavailable
 from firebrick.query import Execution, Query, requirements
@@ -27,10 +27,10 @@ from firebrick.realtime.access import Access
 from firebrick.realtime.deltas import Departure
 from firebrick.realtime.messages import BloomFilter, Position
 from firebrick.realtime.targets import Target
-from firebrick.realtime.views import Member, Window, member
+from firebrick.realtime.windows import Members, Window
 
 _LOOKUPS_AT_ONCE = 16  # each may be a document of 1 MiB
-_HORIZON_MARGIN = 5_000_000  # microseconds for which an old result must stay readable if we are to start on it
+_HORIZON_MARGIN = 5 * clock.SECOND  # for which an old result must stay readable if we are to start on it
 
 
 async def readable(access: Access, database: Database, departure: Departure, time: int) -> Departure:
@@ -84,44 +84,45 @@ class CatchUp:
         execution = await Execution.start(database.at(self.goal.time), query)
         requirements.improve(database, execution.plan)
 
-        window = view if isinstance(view := target.views[0], Window) else None
-        is_kept = since > 0 and (since == self.goal.time or since >= self._oldest_time())
-        is_kept = is_kept and await self._might_have_seen(query, since)
-        if self.held and not (is_kept or (since and target.expected_count is not None and not window)):
+        is_window = query.limit is not None or query.offset > 0
+        is_kept = since >= self._oldest_time() and await self._might_have_seen(query, since)
+        bloom = None
+        if since and not is_kept and not is_window and target.expected_count is not None:
+            bloom = BloomFilter(await (await Execution.start(database.at(self.goal.time), query)).count())
+        elif self.held and not is_kept:
             since = 0
             yield [messages.reset(target.id)]
-        bloom = await self._bloom_filter(query) if since and not is_kept else None
-        gone: dict[str, None] = {}  # old members of a window that have not turned up in the new one
-        if window and since:
-            gone = {document.path: None async for page in self._old_pages(query, since) for document in page}
-        # The server SDKs, which send no count, may have applied half of an update. The count would miss a swap.
-        resend = window and target.is_new and target.expected_count is None
+        then, now = _Extent(query), _Extent(query)
+        # The server SDKs, which send no count, may have applied half of an update to a window. The existence filter
+        # would not notice a swap, so they get all of it.
+        if is_window and since and not (target.is_new and target.expected_count is None):
+            async for page in self._pages_at(since, query):
+                then.extend(page)
 
-        members: list[Member] = []
+        window = view if isinstance(view := target.views[0], Window) else None
+        members, unchanged = Members(), 0
         first: list[Document] = []
-        unchanged = 0
         async for page in execution.pages():
             first = first or page
-            if bloom:
-                for document in page:
-                    bloom.add(document.name)
+            news = page
+            if since:
+                news = [d for d in page if d.commit_time > since or (is_window and not then.holds(d))]
+                unchanged += len(page) - len(news)
+            if is_window and since:
+                now.extend(page)
             if window:
-                members += [member(query, document) for document in page]
-                news = [d for d in page if gone.pop(d.path, True) or resend or d.commit_time > since]
-            else:
-                news = [document for document in page if document.commit_time > since] if since else page
-            unchanged += len(page) - len(news)
+                members.extend(query, page)
+            if bloom:
+                bloom.extend(document.name for document in page)
             yield messages.changed(target.id, [document.wire for document in news])
         self.access.queried(database, execution, first, perf_counter() - began)
-
         if window:
             window.seed(members, self.goal.time)
-            for some in _groups(list(gone)):
-                yield await self._departures(some, None)
-        elif is_kept and not (target.is_new and unchanged == target.expected_count):
-            async for page in self._old_pages(query, since):
+
+        if is_kept and not (target.is_new and unchanged == target.expected_count):
+            async for page in self._pages_at(since, query):
                 for some in _groups([document.path for document in page]):
-                    yield await self._departures(some, query)
+                    yield await self._departures(some, now.holds if is_window else query.matches)
         if since and target.is_new:
             yield [messages.existence_filter(target.id, execution.stats.returned, bloom)]
 
@@ -138,21 +139,33 @@ class CatchUp:
         earliest = self.database.earliest_time
         return earliest if earliest == self.database.config.cleared_at else earliest + _HORIZON_MARGIN
 
-    async def _old_pages(self, query: Query, since: int) -> AsyncIterator[list[Document]]:
-        async for page in (await Execution.start(self.database.at(since), query)).pages():
+    async def _pages_at(self, time: int, query: Query) -> AsyncIterator[list[Document]]:
+        async for page in (await Execution.start(self.database.at(time), query)).pages():
             yield page
 
-    async def _bloom_filter(self, query: Query) -> BloomFilter:
-        return BloomFilter(await (await Execution.start(self.database.at(self.goal.time), query)).count())
-
-    async def _departures(self, former: Sequence[str], unless_in: Query | None) -> list[bytes]:
+    async def _departures(self, former: Sequence[str], remains: Callable[[Document], bool]) -> list[bytes]:
         batch, time = [], self.goal.time
         for path, document in zip(former, await self.database.at(time).get_many(former), strict=True):
-            if document and unless_in and (document.commit_time <= self._since() or unless_in.matches(document)):
-                continue
-            departure = await readable(self.access, self.database, Departure.of(path, document), time)
-            batch.append(departure.message(self.target.id, self.database.name, time))
+            if not (document and remains(document)):
+                departure = await readable(self.access, self.database, Departure.of(path, document), time)
+                batch.append(departure.message(self.target.id, self.database.name, time))
         return batch
+
+
+class _Extent:
+    """The positions between which a query's result lies, once it has been given every page."""
+
+    def __init__(self, query: Query) -> None:
+        self._query = query
+        self._first, self._last = order.HIGHEST, order.LOWEST
+
+    def extend(self, page: list[Document]) -> None:
+        self._first = min(self._first, self._query.position(page[0]) or b"")
+        self._last = self._query.position(page[-1]) or b""
+
+    def holds(self, document: Document) -> bool:
+        position = self._query.locate(document)
+        return position is not None and self._first <= position <= self._last
 
 
 def _groups(some: Sequence[str]) -> list[Sequence[str]]:

@@ -21,7 +21,8 @@ from firebrick.realtime.deltas import Delta
 from firebrick.realtime.matcher import Matcher
 from firebrick.realtime.messages import Position
 from firebrick.realtime.signal import Signal
-from firebrick.realtime.views import Subject, Subscriber, View, Window, is_window
+from firebrick.realtime.views import Subject, Subscriber, View
+from firebrick.realtime.windows import Window
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +105,8 @@ class Hub:
             if isinstance(subject, str):
                 view = View(subject)
             else:
-                view = Window(subject, self.database, self._measure) if is_window(subject) else View(subject)
+                is_window = subject.limit and not subject.offset
+                view = Window(subject, self.database, self._finished) if is_window else View(subject)
                 self._matcher.add(subject, view)
             self._views[subject] = view
         view.subscribers[subscriber] = None
@@ -135,7 +137,8 @@ class Hub:
         backlog = self._backlog
         for commit in commits:
             if commit.cleared:
-                return self._start_afresh()
+                self._start_afresh()
+                return
             for change in commit.changes:
                 earlier = backlog.get(change.path)
                 backlog[change.path] = Change(change.path, earlier.old, change.new) if earlier else change
@@ -146,7 +149,6 @@ class Hub:
         elif backlog and not self._pump:
             self._move_to(commits[0].time - 1)
             self._pump = asyncio.create_task(self._run_all())
-        return None
 
     def _start_afresh(self) -> None:
         """Skip to the closed time. Subscribers find out for themselves what they missed."""
@@ -203,6 +205,11 @@ class Hub:
             if finished:
                 self._measure(view, delta)
         self._move_to(time)
+
+    def _finished(self, view: View, delta: Delta) -> None:
+        for subscriber in view.subscribers:
+            subscriber.weigh(delta)
+        self._measure(view, delta)
 
     def _measure(self, view: View, delta: Delta) -> None:
         if meter := self._hubs.meter:

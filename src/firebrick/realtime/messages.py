@@ -4,6 +4,7 @@ import functools
 import hashlib
 import math
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from firebrick.model import wire
@@ -108,13 +109,14 @@ class BloomFilter:
     def __init__(self, expected: int) -> None:
         self._bitmap = bytearray(min(math.ceil(max(expected, 8) * _BLOOM_BITS_PER_NAME / 8), _BLOOM_BYTES_MAX))
 
-    def add(self, name: str) -> None:
+    def extend(self, names: Iterable[str]) -> None:
         bitmap, size = self._bitmap, 8 * len(self._bitmap)
-        probe, step = struct.unpack("<QQ", hashlib.md5(name.encode(), usedforsecurity=False).digest())
-        for _ in range(_BLOOM_PROBES):
-            bit = probe % size
-            bitmap[bit >> 3] |= 1 << (bit & 7)
-            probe = (probe + step) & 0xFFFF_FFFF_FFFF_FFFF
+        for name in names:
+            probe, step = struct.unpack("<QQ", hashlib.md5(name.encode(), usedforsecurity=False).digest())
+            for _ in range(_BLOOM_PROBES):
+                bit = probe % size
+                bitmap[bit >> 3] |= 1 << (bit & 7)
+                probe = (probe + step) & 0xFFFF_FFFF_FFFF_FFFF
 
     def serialize(self) -> bytes:
         return wire.field(1, wire.field(1, bytes(self._bitmap))) + wire.integer(2, _BLOOM_PROBES)

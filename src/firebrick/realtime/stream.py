@@ -14,11 +14,12 @@ a client of any speed costs bounded memory and still reaches every goal that it 
 """
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import TypeAlias
 
 from firebrick.database.pacing import Pacer
-from firebrick.model import limits
+from firebrick.model import clock, limits
 from firebrick.model.errors import (
     AlreadyExists,
     FailedPrecondition,
@@ -30,16 +31,16 @@ from firebrick.model.errors import (
 )
 from firebrick.model.protos import Message
 from firebrick.realtime import messages
-from firebrick.realtime.access import Access, Grant
+from firebrick.realtime.access import Access
 from firebrick.realtime.catchup import CatchUp, readable
 from firebrick.realtime.deltas import QUEUE_BYTES, Delta
 from firebrick.realtime.hub import Hub, Hubs
 from firebrick.realtime.messages import UNKNOWN, Position
 from firebrick.realtime.signal import Signal
-from firebrick.realtime.targets import Target
+from firebrick.realtime.targets import UNCONDITIONAL, Target
 
 IDLE_BOUNDARY_SECONDS = 30.0  # keeps resume tokens fresh; the Node SDK reconnects after 120 s of silence
-_REQUEST_BYTES = 64 * limits.KIB  # read ahead while a step is under way
+_REQUESTS_MAX, _REQUEST_BYTES = 256, 64 * limits.KIB  # read ahead while a step is under way
 _BATCH_BYTES = 256 * limits.KIB
 _TARGET_ID_MAX = 2**31 - 1
 
@@ -74,12 +75,14 @@ class ListenStream:
     def enqueue(self, target: Target, delta: Delta) -> None:
         if target not in self._behind:
             self._queue.append((target, delta))
-            self._queued_bytes += delta.size
-            if self._queued_bytes > QUEUE_BYTES:
-                self._behind.update((target, None) for target, _ in self._queue)
-                self._queue, self._queued_bytes = [], 0
-            self._is_due = True
-            self._woken.notify()
+            self.weigh(delta.size)
+            self._wake()
+
+    def weigh(self, size: int) -> None:
+        self._queued_bytes += size
+        if self._queued_bytes > QUEUE_BYTES:
+            self._behind.update((target, None) for target, _ in self._queue)
+            self._queue, self._queued_bytes = [], 0
 
     def fall_behind(self, target: Target) -> None:
         self._behind[target] = None
@@ -106,7 +109,7 @@ class ListenStream:
             self._requests.append(request)
             del request  # an idle stream should not hold it
             self._wake()
-            if size > _REQUEST_BYTES or len(self._requests) > 1000:
+            if size > _REQUEST_BYTES or len(self._requests) > _REQUESTS_MAX:
                 await self._requests_taken.wait()
 
     async def serve(self, requests: AsyncIterator[Message]) -> AsyncGenerator[list[bytes], None]:
@@ -134,8 +137,9 @@ class ListenStream:
         finally:
             reader.cancel()
             self._timer.cancel()
-            for target in self._targets.values():
-                target.unsubscribe(hub, self._access)
+            while self._targets:
+                self._targets.popitem()[1].unsubscribe(hub, self._access)
+            self._queue, self._behind, self._doubted = [], {}, {}  # they refer back to us, and may be large
             self._hubs.leave(hub)
 
     def _plain_step(self, hub: Hub) -> list[bytes] | None:
@@ -144,7 +148,7 @@ class ListenStream:
             return None
         batch, database = [], hub.database
         for target, delta in self._queue:
-            if delta.unfinished or delta.lost or target.grant.timed:
+            if delta.unfinished or delta.lost or target.grant.timed or not target.views:
                 return None
             if delta.departures and self._access.is_restricted(database):
                 return None
@@ -159,13 +163,18 @@ class ListenStream:
         database, batch = hub.database, []
         requests, self._requests = self._requests, []
         self._requests_taken.notify()
-        if self._is_idle or any(request.HasField("add_target") for request in requests):
+        if any(request.HasField("add_target") for request in requests):
             await hub.reach(await database.strong_time())
+        elif self._is_idle and hub.position.time < clock.now() - IDLE_BOUNDARY_SECONDS * clock.SECOND / 2:
+            with contextlib.suppress(Unavailable):  # during a failover, an old boundary still shows that we are alive
+                await database.strong_time()
         for request in requests:
             batch += self._answer(hub, request)
 
         goal = hub.position
-        queue, behind, doubted, is_idle = self._queue, self._behind, self._doubted, self._is_idle
+        queue, is_idle = [entry for entry in self._queue if entry[0].views], self._is_idle
+        behind = {target: None for target in self._behind if target.views}
+        doubted = {target: None for target in self._doubted if target.views}
         self._queue, self._queued_bytes, self._behind, self._doubted = [], 0, {}, {}
         self._is_idle, self._is_due = False, bool(self._requests)
         if batch and any(target.query for target in behind):
@@ -227,11 +236,11 @@ class ListenStream:
         if target := self._targets.get(target_id):
             return [self._remove(hub, target, AlreadyExists(f"The target id {target_id} is already in use."))]
         try:
-            target = self._targets[target_id] = Target(self, target_id, request.add_target, hub)
+            target = Target(self, target_id, request.add_target, hub)
             target.subscribe(hub, self._access)
         except _REFUSALS as error:
-            refusal = self._remove(hub, target, error) if target else messages.removed(target_id, error)
-            return [messages.added(target_id), refusal]
+            return [messages.added(target_id), messages.removed(target_id, error)]
+        self._targets[target_id] = target
         self._behind[target] = None
         return [messages.added(target_id)]
 
@@ -248,9 +257,6 @@ class ListenStream:
     def _remove(self, hub: Hub, target: Target, cause: FirestoreError | None = None) -> bytes:
         del self._targets[target.id]
         target.unsubscribe(hub, self._access)
-        self._queue = [entry for entry in self._queue if entry[0] is not target]
-        self._behind.pop(target, None)
-        self._doubted.pop(target, None)
         return messages.removed(target.id, cause)
 
     async def _check_rules(
@@ -267,7 +273,7 @@ class ListenStream:
         database = hub.database
         if not self._access.is_restricted(database):
             for target in doubted:
-                target.rest_on(hub, Grant())
+                target.rest_on(hub, UNCONDITIONAL)
             return
         times: dict[Target, set[int]] = {target: {goal.time} for target in (*behind, *doubted)}
         for target, delta in queue:

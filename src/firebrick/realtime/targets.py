@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from firebrick.database import Database, Snapshot
-from firebrick.model import clock, paths
+from firebrick.model import clock, limits, paths
 from firebrick.model.errors import InvalidArgument
 from firebrick.model.protos import Message
 from firebrick.query import Query
@@ -14,11 +14,17 @@ from firebrick.realtime.hub import Hub
 from firebrick.realtime.messages import UNKNOWN, Position
 from firebrick.realtime.views import View
 
-_UNCONDITIONAL = Grant()
+_DOCUMENTS_MAX = 1000  # in one target, which is added in one go; the SDKs name one
+# What a listener is assumed to hold at most. A larger query counts as several against the quota.
+_LISTENER_BYTES, _LISTENER_CLAUSES = 16 * limits.KIB, limits.DISJUNCTIONS
+
+UNCONDITIONAL = Grant()
 
 
 class Owner(Protocol):
     def enqueue(self, target: "Target", delta: Delta) -> None: ...
+
+    def weigh(self, size: int) -> None: ...
 
     def fall_behind(self, target: "Target") -> None: ...
 
@@ -26,7 +32,19 @@ class Owner(Protocol):
 
 
 class Target:
-    __slots__ = ("_owner", "expected_count", "grant", "held", "id", "is_new", "once", "paths", "query", "views")
+    __slots__ = (
+        "_owner",
+        "_weight",
+        "expected_count",
+        "grant",
+        "held",
+        "id",
+        "is_new",
+        "once",
+        "paths",
+        "query",
+        "views",
+    )
 
     def __init__(self, owner: Owner, target_id: int, message: Message, hub: Hub) -> None:
         """Raises InvalidArgument."""
@@ -37,10 +55,14 @@ class Target:
         self.paths: tuple[str, ...] = ()
         if message.HasField("query"):
             self.query = _parse_query(message.query, hub.database)
-        elif names := message.documents.documents:
+            self._weight = (
+                max(message.ByteSize() // _LISTENER_BYTES, (len(self.query.clauses) - 1) // _LISTENER_CLAUSES) + 1
+            )
+        elif 0 < len(names := message.documents.documents) <= _DOCUMENTS_MAX:
             self.paths = tuple(dict.fromkeys(paths.parse_document(name, hub.database.name) for name in names))
+            self._weight = len(self.paths)
         else:
-            raise InvalidArgument("A target needs a query or at least one document.")
+            raise InvalidArgument(f"A target needs a query, or from 1 to {_DOCUMENTS_MAX} documents.")
 
         self.is_new = True  # until its first CURRENT
         self.held: Position | None = None  # while new: the result that the client says it has
@@ -50,23 +72,22 @@ class Target:
             time, lineage = clock.from_proto(message.read_time), hub.position.lineage
             self.held = Position(time, lineage) if time >= lineage else UNKNOWN
         self.expected_count: int | None = message.expected_count.value if message.HasField("expected_count") else None
-        self.grant = _UNCONDITIONAL
-        self.views: list[View] = []
+        self.grant = UNCONDITIONAL
+        self.views: list[View] = []  # none once it is removed
 
     def subscribe(self, hub: Hub, access: Access) -> None:
-        """Raises ResourceExhausted, after which `unsubscribe` is still due."""
+        """Raises ResourceExhausted."""
+        access.acquire(self._weight)
         if not access.is_admin:
             hub.end_users.add(self)
-        for subject in [self.query] if self.query else self.paths:
-            access.acquire()
-            self.views.append(hub.subscribe(subject, self))
+        self.views = [hub.subscribe(subject, self) for subject in ([self.query] if self.query else self.paths)]
 
     def unsubscribe(self, hub: Hub, access: Access) -> None:
         hub.end_users.discard(self)
-        self.rest_on(hub, _UNCONDITIONAL)
+        self.rest_on(hub, UNCONDITIONAL)
         while self.views:
             hub.unsubscribe(self.views.pop(), self)
-            access.release()
+        access.release(self._weight)
 
     async def check(self, database: Database, snapshot: Snapshot, access: Access) -> Grant:
         """Raises PermissionDenied."""
@@ -84,6 +105,9 @@ class Target:
 
     def deliver(self, delta: Delta) -> None:
         self._owner.enqueue(self, delta)
+
+    def weigh(self, delta: Delta) -> None:
+        self._owner.weigh(delta.size)
 
     def fall_behind(self) -> None:
         self._owner.fall_behind(self)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from firebrick.database import Database, Snapshot
 from firebrick.model import protos
 from firebrick.model.documents import Document
+from firebrick.model.errors import ResourceExhausted
 from firebrick.model.protos import Message
 from firebrick.query import Execution, Query
 from firebrick.realtime.access import Grant
@@ -53,11 +54,17 @@ class _Access:
         basis = await self._guard.check_get(self._caller, database, snapshot, [(path, document)])
         return Grant(frozenset(basis.looked_up), basis.used_time)
 
-    def acquire(self) -> None:
-        self._quota.acquire(self._caller)
+    def acquire(self, listeners: int) -> None:
+        for acquired in range(listeners):
+            try:
+                self._quota.acquire(self._caller)
+            except ResourceExhausted:
+                self.release(acquired)
+                raise
 
-    def release(self) -> None:
-        self._quota.release(self._caller)
+    def release(self, listeners: int) -> None:
+        for _ in range(listeners):
+            self._quota.release(self._caller)
 
     def asked(self, database: Database, query: Query) -> None:
         if observer := self._service.observer:
