@@ -17,7 +17,7 @@ class GrpcStream:
 
     def __init__(self, client: Client, rpc: str, database: str, on_message) -> None:
         self._stream = client.open(rpc, on_message, database)
-        self.send, self.close = self._stream.send, self._stream.cancel
+        self.send, self.close = self._stream.send, client.close
 
     @staticmethod
     def encode(request) -> bytes:

@@ -122,8 +122,10 @@ async def test_requests_behind_a_gap_are_bounded(open_channel):
             channel.receive(Post(offset, [b"0"] * 1000))
 
 
-async def test_an_idle_channel_expires_and_ends_its_call(open_channel, monkeypatch):
-    monkeypatch.setattr(channels, "IDLE_SECONDS", 0.01)
+@pytest.mark.parametrize("polled", [False, True])
+async def test_an_idle_channel_expires_and_ends_its_call(open_channel, monkeypatch, polled):
+    monkeypatch.setattr(channels, "UNUSED_SECONDS", 0.01)
+    monkeypatch.setattr(channels, "IDLE_SECONDS", 0.05 if polled else 3600)
     closed, ended = asyncio.Event(), asyncio.Event()
 
     async def call(requests):
@@ -132,7 +134,9 @@ async def test_an_idle_channel_expires_and_ends_its_call(open_channel, monkeypat
         finally:
             ended.set()
 
-    open_channel(call, closed.set)
+    channel = open_channel(call, closed.set)
+    if polled:
+        await poll(channel, 0, seconds=0)
     async with asyncio.timeout(30):
         await closed.wait()
         await ended.wait()

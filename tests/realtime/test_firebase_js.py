@@ -7,9 +7,12 @@ import re
 import shutil
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from firebrick.app import running
+from firebrick.settings import Settings
 from tests.support.programs import run_node
 
 WEB = Path(__file__).parent / "web"
@@ -91,3 +94,9 @@ def test_a_page_carries_on_across_a_server_restart(page, start_server, project):
 
     page.expose_function("restart", restart)
     assert run_in(page, "./steps.mjs", server, project, names=["acrossRestart"]) == {}
+
+
+def test_the_sdk_reconciles_an_old_cache_with_our_bloom_filter(page, project):
+    with running.in_thread(Settings(port=0, ephemeral=True)) as node:
+        node.databases.options.retention_seconds = 4  # too little to resume from
+        assert run_in(page, "./steps.mjs", SimpleNamespace(port=node.port.number), project, names=["oldToken"]) == {}

@@ -87,7 +87,7 @@ class CatchUp:
         is_window = query.limit is not None or query.offset > 0
         is_kept = since >= self._oldest_time() and await self._might_have_seen(query, since)
         bloom = None
-        if since and not is_kept and not is_window and target.expected_count is not None:
+        if since and not is_kept and not is_window and target.is_new and target.expected_count is not None:
             bloom = BloomFilter(await (await Execution.start(database.at(self.goal.time), query)).count())
         elif self.held and not is_kept:
             since = 0

@@ -1,7 +1,7 @@
 """The Listen RPC: `realtime`'s streams, with the service's rules, quota and observer around them."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from firebrick.database import Database, Snapshot
 from firebrick.model import protos
@@ -12,7 +12,7 @@ from firebrick.query import Execution, Query
 from firebrick.realtime.access import Grant
 from firebrick.realtime.hub import Hubs
 from firebrick.realtime.stream import ListenStream
-from firebrick.service.api import FIRESTORE, Caller, Kind, Service
+from firebrick.service.api import FIRESTORE, Caller, Grounds, Kind, Service
 
 
 class Quota(Protocol):
@@ -28,6 +28,10 @@ def register(service: Service, hubs: Hubs, quota: Quota) -> None:
     service.add(FIRESTORE + "Listen", Kind.DUPLEX, protos.ListenRequest, protos.ListenResponse, listen)
 
 
+def _grant(grounds: Grounds) -> Grant:
+    return Grant(frozenset(grounds.looked_up), grounds.used_time)
+
+
 class _Access:
     __slots__ = ("_caller", "_guard", "_quota", "_service", "is_admin")
 
@@ -35,7 +39,7 @@ class _Access:
         self._service = service
         self._caller = caller
         self._quota = quota
-        self._guard: Any = service.guard_for(caller)
+        self._guard = service.guard_for(caller)
         self.is_admin = caller.admin
 
     async def open(self, database: str) -> Database:
@@ -45,14 +49,14 @@ class _Access:
         return self._guard is not None and not self._guard.is_open(database.config)
 
     async def check_query(self, database: Database, snapshot: Snapshot, query: Query) -> Grant:
-        basis = await self._guard.check_list(self._caller, database, snapshot, query)
-        return Grant(frozenset(basis.looked_up), basis.used_time)
+        assert self._guard
+        return _grant(await self._guard.check_list(self._caller, database, snapshot, query))
 
     async def check_document(
         self, database: Database, snapshot: Snapshot, path: str, document: Document | None
     ) -> Grant:
-        basis = await self._guard.check_get(self._caller, database, snapshot, [(path, document)])
-        return Grant(frozenset(basis.looked_up), basis.used_time)
+        assert self._guard
+        return _grant(await self._guard.check_get(self._caller, database, snapshot, [(path, document)]))
 
     def acquire(self, listeners: int) -> None:
         for acquired in range(listeners):

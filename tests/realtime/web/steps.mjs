@@ -22,3 +22,19 @@ export async function acrossRestart(server) {
   await fs.setDoc(fs.doc(db, "notes/c"), {});
   await listener.until(ids, ["b", "c"]);
 }
+
+// The server keeps too little history to say what was deleted.
+export async function oldToken(server) {
+  const [db, other] = [connect(server), connect(server)];
+  const names = Array.from({ length: 100 }, (_, n) => `é😀${100 + n}`);
+  await Promise.all(names.map((id) => fs.setDoc(fs.doc(other, "notes", id), {})));
+  const listener = watch(fs.collection(db, "notes"));
+  await listener.until(ids, names);
+  await fs.disableNetwork(db);
+  await Promise.all(names.splice(0, 3).map((id) => fs.deleteDoc(fs.doc(other, "notes", id))));
+  const mismatches = [];
+  fs._TestingHooks.onExistenceFilterMismatch((mismatch) => mismatches.push(mismatch));
+  await fs.enableNetwork(db);
+  await listener.until(ids, names);
+  equal(mismatches.map((m) => [m.localCacheCount, m.existenceFilterCount, m.bloomFilter?.applied]), [[100, 97, true]]);
+}

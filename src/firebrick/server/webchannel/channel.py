@@ -25,6 +25,7 @@ Call = Callable[[AsyncIterator[bytes]], AsyncGenerator[list[bytes], None]]
 
 BACK_CHANNEL_SECONDS = 30.0  # the client gives up on a GET that is silent for 45 s, and many proxies after 60
 IDLE_SECONDS = 90.0  # a live client makes a request at least every BACK_CHANNEL_SECONDS
+UNUSED_SECONDS = 20.0  # for a channel that has had no GET yet, or whose call has ended: no caller's quota covers it
 BACK_CHANNEL_BYTES = MIB  # the browser keeps a whole response in memory
 UNACKNOWLEDGED_BYTES = 2 * BACK_CHANNEL_BYTES  # one response in flight, and the next one ready
 POST_BYTES = 64 * MIB  # up to ten batches of writes share a POST, and escaping about doubles JSON
@@ -56,7 +57,7 @@ class Channel:
         self._room = Signal()
 
         self._heard_at = self._loop.time()
-        self._expiry = self._loop.call_later(IDLE_SECONDS, self._expire)
+        self._expiry = self._loop.call_later(UNUSED_SECONDS, self._expire)
         self._task = self._loop.create_task(self._run(call))
         self._task.add_done_callback(self._finish)
 
@@ -163,10 +164,12 @@ class Channel:
         async with contextlib.aclosing(call(self._read())) as batches:
             async for batch in batches:
                 self._append(batch, b"[%d,[%b]]")
+                del batch  # an idle stream should not hold it
                 while self._array_bytes > UNACKNOWLEDGED_BYTES:
                     await self._room.wait()
 
     def _finish(self, task: asyncio.Task[None]) -> None:
+        self._heard_at = self._loop.time()  # its client gets the full time to fetch the last words
         self._append([b'["close"]'])
         self._requests.clear()
         self._hold(-self._request_bytes)
@@ -180,8 +183,9 @@ class Channel:
             yield framing.unescape(message)
 
     def _expire(self) -> None:
-        remaining = self._heard_at + IDLE_SECONDS - self._loop.time()
+        in_use = (self._sent or self._back_channel) and not self._task.done()
+        remaining = self._heard_at + (IDLE_SECONDS if in_use else UNUSED_SECONDS) - self._loop.time()
         if remaining > 0:
-            self._expiry = self._loop.call_later(remaining, self._expire)
+            self._expiry = self._loop.call_later(min(remaining, UNUSED_SECONDS), self._expire)
         else:
             self.close()

@@ -22,7 +22,7 @@ from firebrick.model.protos import Message
 from firebrick.server import protojson
 from firebrick.server.asgi import Receive, Scope, Send, error_json, read_body, respond
 from firebrick.server.calls import Call, Calls
-from firebrick.server.rest import JSON_INFLATION
+from firebrick.server.rest import JSON_INFLATION, read_json, write_json
 from firebrick.server.webchannel import framing
 from firebrick.server.webchannel.channel import BACK_CHANNEL_SECONDS, POST_BYTES, Channel
 from firebrick.server.webchannel.framing import Form
@@ -34,7 +34,7 @@ _HEADERS = [
     (b"x-content-type-options", b"nosniff"),  # or else the browser holds back the first frames, to sniff them
     (b"x-accel-buffering", b"no"),  # the same for nginx
 ]
-_SHARED_BYTES = 16 * 1024  # the JSON of a message up to this size is kept for the next listener
+_SHARED_BYTES = 16 * 1024  # the JSON of a batch up to this size is kept for the next listener
 _DRAIN_SECONDS = 1  # for clients to fetch the outcome of their last writes
 
 
@@ -43,6 +43,7 @@ class WebChannels:
         self._service = service
         self._calls = calls
         self._channels: dict[bytes, Channel] = {}
+        self._account = functools.partial(calls.quotas.buffered, by_user=True)
 
     def routes(self) -> list[Route]:
         return [Route(f"{FIRESTORE}{rpc}/channel", self, methods=["GET", "POST"]) for rpc in ("Listen", "Write")]
@@ -74,19 +75,19 @@ class WebChannels:
         return await _back_channel(channel, query, send)
 
     async def _form(self, receive: Receive) -> Form:
-        quotas, held = self._calls.quotas, 0
+        held = 0
 
         def check(size: int) -> None:
             nonlocal held
             if size > POST_BYTES:
                 raise InvalidArgument(f"A WebChannel request may be at most {POST_BYTES} bytes.")
-            quotas.buffered(size - held)
+            self._account(size - held)
             held = size
 
         try:
             return framing.parse_form(await read_body(receive, check))
         finally:
-            quotas.buffered(-held)
+            self._account(-held)
 
     def _handshake(self, scope: Scope, query: Form, form: Form) -> bytes:
         if scope["method"] != "POST" or query.get(b"VER") != b"8":
@@ -98,7 +99,7 @@ class WebChannels:
         method = self._service.methods[scope["path"].removesuffix("/channel")]
         sid = secrets.token_urlsafe(24).encode()
         call = functools.partial(self._call, method, authorization, scope)
-        self._channels[sid] = channel = Channel(call, lambda: self._channels.pop(sid), self._calls.quotas.buffered)
+        self._channels[sid] = channel = Channel(call, lambda: self._channels.pop(sid), self._account)
         channel.receive(post)
         return framing.frame(b'[[0,["c","%b","",8,12,%d]]]' % (sid, BACK_CHANNEL_SECONDS * 1000))
 
@@ -111,7 +112,8 @@ class WebChannels:
                 caller = await call.admit(authorization, scope)
                 async with contextlib.aclosing(method.handler(caller, call.requests(_parse(call, texts)))) as batches:
                     async for batch in batches:
-                        yield _to_json(method.response, batch)
+                        yield await _to_json(method.response, batch)
+                        del batch  # an idle stream should not hold it
         except FirestoreError as error:
             yield [error_json(error)]
 
@@ -119,20 +121,21 @@ class WebChannels:
 async def _parse(call: Call, texts: AsyncIterator[bytes]) -> AsyncIterator[Message]:
     async for text in texts:
         call.weigh(len(text), JSON_INFLATION)
-        request = protojson.loads(call.method.request, text)
+        request = await read_json(len(text), protojson.loads, call.method.request, text)
         call.weigh(request.ByteSize())
         yield request
+        del request, text  # an idle stream should not hold them
         call.weigh(0)
 
 
 _shared_json = functools.lru_cache(maxsize=512)(protojson.dumps)
 
 
-def _to_json(kind: Any, batch: list[bytes]) -> list[bytes]:
+async def _to_json(kind: Any, batch: list[bytes]) -> list[bytes]:
     """A change goes to many listeners as the same bytes, so it is translated once. A large result is not shared."""
-    if len(batch) > 32:
-        return protojson.dumps_each(kind, batch)
-    return [(_shared_json if len(message) <= _SHARED_BYTES else protojson.dumps)(kind, message) for message in batch]
+    if (size := sum(map(len, batch))) <= _SHARED_BYTES:
+        return [_shared_json(kind, message) for message in batch]
+    return await write_json(size, protojson.dumps_each, kind, batch)
 
 
 async def _back_channel(channel: Channel, query: Form, send: Send) -> None:
