@@ -1,4 +1,4 @@
-"""Listeners. Each has a stream of its own, as with the server SDKs or with one browser for each."""
+"""Listeners. Unless stated, each has a stream of its own, as with the server SDKs or with one browser for each."""
 
 import asyncio
 import time
@@ -39,16 +39,23 @@ class Audience:
         self.versions: list[int | None] = []
         self._awaited: dict[int, list[tuple[int, asyncio.Future[float]]]] = {}
 
-    async def attach(self, bench: Bench, target: targets.Target | None, database: str, wanted: list[dict]) -> None:
-        self.versions = [None] * len(wanted)
-        for start in range(0, len(wanted), _STREAMS_PER_CONNECTION):
+    async def attach(
+        self, bench: Bench, target: targets.Target | None, database: str, wanted: list[dict], per_stream: int = 1
+    ) -> None:
+        """Listeners on one stream count as one."""
+        groups = [wanted[at : at + per_stream] for at in range(0, len(wanted), per_stream)]
+        self.versions = [None] * len(groups)
+        for start in range(0, len(groups), _STREAMS_PER_CONNECTION):
             client = await bench.connect(target)
-            numbers = range(start, min(start + _STREAMS_PER_CONNECTION, len(wanted)))
-            for number in numbers:
-                request = protos.ListenRequest(database=database, add_target=wanted[number])
-                client.open("Listen", self._receiver(number), database).send(request.SerializeToString())
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await asyncio.gather(*(self.heard(number, -1) for number in numbers))
+            numbers = range(start, min(start + _STREAMS_PER_CONNECTION, len(groups)))
+            streams = {number: client.open("Listen", self._receiver(number), database) for number in numbers}
+            for turn in range(per_stream):
+                for number, stream in streams.items():
+                    self.versions[number] = None
+                    added = groups[number][turn] | {"target_id": turn + 1}
+                    stream.send(protos.ListenRequest(database=database, add_target=added).SerializeToString())
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await asyncio.gather(*(self.heard(number, -1) for number in numbers))
 
     def heard(self, number: int, version: int) -> asyncio.Future[float]:
         """The time at which a listener has this version or a later one."""
@@ -135,11 +142,7 @@ async def distinct_listeners(bench: Bench) -> None:
         await client.call("RunQuery", query.SerializeToString())
         for label, listening in (("no listeners", None), (f"{count:,} distinct listeners", audience)):
             if listening:
-                before = target.memory_bytes
                 await audience.attach(bench, target, database, [distinct_target(database, n) for n in range(count)])
-                bench.record(
-                    "Memory of an idle listener and its stream", (target.memory_bytes - before) / count / 1024, "KiB"
-                )
             began, cpu_seconds = time.perf_counter(), target.cpu_seconds
             rate = await bench.rate(lambda n, listening=listening: posts.write(n, listening))
             busy = (target.cpu_seconds - cpu_seconds) / (time.perf_counter() - began)
@@ -160,11 +163,7 @@ async def distinct_listeners(bench: Bench) -> None:
 async def fan_out(bench: Bench) -> None:
     async with targets.firebrick() as target:
         count, database, audience = bench.scale(10_000), new_database(), Audience()
-        before = target.memory_bytes
         await audience.attach(bench, target, database, [distinct_target(database, 3)] * count)
-        bench.record(
-            "Memory of an idle listener of a shared query", (target.memory_bytes - before) / count / 1024, "KiB"
-        )
         client, delays, cpu_seconds = await bench.connect(target), [], target.cpu_seconds
         for version in range(20):
             everyone = [audience.heard(number, version) for number in range(count)]
@@ -178,6 +177,20 @@ async def fan_out(bench: Bench) -> None:
             f"worst of 20: {1000 * max(delays):.0f} ms; {(target.cpu_seconds - cpu_seconds) * 50:.0f} ms of server CPU"
         )
         bench.record(f"One change to {count:,} listeners of one query", 1000 * percentile(delays, 0.5), "ms", note)
+
+
+@alone
+async def idle_listeners(bench: Bench) -> None:
+    """Distinct listeners, ten to a stream as in an app, and one to a stream as in a server SDK."""
+    count, database = max(bench.scale(1000), 200) * 10, new_database()
+    for per_stream in (10, 1):
+        async with targets.firebrick() as target:
+            await Audience().attach(bench, target, database, [distinct_target(database, -n) for n in range(1, 401)])
+            before, wanted = target.memory_bytes, [distinct_target(database, n) for n in range(count)]
+            await Audience().attach(bench, target, database, wanted, per_stream)
+            kib = (target.memory_bytes - before) / count / 1024
+            bench.record(f"Memory of an idle listener, {per_stream} to a stream, with its share of that", kib, "KiB")
+            bench.cleanup.close()
 
 
 @alone

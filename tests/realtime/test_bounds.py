@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 
 import pytest
+from msgspec import structs
 
-from firebrick.realtime import deltas, stream
+from firebrick.model.errors import NotFound, Unavailable
+from firebrick.realtime import deltas, stream, windows
 from tests.support.embedded import NAME, write
 from tests.support.listening import LocalStream, Mirror, describe, local_service, query_target
 
@@ -90,3 +92,26 @@ async def test_an_idle_stream_gets_boundaries_that_move_on(local, monkeypatch):
         async with asyncio.timeout(60):
             assert await follow(listener, mirror) == []
         assert mirror.time > before
+
+
+@pytest.mark.parametrize(("state", "status"), [("deleted", NotFound), ("restoring", Unavailable)])
+async def test_a_database_that_is_deleted_or_half_restored_is_not_shown(local, state, status):
+    listen, database = local
+    early = listen(query_target(NAME, "c"))
+    await early.read()
+    await database.clear(lambda config: structs.replace(config, state=state))
+    for listener in (early, listen(query_target(NAME, "c"))):
+        with pytest.raises(status):
+            await listener.read()
+
+
+async def test_a_window_remembers_only_its_end_and_stays_right(local, monkeypatch):
+    monkeypatch.setattr(windows, "_TAIL_MAX", 4)
+    listen, database = local
+    await write(database, {f"c/{n}": {"n": n} for n in range(100, 130)})
+    listener = listen(query_target(NAME, "c", order="n", limit=20))
+    await listener.read()
+    for step in range(10):  # more than it remembers
+        await write(database, {f"c/{step}": {"n": step}})
+        seen = [line.replace("changed-out", "remove") for line in await listener.read() if "CURRENT" not in line]
+        assert sorted(seen) == [f"change c/{step} [1]", f"remove c/{119 - step} [1]"]

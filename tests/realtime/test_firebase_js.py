@@ -97,6 +97,11 @@ def test_a_page_carries_on_across_a_server_restart(page, start_server, project):
 
 
 def test_the_sdk_reconciles_an_old_cache_with_our_bloom_filter(page, project):
+    reasons = set()  # for which the SDK added targets of its own
+    page.on(
+        "request", lambda request: reasons.update(re.findall(r"listen-tags%22%3A%22([\w-]+)", request.post_data or ""))
+    )
     with running.in_thread(Settings(port=0, ephemeral=True)) as node:
         node.databases.options.retention_seconds = 4  # too little to resume from
         assert run_in(page, "./steps.mjs", SimpleNamespace(port=node.port.number), project, names=["oldToken"]) == {}
+    assert reasons == {"limbo-document"}  # without a filter that fits, it would have run the query again

@@ -18,7 +18,8 @@ class Grant(NamedTuple):
 class Access(Protocol):
     is_admin: bool
 
-    async def open(self, database: str) -> Database: ...
+    async def open(self, database: str) -> Database:
+        """Raises if the caller may not reach it, or if it is deleted or being restored."""
 
     def is_restricted(self, database: Database) -> bool:
         """Whether rules stand between this caller and the database just now."""

@@ -168,6 +168,9 @@ class ListenStream:
         elif self._is_idle and hub.position.time < clock.now() - IDLE_BOUNDARY_SECONDS * clock.SECOND / 2:
             with contextlib.suppress(Unavailable):  # during a failover, an old boundary still shows that we are alive
                 await database.strong_time()
+        if database.config.state != "ready":  # deleting or restoring it puts every target behind, so we get here
+            await self._access.open(database.name)
+            await hub.reach(database.closed)
         for request in requests:
             batch += self._answer(hub, request)
 

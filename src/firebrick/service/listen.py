@@ -6,7 +6,7 @@ from typing import Protocol
 from firebrick.database import Database, Snapshot
 from firebrick.model import protos
 from firebrick.model.documents import Document
-from firebrick.model.errors import ResourceExhausted
+from firebrick.model.errors import FailedPrecondition, ResourceExhausted, Unavailable
 from firebrick.model.protos import Message
 from firebrick.query import Execution, Query
 from firebrick.realtime.access import Grant
@@ -43,7 +43,10 @@ class _Access:
         self.is_admin = caller.admin
 
     async def open(self, database: str) -> Database:
-        return await self._service.open(self._caller, database)
+        try:
+            return await self._service.open(self._caller, database)
+        except FailedPrecondition as restoring:  # with this status, every SDK keeps its cache and tries again
+            raise Unavailable(str(restoring)) from None
 
     def is_restricted(self, database: Database) -> bool:
         return self._guard is not None and not self._guard.is_open(database.config)

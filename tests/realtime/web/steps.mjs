@@ -32,9 +32,6 @@ export async function oldToken(server) {
   await listener.until(ids, names);
   await fs.disableNetwork(db);
   await Promise.all(names.splice(0, 3).map((id) => fs.deleteDoc(fs.doc(other, "notes", id))));
-  const mismatches = [];
-  fs._TestingHooks.onExistenceFilterMismatch((mismatch) => mismatches.push(mismatch));
   await fs.enableNetwork(db);
   await listener.until(ids, names);
-  equal(mismatches.map((m) => [m.localCacheCount, m.existenceFilterCount, m.bloomFilter?.applied]), [[100, 97, true]]);
 }
