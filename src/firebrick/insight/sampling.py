@@ -2,7 +2,8 @@
 
 A sampler counts operations down to the next one that it takes, and each sample stands for `stride` of them, so sums
 of weights estimate true counts without bias. While traffic is light the stride is 1 and the counts are exact. It
-follows the rate from one second to the next, and doubles within a second whenever a burst uses up the allowance.
+follows the rate from one second to the next, and within a second doubles for each half allowance that a burst
+takes beyond its own.
 
 Each database has samplers of its own, so that a quiet one is counted exactly beside a busy one. Those that were in use
 during the last second share one budget.
@@ -37,8 +38,8 @@ class Sampler:
             samples.append((count + self._skip, self._stride))
             self._seen += self._stride
             self._taken += 1
-            if self._taken == self._allowance:
-                self._stride, self._taken = 2 * self._stride, 0
+            if self._taken >= self._allowance:
+                self._stride, self._taken = 2 * self._stride, self._allowance // 2
             self._skip += self._gap()
         return samples
 
