@@ -122,7 +122,7 @@ def read(path: Path) -> FirebaseProject:
     return FirebaseProject(
         path=path,
         project=project,
-        host=emulator.host,
+        host=(emulator.host or "").strip() or None,  # an empty host would mean every interface
         port=emulator.port,
         edition=file.edition(("emulators", "firestore", "edition"), emulator.edition),
         databases=_databases(file, aliases.targets.get(project or "", _Targets())),

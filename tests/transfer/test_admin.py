@@ -10,6 +10,7 @@ from google.cloud.firestore_v1 import FieldFilter
 
 from firebrick.model.values import Reference
 from tests.support import clients
+from tests.support.programs import run_node
 from tests.support.servers import wait_until
 from tests.support.transfer import EXPORT, OUTPUT, admin_client, contents, documents, expected, put
 
@@ -313,3 +314,22 @@ def test_point_in_time_recovery_and_clones(admin, server, project, parent, datab
     request["pitr_snapshot"]["snapshot_time"] = datetime.now(UTC) - timedelta(days=8)
     with pytest.raises(INVALID, match="too old"):
         admin.clone_database({**request, "database_id": "too-early"})
+
+
+def test_googles_node_admin_client(server, parent):
+    script = """
+        import firestore from "@google-cloud/firestore";
+        import gax from "google-gax";
+        const [port, parent] = process.argv.slice(2);
+        const sslCreds = gax.grpc.credentials.createInsecure();
+        const options = { servicePath: "127.0.0.1", port: +port, sslCreds, projectId: "p" };
+        const admin = new firestore.v1.FirestoreAdminClient(options);
+        const [creating] = await admin.createDatabase({ parent, databaseId: "from-node", database: {} });
+        const [{ name }] = await creating.promise();
+        const [exporting] = await admin.exportDocuments({ name, outputUriPrefix: `gs://${parent}` });
+        await exporting.promise();
+        const { done, metadata } = await admin.checkExportDocumentsProgress(exporting.name);
+        console.log(name, done, metadata.outputUriPrefix);
+        await admin.close();
+    """
+    assert run_node(script, server.port, parent).split() == [f"{parent}/databases/from-node", "true", f"gs://{parent}"]

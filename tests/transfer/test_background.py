@@ -8,14 +8,25 @@ from functools import partial
 
 import pytest
 
-from firebrick.database import Databases, Options, trimming
+from firebrick.database import Databases, Options, backfill, trimming
 from firebrick.database.config import IndexField, IndexSpec
 from firebrick.database.verify import Audit
 from firebrick.model import clock, codec, protos
 from firebrick.model.errors import Aborted, Code, FailedPrecondition, InvalidArgument
 from firebrick.model.values import Timestamp
 from firebrick.storage.rocks import RocksStore
-from firebrick.transfer import backups, deleting, dumping, expiry, loading, operations, preparing, registry, tasks
+from firebrick.transfer import (
+    backups,
+    deleting,
+    dumping,
+    expiry,
+    index_report,
+    loading,
+    operations,
+    preparing,
+    registry,
+    tasks,
+)
 from firebrick.transfer.backups import DAY, Backups
 from firebrick.transfer.frames import Page
 from firebrick.transfer.preparing import Helper
@@ -209,3 +220,24 @@ async def test_documents_that_a_worker_prepared_are_stored_like_any_other(servin
         assert [problem async for problem in Audit(snapshot).problems()] == []
         with pytest.raises(InvalidArgument, match="not a valid protobuf"):
             await helper.prepare(database, [b"\xff"], False)
+
+
+async def test_an_index_that_is_being_built_shows_its_progress(serving, monkeypatch):
+    stepped, build = asyncio.Event(), backfill._build
+
+    async def one_step(database, index):
+        await build(database, index)
+        stepped.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(backfill, "_build", one_step)
+    monkeypatch.setattr(backfill, "_DOCUMENTS_PER_STEP", 5)
+    async with serving() as database:
+        await write(database, {f"a/{n}": {"n": n} for n in range(20)})
+        spec = IndexSpec.of("a", True, [IndexField(("n",), "desc")])
+        operation = await operations.start(database, tasks.CreateIndex(spec=spec))
+        await stepped.wait()
+        (index,) = (await index_report.report(database))["indexes"]
+        assert index["state"] == "CREATING" and (index["documentsDone"], index["documentsTotal"]) == (5, 20)
+        await operations.cancel(database, operation.id)
+        assert (await index_report.report(database))["indexes"] == []

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from firebrick.model import codec, protos
 from firebrick.model.errors import InvalidArgument
 from firebrick.model.values import Timestamp, Vector
-from firebrick.transfer import entities, files, google_export, jsonl, log
+from firebrick.transfer import entities, files, google_export, jsonl, log, schema
 from tests.support.transfer import EXPORT
 from tests.support.values import random_path, random_value
 
@@ -82,3 +82,24 @@ def test_a_crash_between_the_two_renames_loses_nothing(tmp_path):
         (tmp_path / "firestore_export").rename(files.previous_of(tmp_path / "firestore_export"))
         ((_, _, record),) = google_export.Export(google_export.locate(tmp_path)).records()
         assert entities.to_document(record) == document
+
+
+def test_a_hosted_export_has_several_parts_and_files_and_pads_its_blocks(tmp_path):
+    overall = schema.Overall()
+    for kind in ("a", "b"):
+        (tmp_path / f"kind_{kind}").mkdir()
+        for number in range(2):
+            entity = schema.Entity(
+                key={"app": b"e~shop", "path": {"steps": [{"collection": kind.encode(), "number": 7}]}}
+            )
+            with (tmp_path / f"kind_{kind}/output-{number}").open("wb") as file:
+                log.Writer(file).write([entity.SerializeToString()])
+                file.truncate(log.BLOCK_BYTES)
+        part = schema.PartMetadata(outputs=[{"files": [b"output-0", b"output-1"]}])
+        (tmp_path / f"kind_{kind}/x.export_metadata").write_bytes(part.SerializeToString())
+        overall.parts.add(metadata_file=f"kind_{kind}/x.export_metadata".encode(), entity_count=2)
+    with (tmp_path / "x.overall_export_metadata").open("wb") as file:
+        log.Writer(file).write([b"3", overall.SerializeToString()])
+    records = google_export.Export(google_export.locate(tmp_path)).records()
+    names = [protos.Document.FromString(entities.to_document(record)).name for _, _, record in records]
+    assert names == [f"projects/shop/databases/(default)/documents/{kind}/__id7__" for kind in "aabb"]

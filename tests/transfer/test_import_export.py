@@ -230,7 +230,8 @@ def test_the_emulators_export_and_import_calls(server, project, database, tmp_pa
     assert contents(server, copy) == expected(copy)
 
 
-def test_an_empty_export(server, project, tmp_path):
+@pytest.mark.long
+def test_googles_emulator_loads_an_empty_export(server, project, tmp_path):
     assert "Exported 0 documents" in command(server, "export", tmp_path, "--project", project)
     assert "Imported 0 documents" in command(server, "import", tmp_path)
     seed = tmp_path / "firestore_export/firestore_export.overall_export_metadata"

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection
+from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
@@ -9,10 +10,13 @@ import click
 import msgspec
 
 from firebrick.cli.client import Target
+from firebrick.model.errors import Unavailable, Unknown
 from firebrick.transfer import frames, progress
 from firebrick.transfer.importing import Counts, Send
 from firebrick.transfer.loading import Command, Description
 from firebrick.transfer.moving import Move
+
+_PATIENCE_SECONDS = 30
 
 
 def chosen_database(target: Target) -> str | None:
@@ -23,9 +27,17 @@ def chosen_database(target: Target) -> str | None:
 
 def sender(target: Target, create: bool = False) -> Send:
     async def send(name: str, command: Command) -> Description:
-        url = quote(f"/firebrick/v1/{name}/load") + "?create" * create
-        response = await asyncio.to_thread(target.http.post, url, content=msgspec.msgpack.encode(command))
-        return msgspec.msgpack.decode(response.content, type=Description)
+        """A command may be repeated, so a long import outlasts a cluster's failover."""
+        url, content = quote(f"/firebrick/v1/{name}/load") + "?create" * create, msgspec.msgpack.encode(command)
+        deadline = monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                response = await asyncio.to_thread(target.http.post, url, content=content)
+                return msgspec.msgpack.decode(response.content, type=Description)
+            except (Unavailable, Unknown):
+                if monotonic() > deadline:
+                    raise
+                await asyncio.sleep(1)
 
     return send
 

@@ -1,5 +1,7 @@
 """The pytest plugin. Until a test asks for one of its fixtures, it imports nothing heavy and starts nothing."""
 
+from __future__ import annotations  # any pytest may load this, and an old one lacks some of these types
+
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -30,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(scope="session")
-def _firebrick_servers() -> Iterator[Callable[[dict[str, str]], "Server"]]:
+def _firebrick_servers() -> Iterator[Callable[[dict[str, str]], Server]]:
     """Gives the server for a choice of options. Each xdist worker is a session, and so has servers of its own."""
     from firebrick.testing.server import Server
 
@@ -50,8 +52,8 @@ def _firebrick_servers() -> Iterator[Callable[[dict[str, str]], "Server"]]:
 def firestore_server(
     request: pytest.FixtureRequest,
     monkeypatch: pytest.MonkeyPatch,
-    _firebrick_servers: Callable[[dict[str, str]], "Server"],
-) -> "Server":
+    _firebrick_servers: Callable[[dict[str, str]], Server],
+) -> Server:
     """An empty Firebrick server. During the test, any client that the code under test makes also finds it."""
     from firebrick.model.errors import SetupError
 
@@ -74,22 +76,22 @@ def firestore_server(
 
 
 @pytest.fixture
-def firestore(firestore_server: "Server") -> "Client":
+def firestore(firestore_server: Server) -> Client:
     """Google's client on an empty database. Like any server SDK, it bypasses security rules."""
     return firestore_server.client()
 
 
 @pytest.fixture
-def async_firestore(firestore_server: "Server") -> "AsyncClient":
+def async_firestore(firestore_server: Server) -> AsyncClient:
     """The same, for asyncio."""
     return firestore_server.async_client()
 
 
 @pytest.fixture
-def firestore_as(firestore_server: "Server") -> Callable[..., "Client"]:
+def firestore_as(firestore_server: Server) -> Callable[..., Client]:
     """`firestore_as("ann", admin=True)` is a client to which security rules apply. With None it is signed out."""
 
-    def client(uid: str | None, **claims: Any) -> "Client":
+    def client(uid: str | None, **claims: Any) -> Client:
         return firestore_server.user_client(uid, claims)
 
     return client

@@ -77,8 +77,10 @@ class Backups:
             self.file_of(backup.id).unlink(missing_ok=True)
         await self.databases.system.put(f"backup/{backup.project}/{backup.id}", None)
 
-    async def take(self, database: Database, retention: int) -> Backup:
-        backup_id, time, config = str(uuid.uuid4()), await database.strong_time(), database.config
+    async def _take(self, database: Database, schedule: Schedule) -> Backup:
+        time, config = await database.strong_time(), database.config
+        # A run that is repeated after a crash gets the same id, and so replaces whatever the first attempt left.
+        backup_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{schedule.id}@{schedule.last_run}"))
         path = self.file_of(backup_id)
         counts = await exporting.save(dumping.dump([database], time), archive.writing(path), progress.ignore)
         backup = Backup(
@@ -87,7 +89,7 @@ class Backups:
             database_uid=registry.uid(database.name, config),
             location=registry.read(config).location,
             snapshot_time=time,
-            expire_time=time + retention,
+            expire_time=time + schedule.retention,
             size_bytes=path.stat().st_size,
             documents=counts.total(),
             indexes=sum(index.origin != "auto" and not index.dropped for index in config.indexes),
@@ -104,17 +106,18 @@ class Backups:
             except FirestoreError as error:
                 logger.error("The backup of %s failed and will be tried again: %s", database.name, error)
                 upcoming = [clock.now() + _RETRY_SECONDS * clock.SECOND]
-            seconds = min((min(upcoming) - clock.now()) / clock.SECOND, _LONGEST_WAIT_SECONDS) if upcoming else None
             if upcoming:
-                await registry.next_config(database, config, seconds)
-            while not upcoming and not registry.read(config := database.config).schedules:
-                await registry.next_config(database, config)
+                seconds = (min(upcoming) - clock.now()) / clock.SECOND
+                await registry.next_config(database, config, min(seconds, _LONGEST_WAIT_SECONDS))
+            else:  # most databases: stay out of storage until there is a schedule
+                while not registry.read(database.config).schedules:
+                    await registry.next_config(database, database.config)
 
     async def _run_schedules(self, database: Database) -> list[int]:
         schedules = registry.read(database.config).schedules
         for schedule in schedules:
             if next_run(schedule) <= clock.now() and database.config.state == "ready":
-                backup = await self.take(database, schedule.retention)
+                backup = await self._take(database, schedule)
                 await database.configure(_noting(schedule.id, backup.snapshot_time))
         retry = clock.now() + clock.SECOND
         return [max(next_run(schedule), retry) for schedule in schedules]

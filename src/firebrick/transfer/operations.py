@@ -30,7 +30,7 @@ from firebrick.model.errors import (
 )
 from firebrick.transfer import files
 from firebrick.transfer.backups import Backups
-from firebrick.transfer.tasks import CreateIndex, DeleteDatabase, Job, Task, UpdateField
+from firebrick.transfer.tasks import Bulk, DeleteDatabase, Job, Task
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ CALL = "operations"  # the name of `Operations.handle` in `Hooks.calls`
 
 _ROWS = b"operation/"
 _KEPT = 7 * 86_400 * clock.SECOND  # how long an operation that has ended can still be looked up
-_TRANSFERS_MAX = 10  # running at once in a database; each may hold several pages, or worker processes
+_BULK_MAX = 10  # running at once in a database; each may hold several pages, or worker processes
 _PATIENCE_SECONDS = 0.5  # a task this short is answered as done, which spares clients a round of polling
 _SAVE_SECONDS = 1
 _RETRY_SECONDS = 2
@@ -146,9 +146,8 @@ class Operations:
         operation = Operation(f"{now:014x}{secrets.token_hex(4)}", task, now)
         earlier = await every(database)
         unfinished = [other for other in earlier if not other.ended]
-        transfers = [other for other in unfinished if not isinstance(other.task, CreateIndex | UpdateField)]
-        if len(transfers) >= _TRANSFERS_MAX and hasattr(task, "collection_ids"):
-            raise ResourceExhausted(f"A database may run {_TRANSFERS_MAX} imports, exports and bulk deletes at once.")
+        if isinstance(task, Bulk) and sum(isinstance(other.task, Bulk) for other in unfinished) >= _BULK_MAX:
+            raise ResourceExhausted(f"A database may run {_BULK_MAX} imports, exports and bulk deletes at once.")
 
         def change(config: Config, time: int) -> Config:
             return task.configure(config, time, name_of(database.name, operation.id))

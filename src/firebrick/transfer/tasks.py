@@ -344,7 +344,8 @@ def find_schedule(config: Config, schedule_id: str) -> Schedule:
     raise NotFound(f"The backup schedule {excerpt(schedule_id)} does not exist.")
 
 
+Bulk: TypeAlias = Export | Import | BulkDelete
 Task: TypeAlias = (
     CreateDatabase | UpdateDatabase | DeleteDatabase | Restore | Clone | CreateIndex | DeleteIndex | UpdateField
-    | Export | Import | BulkDelete | PutSchedule | DeleteSchedule
+    | Bulk | PutSchedule | DeleteSchedule
 )  # fmt: skip
