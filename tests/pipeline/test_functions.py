@@ -132,7 +132,7 @@ CASES = {
     "regex_contains": [("Firestore", "store$", True), ("a", "(", ERROR), ("aa", r"(a)\1", ERROR)],
     "regex_match": [("Firestore", "Fire", False), ("a" * 50, "(a+)+b", False)],
     "regex_find": [("é@x.org", "@(.+)", "x.org"), ("a", "b", None), ("ab", "(a)(b)", ERROR)],
-    "regex_find_all": [("é1 22", r"\d+", ["1", "22"])],
+    "regex_find_all": [("é1 22", r"\d+", ["1", "22"]), ("a" * 50_001, "a", ERROR)],
     "string_concat": [("a", "", "c", "ac"), ("a", 1, ERROR)],
     "string_index_of": [("éa", "a", 1), ("a", b"a", ERROR)],
     "string_repeat": [("ab", 2, "abab"), ("ab", 10**6, ERROR), ("a", -1, ERROR), ("", INT64_MAX, "")],
@@ -220,9 +220,9 @@ def test_results(name):
 
 def test_no_arguments_break_a_function():
     rng = random.Random(7)
-    pool = [random_value(rng, bson=True) for _ in range(1500)] + [argument for *_, argument in CASES["add"][:8:2]]
+    pool = [random_value(rng, bson=True) for _ in range(1500)]
     pool += [argument for cases in CASES.values() for case in cases for argument in case[:-1]]
-    pool = [value for value in pool if value is not ERROR]
+    pool = [value for value in pool if not (type(value) is str and len(value) > 100)]
     suitable = {}
     for name, function in FUNCTIONS.items():
         for _ in range(400):

@@ -7,9 +7,9 @@ from decimal import Decimal
 from functools import partial
 from itertools import compress
 
-from firebrick.model.values import ABSENT, INT64_MAX, INT64_MIN, Decimal128, Int32, Value
+from firebrick.model.values import ABSENT, DECIMAL128, INT64_MAX, INT64_MIN, Decimal128, Int32, Value
 from firebrick.pipeline.budget import weigh
-from firebrick.pipeline.functions.arithmetic import DECIMAL, as_decimal
+from firebrick.pipeline.functions.arithmetic import as_decimal
 from firebrick.pipeline.values import Column, identities, or_null, sort_key
 
 _ENTRY_BYTES = 64  # of a set or a dictionary
@@ -58,7 +58,7 @@ class _Sum(Accumulator):
             return 0
         for group, value in zip(groups, values, strict=True):
             if type(value) is Decimal128:
-                self._decimals[group] = DECIMAL.add(self._decimals[group], value.number)
+                self._decimals[group] = DECIMAL128.add(self._decimals[group], value.number)
             elif type(value) in (int, float, Int32):
                 totals[group] += value.number if type(value) is Int32 else value
             else:
@@ -71,7 +71,7 @@ class _Sum(Accumulator):
             return None
         total = self._totals[group]
         if group in self._decimals:
-            return Decimal128(str(self._of_decimal(DECIMAL.add(self._decimals[group], as_decimal(total)), group)))
+            return Decimal128(str(self._of_decimal(DECIMAL128.add(self._decimals[group], as_decimal(total)), group)))
         return self._of_plain(total, group)
 
     def _of_decimal(self, total: Decimal, group: int) -> Decimal:
@@ -83,7 +83,7 @@ class _Sum(Accumulator):
 
 class _Average(_Sum):
     def _of_decimal(self, total: Decimal, group: int) -> Decimal:
-        return DECIMAL.divide(total, self._counts[group])
+        return DECIMAL128.divide(total, self._counts[group])
 
     def _of_plain(self, total: int | float, group: int) -> float:
         return total / self._counts[group]

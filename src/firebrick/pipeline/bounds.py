@@ -11,6 +11,7 @@ STAGES = 250  # in one request; every stage adds frames to the call stack
 EXPRESSION_NODES = 100_000  # in one request, which is parsed without a pause
 REGEX_PATTERNS = 200  # in one request, for the same reason
 REGEX_BYTES = 2 * MIB  # of one compiled pattern
+REGEX_MATCHES = 50_000  # in one string; they are found without a pause
 RESULT_DEPTH = 30  # of maps and arrays; each takes up to 3 of the 100 levels that protobuf will parse
 RESULT_BYTES = 32 * MIB  # of one row as `budget.weigh` counts it; it is serialized without a pause
 COMPUTED_VALUE_BYTES = 4 * MIB  # room for a few whole documents, yet `array(x, x)` cannot be doubled for ever

@@ -10,7 +10,7 @@ from firebrick.pipeline.operators import Let, Project, Replace, Slice, Union, Wh
 from firebrick.pipeline.pages import WHOLE_ROW, Needs
 from firebrick.pipeline.plans import Operator, Plan
 from firebrick.pipeline.sorting import Sort
-from firebrick.pipeline.sources import DocumentSource, Literals, Scan, Subcollection
+from firebrick.pipeline.sources import DocumentSource, FilteredSource, Literals, Scan, Subcollection
 
 
 def plan(operators: Sequence[Operator], database: str, per_owner: bool = False) -> Plan:
@@ -70,7 +70,7 @@ def _may_precede(operator: Operator, other: Operator, per_owner: bool) -> bool:
 
 def _push_filters(steps: list[Operator], database: str) -> None:
     scan, where = steps[0], steps[1] if steps[1:] else None
-    if not (isinstance(scan, Scan) and isinstance(where, Where)):
+    if not (isinstance(scan, FilteredSource) and isinstance(where, Where)):
         return
     rest = []
     for condition in where.conditions:

@@ -29,20 +29,32 @@ class DocumentSource(Operator):
     """What to decode."""
 
 
-@dataclass(eq=False)
-class Scan(DocumentSource):
-    """The documents of a collection, a collection group or the database that meet some conditions.
+@dataclass(eq=False, kw_only=True)
+class FilteredSource(DocumentSource):
+    """It lets out only documents that meet its conditions, so rules and locks need to cover no others."""
 
-    It never lets another document out, so rules and locks need to cover no more than `query`.
-    """
+    conditions: list[Expression] = field(default_factory=list)
+    filters: list[Where] = field(default_factory=list)
+    """The conditions, in the terms of the query layer."""
+
+    async def page(self, frame: Frame, documents: list[Document], owners: list[int] | None = None) -> Page:
+        return await passing(Page.of(frame, documents, self.needs, owners), self.conditions)
+
+    def expressions(self) -> Iterable[Expression]:
+        return self.conditions
+
+    def _described_conditions(self) -> str:
+        return f" where {' and '.join(map(str, self.conditions))}" if self.conditions else ""
+
+
+@dataclass(eq=False)
+class Scan(FilteredSource):
+    """A collection, a collection group or the database."""
 
     parent: str
     collection_id: str | None
     all_descendants: bool
     use_indexes: bool = True
-    conditions: list[Expression] = field(default_factory=list)
-    filters: list[Where] = field(default_factory=list)
-    """The conditions, in the terms of the query layer."""
     sort: Sort | None = None
     """One that follows, and that an index may make light work of."""
     expected: int | None = None
@@ -128,12 +140,6 @@ class Scan(DocumentSource):
                 async for documents in found:
                     yield await self.page(frame, [d for d in documents if d.get(self._then_missing) is ABSENT])
 
-    async def page(self, frame: Frame, documents: list[Document]) -> Page:
-        return await passing(Page.of(frame, documents, self.needs), self.conditions)
-
-    def expressions(self) -> Iterable[Expression]:
-        return self.conditions
-
     def __str__(self) -> str:
         if self.collection_id is None:
             text = "Scan database"
@@ -145,7 +151,7 @@ class Scan(DocumentSource):
         indexes = dict.fromkeys(scan.index for branch in branches for scan in branch.scans if scan.index.fields[1:])
         if indexes:
             text += f" by index {', '.join(map(explain.describe, indexes))}"
-        return text + (f" where {' and '.join(map(str, self.conditions))}" if self.conditions else "")
+        return text + self._described_conditions()
 
 
 @dataclass(eq=False)
@@ -161,7 +167,7 @@ class Lookup(DocumentSource):
 
 
 @dataclass(eq=False)
-class Subcollection(DocumentSource):
+class Subcollection(FilteredSource):
     """For each owner, one range of keys."""
 
     path: str
@@ -181,23 +187,23 @@ class Subcollection(DocumentSource):
                     owners += [owner] * len(page)
                     size += sum([len(document.row) for document in page])
                     if len(documents) >= bounds.PAGE_ROWS or size >= bounds.PAGE_BYTES:
-                        yield Page.of(frame, documents, self.needs, owners)
+                        yield await self.page(frame, documents, owners)
                         documents, owners, size = [], [], 0
             await frame.budget.pause()
-        yield Page.of(frame, documents, self.needs, owners)
+        yield await self.page(frame, documents, owners)
 
     async def _read(self, reader: Reader, parent: str) -> Documents:
         container, _, collection_id = f"{parent}/{self.path}".rpartition("/")
-        query = Query.build(container, collection_id, enterprise=reader.enterprise)
-        await reader.admit(query)
-        async for page in reader.read(await reader.plan(query)):
+        scan = Scan(container, collection_id, all_descendants=False, filters=self.filters)
+        await reader.admit(scan.query(reader.enterprise))
+        async for page in reader.read(await scan.choose(reader)):
             yield page
 
     def expressions(self) -> Iterable[Expression]:
-        return [PARENT]
+        return [PARENT, *self.conditions]
 
     def __str__(self) -> str:
-        return f"Scan subcollection {self.path}"
+        return f"Scan subcollection {self.path}{self._described_conditions()}"
 
 
 @dataclass(eq=False)

@@ -8,11 +8,10 @@ import random
 from collections.abc import Callable
 from decimal import Decimal
 
-from firebrick.model.values import INT64_MAX, INT64_MIN, Decimal128, Int32, Value
+from firebrick.model.values import DECIMAL128, INT64_MAX, INT64_MIN, Decimal128, Int32, Value
 from firebrick.pipeline.functions.table import ARRAY, INTEGER, NUMBER, define
 from firebrick.pipeline.values import Failure
 
-DECIMAL = decimal.Context(prec=34, Emin=-6143, Emax=6144, traps=[])
 _EXACT = decimal.Context(prec=100, traps=[])  # enough digits to round any number without a second rounding
 _WIDTH = {Int32: 0, int: 1, float: 2, Decimal128: 3}
 
@@ -23,7 +22,7 @@ def plain(number: Value) -> Value:
 
 
 def as_decimal(number: Value) -> Decimal:
-    return DECIMAL.create_decimal(str(plain(number)))  # from text, so that the double 0.1 is one tenth
+    return DECIMAL128.create_decimal(str(plain(number)))  # from text, so that the double 0.1 is one tenth
 
 
 def _typed(kind: type, number: Value) -> Value:
@@ -120,7 +119,7 @@ def _log(number: float, base: float | None = None) -> float:
 
 
 def _decimal_log(number: Decimal, base: Decimal | None = None) -> Decimal:
-    return DECIMAL.ln(number) if base is None else DECIMAL.divide(DECIMAL.ln(number), DECIMAL.ln(base))
+    return DECIMAL128.ln(number) if base is None else DECIMAL128.divide(DECIMAL128.ln(number), DECIMAL128.ln(base))
 
 
 def _abs(number: Value) -> Value:
@@ -136,24 +135,26 @@ def _chained(run: Callable[[Value, Value], Value]) -> Callable[..., Value]:
     return lambda a, b, *more: functools.reduce(run, more, run(a, b)) if more else run(a, b)
 
 
-_add = _binary(operator.add, operator.add, DECIMAL.add)
-_mod = _binary(lambda a, b: a - b * _divide_integers(a, b), _mod_doubles, DECIMAL.remainder)
+_add = _binary(operator.add, operator.add, DECIMAL128.add)
+_mod = _binary(lambda a, b: a - b * _divide_integers(a, b), _mod_doubles, DECIMAL128.remainder)
 
 define("add", _chained(_add), NUMBER, NUMBER, repeated=(NUMBER,))
-define("subtract", _binary(operator.sub, operator.sub, DECIMAL.subtract), NUMBER, NUMBER)
-define("multiply", _chained(_binary(operator.mul, operator.mul, DECIMAL.multiply)), NUMBER, NUMBER, repeated=(NUMBER,))
-define("divide", _binary(_divide_integers, _divide_doubles, DECIMAL.divide), NUMBER, NUMBER)
+define("subtract", _binary(operator.sub, operator.sub, DECIMAL128.subtract), NUMBER, NUMBER)
+define(
+    "multiply", _chained(_binary(operator.mul, operator.mul, DECIMAL128.multiply)), NUMBER, NUMBER, repeated=(NUMBER,)
+)
+define("divide", _binary(_divide_integers, _divide_doubles, DECIMAL128.divide), NUMBER, NUMBER)
 define("mod", _mod, NUMBER, NUMBER)
 define("abs", _abs, NUMBER)
 define("ceil", _rounding(decimal.ROUND_CEILING), NUMBER)
 define("floor", _rounding(decimal.ROUND_FLOOR), NUMBER)
 define("round", _rounding(decimal.ROUND_HALF_UP), NUMBER, optional=(INTEGER,))
 define("trunc", _rounding(decimal.ROUND_DOWN), NUMBER, optional=(INTEGER,))
-define("pow", _real(math.pow, DECIMAL.power, _has_power), NUMBER, NUMBER)
-define("sqrt", _real(math.sqrt, DECIMAL.sqrt, lambda number: number >= 0), NUMBER)
-define("exp", _real(math.exp, DECIMAL.exp), NUMBER)
-define("ln", _real(math.log, DECIMAL.ln, _has_logarithm), NUMBER)
+define("pow", _real(math.pow, DECIMAL128.power, _has_power), NUMBER, NUMBER)
+define("sqrt", _real(math.sqrt, DECIMAL128.sqrt, lambda number: number >= 0), NUMBER)
+define("exp", _real(math.exp, DECIMAL128.exp), NUMBER)
+define("ln", _real(math.log, DECIMAL128.ln, _has_logarithm), NUMBER)
 define("log", _real(_log, _decimal_log, _has_logarithm), NUMBER, optional=(NUMBER,))
-define("log10", _real(math.log10, DECIMAL.log10, _has_logarithm), NUMBER)
+define("log10", _real(math.log10, DECIMAL128.log10, _has_logarithm), NUMBER)
 define("rand", random.random, volatile=True)
 define("sum", _sum, ARRAY)

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from firebrick.model.errors import excerpt
@@ -54,6 +55,13 @@ def _find(text: str, pattern: Any) -> str | None:
     return match and match.group(pattern.groups)  # type: ignore[no-any-return]
 
 
+def _find_all(text: str, pattern: Any) -> list[str | None]:
+    matches = list(islice(pattern.finditer(text), bounds.REGEX_MATCHES + 1))
+    if len(matches) > bounds.REGEX_MATCHES:
+        raise Failure(f"there are more than {bounds.REGEX_MATCHES:,} matches")
+    return [match.group(pattern.groups) for match in matches]
+
+
 def _byte_length(text: Value) -> int:
     return len(text.encode() if type(text) is str else text)
 
@@ -98,13 +106,7 @@ define("like", lambda text, pattern: pattern.fullmatch(text) is not None, STRING
 define("regex_contains", lambda text, pattern: pattern.search(text) is not None, STRING, _PATTERN)
 define("regex_match", lambda text, pattern: pattern.fullmatch(text) is not None, STRING, _PATTERN)
 define("regex_find", _find, STRING, _FINDER)
-define(
-    "regex_find_all",
-    lambda text, pattern: [m.group(pattern.groups) for m in pattern.finditer(text)],
-    STRING,
-    _FINDER,
-    grows=True,
-)
+define("regex_find_all", _find_all, STRING, _FINDER, grows=True)
 define("string_concat", concat, STRING, repeated=(STRING,), grows=True)
 define("string_index_of", _method("find"), TEXT, TEXT)
 define("string_repeat", _repeat, TEXT, INTEGER, grows=True)
