@@ -16,6 +16,7 @@ class WatchedServer(Endpoint):
         self.recorder = node.use(insight.install)
         self.second = int(time.time())
         self.recorder.wall_clock = lambda: self.second
+        self._next_second, self.recorder.next_second = self.recorder.next_second, lambda: None
         self.http = self.rest()
 
     def run(self, work):
@@ -26,7 +27,7 @@ class WatchedServer(Endpoint):
         async def turn():
             self.second += seconds
             for _ in range(min(seconds, 5)):
-                self.recorder.next_second()
+                self._next_second()
 
         self.run(turn())
 
