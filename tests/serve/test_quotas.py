@@ -1,5 +1,6 @@
 import contextlib
 import socket
+import time
 
 import pytest
 
@@ -40,6 +41,13 @@ def test_one_callers_rate_leaves_others_alone(serve, provider):
     assert EXHAUSTED in (commit(ann) for _ in range(1000))
     assert [commit(bob)] + [commit(backend) for _ in range(20)] == ["OK"] * 21
     wait_until(lambda: commit(ann) == "OK")
+
+
+def test_a_stream_is_slowed_to_the_rate_rather_than_ended(serve):
+    server, began = serve(max_rate_per_caller=20), time.monotonic()
+    listener = Listener(server.grpc(None))
+    assert {listener.add(f"public/{n}") for n in range(50)} == {"OK"}
+    assert time.monotonic() - began > 0.5  # forty are the burst
 
 
 def test_a_trusted_proxy_tells_signed_out_callers_apart(serve):

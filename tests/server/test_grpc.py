@@ -1,6 +1,7 @@
 import gzip
 import os
 import queue
+import socket
 import struct
 import sys
 import time
@@ -70,8 +71,9 @@ def test_an_oversize_request_is_refused(server, database, compression):
         (b"\x01\0\0\0\x0c" + gzip.compress(b"abc")[:12], {"grpc-encoding": "gzip"}, 3, "cut short"),
         (b"\x01\0\0\0\x02ab", {"grpc-encoding": "snappy"}, 12, "snappy"),
         (b"\0\0\0\0\0", {"grpc-timeout": "soon"}, 3, "database"),
+        (b"\0\0\0\0\0", {"te": "gzip"}, 12, "te: trailers"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_broken_framing(server, body, headers, code, says):
     status, details = raw(server, body, **headers)
@@ -140,7 +142,7 @@ def test_a_vanished_client_ends_its_idle_stream(start, half_closed, capfd):
 
 def test_the_server_keeps_a_deadline_that_the_client_does_not(start):
     server = start()
-    headers = {"content-type": "application/grpc", "grpc-timeout": "50m"}
+    headers = {"content-type": "application/grpc", "te": "trailers", "grpc-timeout": "50m"}
     response = server.rest().post("/probe/hang", content=bytes(5), headers=headers)
     assert response.headers["grpc-status"] == "4"
     assert [server.probes.event(), server.probes.event()] == ["began", "ended"]
@@ -196,3 +198,23 @@ def test_draining_answers_the_write_in_hand_before_it_ends_the_stream(start):
     assert next(writes) == message(b"first")
     assert failure(next, writes)[0] == Code.UNAVAILABLE
     requests.put(None)
+
+
+@pytest.mark.long
+def test_silence_ends_a_half_sent_call_but_not_a_stream_or_a_connection(server, stub, database):
+    requests, never = queue.Queue(), queue.Queue()
+    requests.put(protos.WriteRequest(database=database))
+    stream = stub.Write(iter(requests.get, None), timeout=None)
+    token = next(stream).stream_token
+    with socket.create_connection(("127.0.0.1", server.port)) as idle:
+        idle.sendall(greeting := b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert idle.recv(1000).endswith(b"Ok\n")
+        half_sent = server.grpc().channel.stream_unary("/grpc.health.v1.Health/Check")
+        assert failure(half_sent, iter(never.get, None), timeout=200)[0] != Code.DEADLINE_EXCEEDED
+        time.sleep(5)
+        idle.sendall(greeting)
+        assert idle.recv(1000).endswith(b"Ok\n")
+    requests.put(protos.WriteRequest(stream_token=token, writes=[write(database, 1)]))
+    assert len(next(stream).write_results) == 1
+    requests.put(None)
+    never.put(None)

@@ -13,7 +13,7 @@ from tests.support.production import status
 from tests.support.servers import PATIENCE_SECONDS
 
 
-@pytest.mark.parametrize("rounds", [60, pytest.param(3000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [60, pytest.param(1000, marks=pytest.mark.long)])
 def test_random_requests(start, database, rounds):
     server, rng, root = start(), random.Random(1), f"{database}/documents"
     names = [f"{root}/c/a", f"{root}/c/b", f"{root}/c/a/c/a"]

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import gc
+import os
 import signal
 import sys
-import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -14,6 +15,8 @@ from firebrick.app.node import Node
 from firebrick.settings import Settings
 
 Result = TypeVar("Result")
+
+_ECHO_SECONDS = 2  # wrappers such as `npm run` repeat a Ctrl-C, which must not cut an export short
 
 
 def run(main: Coroutine[Any, Any, Result]) -> Result:
@@ -26,18 +29,20 @@ def run(main: Coroutine[Any, Any, Result]) -> Result:
 
 
 def until_signalled(settings: Settings, announce: Callable[[Node], None]) -> None:
-    """Serve as the main job of this process, until Ctrl-C or SIGTERM."""
+    """Serve as the main job of this process, until Ctrl-C or SIGTERM. A later Ctrl-C ends it at once."""
 
     async def main() -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task
 
         def stop(number: int, frame: object) -> None:
-            if not signalled.is_set():  # wrappers such as `uv run` may repeat one, which must not cut an export short
-                signalled.set()
+            signalled.append(time.monotonic())
+            if len(signalled) == 1:
                 loop.call_soon_threadsafe(task.cancel)
+            elif number == signal.SIGINT and signalled[-1] - signalled[0] > _ECHO_SECONDS:
+                os._exit(128 + number)  # no worse than kill -9, which loses nothing
 
-        signalled = threading.Event()
+        signalled: list[float] = []
         signal.signal(signal.SIGINT, stop)
         signal.signal(signal.SIGTERM, stop)
         with contextlib.suppress(asyncio.CancelledError):

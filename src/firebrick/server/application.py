@@ -44,7 +44,7 @@ class Application:
         self._calls = calls
         self._guard = Guard(settings)
         self._loaders: list[Callable[[], None]] = []
-        self.bindings.add(rest.FIRESTORE)
+        self.bindings.add(rest.FIRESTORE_BINDINGS)
 
     def open(self, started: bool) -> None:
         """Requests wait while the server starts. Let them in, or tell them that it failed to."""
@@ -82,6 +82,8 @@ class Application:
             else:
                 try:
                     self._guard.check(headers)
+                    if "http.response.trailers" not in scope["extensions"]:
+                        raise Unimplemented("gRPC needs the header `te: trailers`, and gRPC-Web is not served.")
                     method = self._methods.get(scope["path"]) or self._find_method(scope["path"])
                 except FirestoreError as error:
                     await grpc.refuse(send, error)

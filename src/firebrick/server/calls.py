@@ -28,6 +28,7 @@ from firebrick.model.errors import (
     ResourceExhausted,
     Unauthenticated,
     Unavailable,
+    Unknown,
 )
 from firebrick.model.protos import Message
 from firebrick.server.asgi import Disconnected, Scope, as_status
@@ -79,7 +80,8 @@ class Calls:
         """End the calls that were made with these keys."""
         for call in (*self.running, *self.streams):
             if call.caller and call.caller.key in key_ids:
-                call.end(Unauthenticated("The key has been revoked."))
+                may_apply = call.method.writes and call in self.running  # a commit cannot be called back
+                call.end((Unknown if may_apply else Unauthenticated)("The key has been revoked."))
 
     def drain(self) -> None:
         self.draining = True
@@ -184,7 +186,7 @@ class Call:
         self._weight = weight
 
     async def requests(self, source: AsyncIterator[Message]) -> AsyncIterator[Message]:
-        """The requests of a stream, for its handler: each is charged to the caller, and `end` can interrupt them."""
+        """The requests of a stream, for its handler: they keep to the caller's rate, and `end` can interrupt them."""
         while not (self._reason and self.method.writes):
             self._reader = reader = _current_task()
             try:
@@ -198,7 +200,7 @@ class Call:
             finally:
                 self._reader = None
             if self._charged and self.caller:
-                self._calls.quotas.spend(self.caller)
+                await self._calls.quotas.pace(self.caller)
             yield request
             del request  # an idle stream should not keep its last one
         raise self._reason

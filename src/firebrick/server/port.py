@@ -14,13 +14,13 @@ import h2corn._lib
 
 from firebrick.model import limits
 from firebrick.model.errors import SetupError
+from firebrick.service.api import FIRESTORE
 from firebrick.settings import Settings
 
 _BACKLOG = 4096
 _STALL_SECONDS = 300  # a client that takes no bytes of a response for this long is dropped; the SDKs' own deadline
 _BODY_IDLE_SECONDS = 60
 _KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers wait, so that we never close as they send
-_FIRESTORE = "/google.firestore.v1.Firestore"
 
 h2corn._lib.emit_banner = lambda config, tls: None  # we print our own, and it has no setting for that
 
@@ -69,7 +69,7 @@ class Port:
     def _config(self) -> h2corn.Config:
         settings = self._settings
         # Unless a policy says otherwise, a gRPC request may stay silent for ever. Only the two streams should.
-        idle_seconds = {f"{_FIRESTORE}/Listen": 0, f"{_FIRESTORE}/Write": 0, f"{_FIRESTORE}/*": _BODY_IDLE_SECONDS}
+        idle_seconds = {f"{FIRESTORE}Listen": 0, f"{FIRESTORE}Write": 0, "/*": _BODY_IDLE_SECONDS}
         return h2corn.Config(
             bind=tuple(f"fd://{listener.fileno()}" for listener in self._sockets),
             certfile=settings.tls_cert,
@@ -90,18 +90,15 @@ class Port:
             h2_max_header_block_size=128 * limits.KIB,
             h2_initial_stream_window_size=limits.MIB,  # what a client may send before we read it
             h2_initial_connection_window_size=4 * limits.MIB,
-            max_request_body_size=0,  # each endpoint has its own limit, and says so in the API's terms
             request_policies=tuple(
                 h2corn.RequestPolicy(
                     path=path,
-                    max_request_body_size=0,
+                    max_request_body_size=0,  # each endpoint has its own limit, and says so in the API's terms
                     timeout_request_body_idle=seconds,
                     h2_timeout_response_stall=_STALL_SECONDS,
                 )
                 for path, seconds in idle_seconds.items()
             ),
-            timeout_request_body_idle=_BODY_IDLE_SECONDS,
-            h2_timeout_response_stall=_STALL_SECONDS,
             h2_timeout_write=_STALL_SECONDS,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_request_header=_KEEP_ALIVE_SECONDS,  # it closes idle HTTP/1.1 connections at the lesser one

@@ -4,6 +4,7 @@ Bounds per caller apply in `serve`, to end users. A backend with a key speaks fo
 the server's totals.
 """
 
+import asyncio
 import math
 import time
 
@@ -61,11 +62,22 @@ class Quotas:
         self.buffered_bytes += change
 
     def spend(self, caller: Caller) -> None:
-        """Count a request against the caller's rate. Each moves a mark ahead, which may not get too far from now."""
-        now = time.monotonic()
-        mark = max(self._paid_until.get(caller.identity, now), now) + 1 / self._rate
-        if mark > now + _BURST_SECONDS:
+        """Count a call against the caller's rate."""
+        mark, excess = self._next_mark(caller)
+        if excess > 0:
             raise ResourceExhausted(f"You are making more than {self._rate} requests a second. Slow down.")
+        self._paid_until[caller.identity] = mark
+
+    async def pace(self, caller: Caller) -> None:
+        """The same for a request in a stream, which waits instead. Refused, its client would start all over again."""
+        self._paid_until[caller.identity], excess = self._next_mark(caller)
+        if excess > 0:
+            await asyncio.sleep(excess)
+
+    def _next_mark(self, caller: Caller) -> tuple[float, float]:
+        """Each request moves the caller's mark ahead in time. Returns its next place, and how much too far that is."""
         if len(self._paid_until) >= _CALLERS_REMEMBERED:
             self._paid_until.clear()  # at worst, callers get one more burst
-        self._paid_until[caller.identity] = mark
+        now = time.monotonic()
+        mark = max(self._paid_until.get(caller.identity, now), now) + 1 / self._rate
+        return mark, mark - now - _BURST_SECONDS

@@ -25,7 +25,7 @@ from firebrick.server.asgi import (
     respond,
 )
 from firebrick.server.calls import Call, Calls
-from firebrick.service.api import Kind, Method
+from firebrick.service.api import FIRESTORE, Kind, Method
 
 JSON_INFLATION = 3  # how many times longer than protobuf a request's JSON may be
 _ON_LOOP_BYTES = 128 * limits.KIB  # converting more than this at once would stall other clients, so a thread does it
@@ -54,8 +54,8 @@ _ROOT = f"/v1/{{database={_DATABASE}}}/documents"
 _PARENT = f"/v1/{{parent={_DATABASE}/documents/**}}"
 _DOCUMENT = f"{_DATABASE}/documents/*/*/**"
 
-FIRESTORE = [
-    Binding(verb, template, f"/google.firestore.v1.Firestore/{name}", body)
+FIRESTORE_BINDINGS = [
+    Binding(verb, template, FIRESTORE + name, body)
     for verb, template, name, body in [
         ("POST", f"{_ROOT}:batchGet", "BatchGetDocuments", "*"),
         ("POST", f"{_ROOT}:commit", "Commit", "*"),
