@@ -12,7 +12,7 @@ CONDITIONS = {
     "test": """
         (resource == null) | (request.auth != null) | (resource.data.owner == request.auth.uid)
         (<text> == <text>) | (<text> != <text>) | (<text> < <text>) | (!<test>) | (<test> && <test>)
-        (<test> OR <test>)
+        (<test> OR <test>) | (request.time.toMillis() == 0) | exists(/databases/$(database)/documents/c/a)
     """,
 }
 USERS = [None, *({"uid": uid, "token": {"sub": uid}} for uid in ("ann", "a"))]

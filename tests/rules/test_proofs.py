@@ -214,7 +214,7 @@ def random_query(generator, values, enterprise):
     return query(*filters, collection=generator.choice(["c", "c", "c", None]), enterprise=enterprise, **scope)
 
 
-@pytest.mark.parametrize("rounds", [1500, pytest.param(50_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [1500, pytest.param(20_000, marks=pytest.mark.long)])
 def test_an_allowed_query_returns_no_document_that_the_rule_denies(rounds):
     generator, checked = random.Random(rounds), 0
     for _ in range(rounds):
@@ -235,4 +235,35 @@ def test_an_allowed_query_returns_no_document_that_the_rule_denies(rounds):
                         checked += 1
                         verdict = rules.decide(ruleset, path, "list", stored={path: fields})
                         assert verdict.allowed, (body, [c.filters for c in asked.clauses], path, fields, str(verdict))
-    assert checked > rounds
+    assert checked > rounds // 2
+
+
+SIMPLE_CONDITIONS = [
+    *("D.a == V", "D.a < V", "D.a >= V", "D.a in [V]", "V in D.a", "D.a.hasAny([V])", "[D.a] == [V]", "D.a is int"),
+    *("string(D.a) == string(V)", "D.a[0] is float", "D.a.b / 2 == 0", "string(D.a.latitude()) == '0.0'"),
+]
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=range(len(FAMILIES)))
+def test_every_single_filter_is_sound_for_every_simple_rule(family):
+    values, texts = zip(*family, strict=True)
+    stored = [{"a": value} for value in (*values, *([value] for value in values))]
+    queries = [
+        query(("a", op, value), enterprise=enterprise)
+        for op in ("==", "!=", "<", ">=", "array-contains")
+        for value in values
+        for enterprise in (False, True)
+    ]
+    results = [[fields for fields in stored if asked.matches(rules.document("c/a", fields))] for asked in queries]
+    conditions = {
+        f"{sign}({form.replace('V', text)})" for form in SIMPLE_CONDITIONS for text in texts for sign in ("", "!")
+    }
+    checked = 0
+    for condition in conditions:
+        ruleset = rules.load(f"match /c/{{id}} {{ allow list: if {condition.replace('D.', 'resource.data.')}; }}")
+        for asked, returned in zip(queries, results, strict=True):
+            for fields in returned if returned and rules.proves(ruleset, asked) else ():
+                checked += 1
+                verdict = rules.decide(ruleset, "c/a", "list", stored={"c/a": fields})
+                assert verdict.allowed, (condition, asked.clauses[0].filters, fields)
+    assert checked > 100

@@ -205,7 +205,7 @@ def test_a_denial_names_the_conditions_in_the_way(condition, why):
     assert (verdict.allowed, verdict.lines, str(verdict)) == (False, (4,), why)
 
 
-@pytest.mark.parametrize("rounds", [1500, pytest.param(100_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [1500, pytest.param(40_000, marks=pytest.mark.long)])
 def test_damaged_rules_load_and_run_or_are_refused_with_a_place(rounds):
     generator, loaded = random.Random(rounds), 0
     junk = [

@@ -28,7 +28,7 @@ def render(coverage: Coverage) -> str:
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Rules coverage</title><style>{_STYLE}</style>'
         f"<h1>Coverage of {escape(source.name)}</h1>"
         f"<p>{sum(map(any, leaves))} of {len(leaves)} conditions were evaluated. Point at one to see its counts.</p>"
-        '<p><mark class="both">true and not true, or a value</mark> <mark class="one">one outcome only</mark> '
+        '<p><mark class="both">both outcomes, or a value</mark> <mark class="one">one outcome only</mark> '
         '<mark class="never">never evaluated</mark></p>'
         f'<main><pre class="lines" aria-hidden="true">{lines}</pre>'
         f"<pre>\n{''.join(_marked(coverage, coverage.roots, 0, len(source.text)))}</pre></main></html>"
