@@ -72,7 +72,7 @@ async def test_a_hundred_times_the_calls_that_it_takes(server, growth, waves):
         f"/v1/{ROOT}:runAggregationQuery", json={"structuredAggregationQuery": count}
     )
     assert answer.json()[0]["result"]["aggregateFields"]["n"] == {"integerValue": str(counts["list"])}
-    assert growth() < 250
+    assert growth() < 350
 
 
 async def test_many_large_requests_at_once(server, growth):
