@@ -26,8 +26,13 @@ def servers_on(*recipes):
 
 
 def status(server):
+    """Waits while the engine has no leader."""
     with server.rest() as rest:
-        return rest.get("/firebrick/v1/cluster").raise_for_status().json()
+
+        def ask():
+            return (answer := rest.get("/firebrick/v1/cluster")).status_code != 503 and answer
+
+        return wait_until(ask, "the status").raise_for_status().json()
 
 
 def sequencer_of(database, servers):

@@ -17,6 +17,8 @@ from pathlib import Path
 
 _TUNSETIFF, _TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 _SUBNET = "10.77.0"
+# As docs/cluster.md advises: MongoDB's processes wait on a host that has vanished for as long as TCP does.
+_IMPATIENT_TCP = ("retries2=4", "syn_retries=2", "keepalive_time=5", "keepalive_intvl=2", "keepalive_probes=3")
 _CLIENTS = 1  # the last byte of their address
 
 
@@ -24,7 +26,7 @@ def unavailable():
     """Why namespaces cannot be made here, if they cannot."""
     if sys.platform != "linux" or os.geteuid() != 0 or not Path("/dev/net/tun").exists():
         return "network namespaces need root on Linux"
-    if missing := [program for program in ("ip", "unshare", "nsenter") if not shutil.which(program)]:
+    if missing := [program for program in ("ip", "unshare", "nsenter", "sysctl") if not shutil.which(program)]:
         return f"{missing[0]} is not installed"
     return None
 
@@ -61,7 +63,9 @@ class Network(contextlib.ExitStack):
         self.enter_context(holder)
         holder.stdin.write(b"\n")
         holder.stdout.readline()
-        return dataclasses.replace(zone, host=f"{_SUBNET}.{number}", enter=self._attach(number, holder.pid))
+        enter = self._attach(number, holder.pid)
+        subprocess.run([*enter, "sysctl", "-qw", *(f"net.ipv4.tcp_{value}" for value in _IMPATIENT_TCP)], check=True)
+        return dataclasses.replace(zone, host=f"{_SUBNET}.{number}", enter=enter)
 
     def _attach(self, number, pid):
         name = f"zone{number}"

@@ -11,7 +11,13 @@ from pymongo.errors import PyMongoError
 from firebrick.cluster.local.engine import LocalEngine, Zone, find_program, free_ports
 
 _SHARDS = {"config": "--configsvr", "second": "--shardsvr"}
-_QUIET = ("--quiet", "--nounixsocket", "--setParameter=diagnosticDataCollectionEnabled=false")
+_COMMON = (
+    "--quiet",
+    "--nounixsocket",
+    "--setParameter=diagnosticDataCollectionEnabled=false",
+    "--setParameter=connectTimeoutMs=2000",  # these two are how soon a lost replica is noticed
+    "--setParameter=heartBeatFrequencyMs=2000",
+)
 _SMALL = (
     "--wiredTigerCacheSizeGB=0.25",
     "--oplogSize=256",
@@ -63,13 +69,13 @@ class LocalMongo(LocalEngine):
                 name = f"{shard}-{zone.name}"
                 self._make_folder(name)
                 options = (role, f"--replSet={shard}", f"--dbpath={name}", *_SMALL)
-                self._launch(name, zone, self._mongod, *_listen(address), *_QUIET, *options)
+                self._launch(name, zone, self._mongod, *_listen(address), *_COMMON, *options)
         for shard in _SHARDS:
             self._initiate(shard)
         self.wait_until_whole()
         for zone, address in self.addresses.items():
             config = f"--configdb={self._seeds('config')}"
-            self._launch(f"router-{zone.name}", zone, self._mongos, *_listen(address), *_QUIET, config, _NEAR)
+            self._launch(f"router-{zone.name}", zone, self._mongos, *_listen(address), *_COMMON, config, _NEAR)
         router = self.addresses[self.zones[0]]
         self._insist(router, "transitionFromDedicatedConfigServer")
         self._insist(router, "addShard", self._seeds("second"))

@@ -23,6 +23,7 @@ from firebrick.storage.contract import PAGE_BYTES, Position, Reader, Row, Storag
 from firebrick.storage.gathering import Gatherer
 
 HEAD_BYTES = 32 * KIB
+ATTEMPT_SECONDS = 5  # a router keeps waiting on a leader that is cut off, but sends a retry to the new one
 _NEAREST_SECONDS = 2
 _IDS_BYTES = 4 * MIB  # a command ends at 16 MB, and a key can double as UTF-8
 _POSITION = struct.Struct(">IIq20s")
@@ -97,7 +98,7 @@ class MongoReader(Reader):
         """The engine takes the nearest replica even if it is stuck, and waits for it. We wait only a little."""
         nearest = self._nearest
         try:
-            with pymongo.timeout(_NEAREST_SECONDS) if nearest else contextlib.nullcontext():
+            with pymongo.timeout(_NEAREST_SECONDS if nearest else ATTEMPT_SECONDS):
                 async with self._store.client.start_session(causal_consistency=True) as session:
                     advance(session, self._position if nearest else max(self._position, self._store.applied))
                     if self._seen:

@@ -14,6 +14,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
+import pymongo
 from pymongo import AsyncMongoClient, DeleteOne, ReadPreference, ReplaceOne, WriteConcern
 from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
@@ -22,23 +23,23 @@ from firebrick.storage.contract import Batch, Conflict, Position, Reader, Storag
 from firebrick.storage.engines import explain
 from firebrick.storage.gathering import Gatherer
 from firebrick.storage.mongodb.ranges import Ranges
-from firebrick.storage.mongodb.rows import MongoReader, advance, position_of, row_id, to_document
+from firebrick.storage.mongodb.rows import ATTEMPT_SECONDS, MongoReader, advance, position_of, row_id, to_document
 from firebrick.storage.topology import SharedStore, Topology
 
 HELD_SECONDS = 0.5  # a row that another transaction holds for this long is taken from it
+_SLOWEST_ROWS_PER_SECOND, _SLOWEST_BYTES_PER_SECOND = 500, 1_000_000  # a large batch is given longer
 RETRY_SECONDS = 10.0  # how long a batch is tried again while ranges move or a shard elects a leader
 SESSION_SECONDS = 600  # a session is replaced after this long, well before the engine or its record forgets it
 
 _DEFAULTS = {
     "serverSelectionTimeoutMS": 5000,
     "connectTimeoutMS": 4000,
-    "socketTimeoutMS": 30_000,
     "appname": "firebrick",
 }
 _DUPLICATE_KEY = 11000
 _WRITE_CONFLICT = 112
 _NO_SUCH_TRANSACTION = 251
-_INTERRUPTED = 11601
+_TRANSIENT = (_WRITE_CONFLICT, 11601)  # the second: our session was ended by another server
 
 
 class MongoStore(SharedStore):
@@ -92,19 +93,18 @@ class MongoStore(SharedStore):
                 puts.append(ReplaceOne({"_id": row_id(key)}, to_document(key, value), upsert=True))
 
         row = hashlib.sha256(swap.key).digest()
+        size = sum(len(key) + len(value or b"") for key, value in batch.items())
+        seconds = ATTEMPT_SECONDS + len(batch) / _SLOWEST_ROWS_PER_SECOND + size / _SLOWEST_BYTES_PER_SECOND
         began = time.monotonic()
         evict_at = began + HELD_SECONDS
         while True:
             try:
-                return await self._transact(row, swap, puts, removals)
+                return await self._transact(row, swap, puts, removals, seconds)
             except PyMongoError as error:
                 code = _code_of(error)
                 if code == _DUPLICATE_KEY:
                     raise Conflict("the row has changed") from None
-                transient = error.has_error_label("TransientTransactionError") or code in (
-                    _WRITE_CONFLICT,
-                    _INTERRUPTED,
-                )
+                transient = error.has_error_label("TransientTransactionError") or error.timeout or code in _TRANSIENT
                 if not transient or time.monotonic() - began > RETRY_SECONDS:
                     raise StorageError(f"cannot write to MongoDB: {self.explain(error)}") from None
             if code == _WRITE_CONFLICT and time.monotonic() > evict_at:
@@ -112,34 +112,44 @@ class MongoStore(SharedStore):
                 evict_at = time.monotonic() + 4 * HELD_SECONDS
             await asyncio.sleep(random.uniform(0.005, 0.05))
 
-    async def _transact(self, row: bytes, swap: Swap, puts: list[Any], removals: list[Any]) -> Position:
+    async def _transact(self, row: bytes, swap: Swap, puts: list[Any], removals: list[Any], seconds: float) -> Position:
         """One attempt. A driver's error that leaves here means that the transaction did not commit."""
-        session, since = await self._take_session(row)
+        with pymongo.timeout(ATTEMPT_SECONDS):
+            session, since = await self._take_session(row)
         try:
-            advance(session, self.applied)
-            await session.start_transaction(ReadConcern("local"), self.rows.write_concern, ReadPreference.PRIMARY)
-            swapped = {"_id": row_id(swap.key), **to_document(swap.key, swap.value)}
-            if swap.expected is None:
-                await self.rows.insert_one(swapped, session=session)
-            else:  # this travels with the rest, and is the only one of them that can match nothing
-                puts = [ReplaceOne({"_id": swapped["_id"], "v": swap.expected}, swapped), *puts]
-            if puts or removals:
-                result = await self.rows.bulk_write(puts + removals, ordered=False, session=session)
-                if result.matched_count + result.upserted_count < len(puts):
-                    raise Conflict("the row has changed")
-            try:
-                await session.commit_transaction()
-            except PyMongoError as error:
-                if _code_of(error) == _NO_SUCH_TRANSACTION and error.has_error_label("TransientTransactionError"):
-                    raise
-                raise Uncertain(f"cannot commit to MongoDB: {self.explain(error)}") from None
+            with pymongo.timeout(seconds):
+                await self._write(session, swap, puts, removals)
+            with pymongo.timeout(seconds):
+                await self._commit(session)
         except BaseException:
-            await session.end_session()  # which aborts the transaction
+            with pymongo.timeout(HELD_SECONDS):  # if the abort is lost, the next attempt evicts this one
+                await session.end_session()
             raise
         position = position_of(session)
         self.applied = max(self.applied, position)
         self._idle_sessions[row].append((session, since))
         return position
+
+    async def _write(self, session: Any, swap: Swap, puts: list[Any], removals: list[Any]) -> None:
+        advance(session, self.applied)
+        await session.start_transaction(ReadConcern("local"), self.rows.write_concern, ReadPreference.PRIMARY)
+        swapped = {"_id": row_id(swap.key), **to_document(swap.key, swap.value)}
+        if swap.expected is None:
+            await self.rows.insert_one(swapped, session=session)
+        else:  # this travels with the rest, and is the only one of them that can match nothing
+            puts = [ReplaceOne({"_id": swapped["_id"], "v": swap.expected}, swapped), *puts]
+        if puts or removals:
+            result = await self.rows.bulk_write(puts + removals, ordered=False, session=session)
+            if result.matched_count + result.upserted_count < len(puts):
+                raise Conflict("the row has changed")
+
+    async def _commit(self, session: Any) -> None:
+        try:
+            await session.commit_transaction()
+        except PyMongoError as error:
+            if _code_of(error) == _NO_SUCH_TRANSACTION and error.has_error_label("TransientTransactionError"):
+                raise
+            raise Uncertain(f"cannot commit to MongoDB: {self.explain(error)}") from None
 
     async def _take_session(self, row: bytes) -> tuple[Any, float]:
         idle = self._idle_sessions[row]
@@ -155,14 +165,15 @@ class MongoStore(SharedStore):
 
     async def _evict(self, row: bytes) -> None:
         """Abort the open transactions on a swapped row. One that has begun to commit is left to finish."""
-        with contextlib.suppress(PyMongoError):  # the next attempt tells whether it worked
+        with contextlib.suppress(PyMongoError), pymongo.timeout(ATTEMPT_SECONDS):  # the next attempt tells
             sessions = [{"id": record["_id"]} async for record in self._writers.find({"row": row})]
             if sessions:  # an empty list would mean every session of our user
                 await self.client.admin.command("killSessions", sessions)
 
     async def topology(self) -> Topology:
         try:
-            return await self._ranges.topology()
+            with pymongo.timeout(2 * ATTEMPT_SECONDS):
+                return await self._ranges.topology()
         except PyMongoError as error:
             raise StorageError(f"cannot read MongoDB's layout: {self.explain(error)}") from None
 
