@@ -24,6 +24,7 @@ from firebrick.storage.gathering import Gatherer
 
 HEAD_BYTES = 32 * KIB
 ATTEMPT_SECONDS = 5  # a router keeps waiting on a leader that is cut off, but sends a retry to the new one
+_LAST_ATTEMPT_SECONDS = 20  # in case the read is just large
 _NEAREST_SECONDS = 2
 _IDS_BYTES = 4 * MIB  # a command ends at 16 MB, and a key can double as UTF-8
 _POSITION = struct.Struct(">IIq20s")
@@ -95,23 +96,30 @@ class MongoReader(Reader):
         return self._store.nearest_rows if self._nearest else self._store.rows
 
     async def _read(self, read: Callable[..., Awaitable[_T]], *arguments: object) -> _T:
-        """The engine takes the nearest replica even if it is stuck, and waits for it. We wait only a little."""
-        nearest = self._nearest
+        if self._nearest:  # the engine takes the nearest replica even if it is stuck, and waits for it
+            with contextlib.suppress(PyMongoError):
+                return await self._attempt(_NEAREST_SECONDS, read, arguments)
+            self._nearest = False
         try:
-            with pymongo.timeout(_NEAREST_SECONDS if nearest else ATTEMPT_SECONDS):
-                async with self._store.client.start_session(causal_consistency=True) as session:
-                    advance(session, self._position if nearest else max(self._position, self._store.applied))
-                    if self._seen:
-                        session.advance_operation_time(self._seen[0])
-                        session.advance_cluster_time(self._seen[1])
-                    result = await read(session, *arguments)
-                    self._note((session.operation_time, session.cluster_time))
-                    return result
+            try:
+                return await self._attempt(ATTEMPT_SECONDS, read, arguments)
+            except PyMongoError as error:
+                if not error.timeout:
+                    raise
+            return await self._attempt(_LAST_ATTEMPT_SECONDS, read, arguments)
         except PyMongoError as error:
-            if not nearest:
-                raise StorageError(f"cannot read from MongoDB: {self._store.explain(error)}") from None
-        self._nearest = False
-        return await self._read(read, *arguments)
+            raise StorageError(f"cannot read from MongoDB: {self._store.explain(error)}") from None
+
+    async def _attempt(self, seconds: float, read: Callable[..., Awaitable[_T]], arguments: Sequence[object]) -> _T:
+        with pymongo.timeout(seconds):
+            async with self._store.client.start_session(causal_consistency=True) as session:
+                advance(session, self._position if self._nearest else max(self._position, self._store.applied))
+                if self._seen:
+                    session.advance_operation_time(self._seen[0])
+                    session.advance_cluster_time(self._seen[1])
+                result = await read(session, *arguments)
+                self._note((session.operation_time, session.cluster_time))
+                return result
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         ids = list(map(row_id, keys))
