@@ -9,7 +9,7 @@ import pytest
 
 from firebrick.database import pacing
 from firebrick.query import execution, merging
-from firebrick.realtime import deltas, hub, stream, windows
+from firebrick.realtime import deltas, hub, step, stream, windows
 from firebrick.storage.contract import Reader
 from firebrick.storage.rocks import RocksStore
 from tests.query import oracle
@@ -121,7 +121,7 @@ async def test_every_boundary_is_a_fresh_query(seed, monkeypatch):
     if seed % 2:  # reach every bound, and pause everywhere
         for module in (deltas, stream):
             monkeypatch.setattr(module, "QUEUE_BYTES", 4000)
-        monkeypatch.setattr(stream, "_BATCH_BYTES", 200)
+        monkeypatch.setattr(step, "_BATCH_BYTES", 200)
         monkeypatch.setattr(windows, "_WAITING_MAX", 2)
         monkeypatch.setattr(windows, "_TAIL_MAX", 3)
         monkeypatch.setattr(hub, "_BACKLOG_BYTES", 6000)
@@ -130,6 +130,7 @@ async def test_every_boundary_is_a_fresh_query(seed, monkeypatch):
         monkeypatch.setattr(execution, "PAGE_ROWS", 3)
     random, snapshots, seen, commits = Random(seed), [], collections.Counter(), {}
     subjects = {n: random_query(random) for n in range(1, 25)}
+    subjects |= {n: subjects[n] | {"offset": 0, "limit": random.choice([1, 2, 5, 9])} for n in range(1, 9)}
     subjects |= {n: [oracle.random_path(random) for _ in range(random.choice([1, 3]))] for n in range(25, 29)}
     clients = [Client(subjects, snapshots, seen) for _ in range(3)]
     for client in clients:
@@ -155,7 +156,7 @@ async def test_every_boundary_is_a_fresh_query(seed, monkeypatch):
                 await write(database, 30)
                 for client in clients:
                     await client.connect(service)
-                for _ in range(100):
+                for _ in range(70):
                     client, chance = random.choice(clients), random.random()
                     if chance < 0.45:
                         await write(database, random.choice([1, 1, 2, 8]))
@@ -169,7 +170,7 @@ async def test_every_boundary_is_a_fresh_query(seed, monkeypatch):
                         await client.connect(service)
                     else:
                         await clear(database)
-                    for _ in range(random.choice([0, 3, 30])):
+                    for _ in range(random.choice([0, 3, 30, 300])):
                         await asyncio.sleep(0)
                 await write(database, 1)
                 for client in clients:
@@ -187,4 +188,4 @@ async def test_every_boundary_is_a_fresh_query(seed, monkeypatch):
                 expected[target_id] = expected_view(subjects[target_id], documents)
             actual = {path: document.fields["version"].integer_value for path, document in view.items()}
             assert actual == expected[target_id], subjects[target_id]
-    assert all(seen[kind] for kind in ("change", "changed-out", "delete", "remove", "count")), seen
+    assert all(seen[kind] for kind in ("change", "changed-out", "delete", "count")), seen

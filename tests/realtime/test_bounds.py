@@ -41,7 +41,7 @@ async def test_a_stalled_client_holds_little_delays_nobody_and_catches_up(local,
 
     def measure(self, target, delta):
         enqueue(self, target, delta)
-        queued.append(sum(len(document) for _, delta in self._queue for document in delta.documents))
+        queued.append(sum(len(document) for _, delta in self._work.deltas for document in delta.documents))
 
     monkeypatch.setattr(stream.ListenStream, "enqueue", measure)
     await write(database, {"c/gone": {}, "c/same": {}})

@@ -20,7 +20,7 @@ from time import perf_counter
 from firebrick.database import Database
 from firebrick.model import clock, order, paths
 from firebrick.model.documents import Document
-from firebrick.model.errors import PermissionDenied, Unavailable
+from firebrick.model.errors import FailedPrecondition, PermissionDenied, Unavailable
 from firebrick.query import Execution, Query, requirements
 from firebrick.realtime import messages
 from firebrick.realtime.access import Access
@@ -131,7 +131,7 @@ class CatchUp:
         if self.target.is_new and self.access.is_restricted(self.database):
             try:
                 await self.access.check_query(self.database, self.database.at(since), query)
-            except PermissionDenied:
+            except (PermissionDenied, FailedPrecondition):
                 return False
         return True
 
@@ -140,8 +140,11 @@ class CatchUp:
         return earliest if earliest == self.database.config.cleared_at else earliest + _HORIZON_MARGIN
 
     async def _pages_at(self, time: int, query: Query) -> AsyncIterator[list[Document]]:
-        async for page in (await Execution.start(self.database.at(time), query)).pages():
-            yield page
+        try:
+            async for page in (await Execution.start(self.database.at(time), query)).pages():
+                yield page
+        except FailedPrecondition as too_old:  # no fault of the target's: the client is to try again
+            raise Unavailable(str(too_old)) from None
 
     async def _departures(self, former: Sequence[str], remains: Callable[[Document], bool]) -> list[bytes]:
         batch, time = [], self.goal.time
