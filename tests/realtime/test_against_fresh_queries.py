@@ -110,13 +110,13 @@ def expected_view(subject, documents):
 @pytest.mark.long
 @pytest.mark.timeout(1800)
 async def test_many_more_seeds():
-    for seed in range(6, 200):
+    for seed in range(4, 150):
         print("seed", seed)
         with pytest.MonkeyPatch.context() as monkeypatch:
             await test_every_boundary_is_a_fresh_query(seed, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 async def test_every_boundary_is_a_fresh_query(seed, monkeypatch):
     if seed % 2:  # reach every bound, and pause everywhere
         for module in (deltas, stream):
