@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
+import pymongo
 from bson import MaxKey, MinKey
 from pymongo import AsyncMongoClient
 from pymongo.errors import PyMongoError
@@ -13,7 +14,7 @@ from firebrick.storage.contract import StorageError
 from firebrick.storage.mongodb.rows import HEAD_BYTES
 from firebrick.storage.topology import Range, Replica, Shard, Topology
 
-MEMBER_TIMEOUT_MS = 2000
+_MEMBER_SECONDS = 2
 _ZONE = "firebrick-"
 
 
@@ -39,9 +40,10 @@ class Ranges:
         if name := hello.get("setName"):
             shard = await self._shard(name, hello["hosts"])
             return Topology("mongodb", (shard,), (Range(b"", None, name),))
+        chunks = await self._chunks()
         listed = await self._config.shards.find(sort=[("_id", 1)]).to_list()
         shards = [self._shard(shard["_id"], shard["host"].rpartition("/")[2].split(",")) for shard in listed]
-        return Topology("mongodb", tuple(await asyncio.gather(*shards)), await self._chunks())
+        return Topology("mongodb", tuple(await asyncio.gather(*shards)), chunks)
 
     async def _chunks(self) -> tuple[Range, ...]:
         collection = await self._config.collections.find_one({"_id": self._name})
@@ -69,9 +71,10 @@ class Ranges:
 
     async def _hello(self, address: str) -> dict[str, Any] | None:
         url = f"mongodb://{address}/?{self._tls_options}"
-        client: Any = AsyncMongoClient(url, directConnection=True, timeoutMS=MEMBER_TIMEOUT_MS)
+        client: Any = AsyncMongoClient(url, directConnection=True)
         try:
-            return dict(await client.admin.command("hello"))
+            with pymongo.timeout(_MEMBER_SECONDS):
+                return dict(await client.admin.command("hello"))
         except PyMongoError:
             return None
         finally:
