@@ -114,6 +114,9 @@ async def transfer_million(bench: Bench) -> None:
     folder = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory()))
     write_export(folder / "in", database, count)
     async with targets.firebrick() as target:
+        rate = await dataset.load(await bench.connect(target), database, count)
+        bench.record(f"Bulk load of {count:,} documents, for comparison", rate, "documents/s")
+    async with targets.firebrick() as target:
         for command, name in (("import", "in"), ("export", "out")):
             run, label = Commands(target, sample_seconds=0.5), f"{command.capitalize()} of {count:,} documents"
             bench.record(label, await run.rate(count, command, folder / name), "documents/s")
