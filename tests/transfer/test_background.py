@@ -159,7 +159,7 @@ async def test_an_interrupted_restore_is_never_taken_for_the_data(serving):
         await loading.send(database, loading.Begin("first"))
         await loading.send(database, loading.Load([document], "first"))
     async with serving() as database:
-        with pytest.raises(FailedPrecondition, match="incomplete"):
+        with pytest.raises(FailedPrecondition, match="being restored"):
             await anext(dumping.dump([database]))
         assert not (await loading.send(database, loading.Begin("second"))).occupied
         with pytest.raises(Aborted):

@@ -10,7 +10,7 @@ from firebrick.database import Database, Databases, Snapshot
 from firebrick.model import order, paths
 from firebrick.model.documents import Document
 from firebrick.model.errors import FirestoreError
-from firebrick.transfer import frames, loading, registry
+from firebrick.transfer import frames, loading
 from firebrick.transfer.frames import Definition, End, Frame, Header, Page
 
 _COUNT_STEP = 10_000  # keys counted between turns of the event loop
@@ -39,7 +39,7 @@ async def dump(
     snapshots = []
     for database in databases:
         await database.strong_time(time)
-        registry.check_ready(database.name, database.config)
+        database.config.check_ready(database.name)
         snapshots.append(database.at(time))
     async with _Holds(databases, time) as holds:
         yield Header(frames.VERSION, time, sum([await count(database, collection_ids) for database in databases]))

@@ -182,7 +182,7 @@ def is_restoring(config: Config, token: str) -> bool:
 
 def _check_turn(database: Database, config: Config, token: str) -> None:
     if not token:
-        registry.check_ready(database.name, config)
+        config.check_ready(database.name)
     elif not is_restoring(config, token):
         raise Aborted(f"The database {excerpt(database.name)} was deleted, or another restore into it has begun.")
 

@@ -62,14 +62,6 @@ def check_exists(name: str, config: Config) -> None:
         raise NotFound(f"The database {excerpt(name)} does not exist.")
 
 
-def check_ready(name: str, config: Config) -> None:
-    check_exists(name, config)
-    if config.state == "restoring":
-        raise FailedPrecondition(
-            f"The database {excerpt(name)} is incomplete: a restore or a seeding import into it has not finished."
-        )
-
-
 def check_unprotected(name: str, config: Config) -> None:
     if read(config).protected:
         raise FailedPrecondition(f"The database {excerpt(name)} has delete protection. Switch that off first.")

@@ -57,7 +57,7 @@ class _Task(Struct, tag=True, frozen=True, kw_only=True):
     recorded: ClassVar[bool] = True  # as a long-running operation
 
     def check(self, name: str, config: Config) -> None:
-        registry.check_ready(name, config)
+        config.check_ready(name)
 
     def configure(self, config: Config, time: int, operation: str) -> Config:
         return config

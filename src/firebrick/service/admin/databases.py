@@ -86,7 +86,7 @@ async def clone(context: Context, request: Message) -> Message:
     if not request.pitr_snapshot.HasField("snapshot_time"):
         raise InvalidArgument("A clone needs pitr_snapshot.snapshot_time.")
     source = await context.known_database(request.pitr_snapshot.database)
-    registry.check_ready(source.name, source.config)
+    source.config.check_ready(source.name)
     snapshot = await source.snapshot(clock.from_proto(request.pitr_snapshot.snapshot_time))
     database, unseen = await _new(context, request)
     location = registry.read(source.config).location
