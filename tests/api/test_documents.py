@@ -210,3 +210,13 @@ def test_clearing_empties_one_database(server, db, rest, database):
     assert ids(other.collection("c")) == ["a"]
     db.document("c/a").create({"n": 2})
     assert ids(db.collection("c").order_by("n")) == ["a"]
+
+
+def test_two_writes_of_one_commit_may_expect_the_same_version(db):
+    document = db.document("c/d")
+    unchanged = db.write_option(last_update_time=document.set({}).update_time)
+    batch = db.batch()
+    for field in "ab":
+        batch.update(document, {field: 1}, option=unchanged)
+    batch.commit()
+    assert document.get().to_dict() == {"a": 1, "b": 1}

@@ -15,6 +15,10 @@ def increments(count):
     return [{"field_path": f"f{n}", "increment": {"integer_value": 1}} for n in range(count)]
 
 
+def unions(*fields):
+    return [{"field_path": field, "append_missing_elements": {}} for field in fields]
+
+
 LONG_PATH = "/".join(["c" * 1500, "d" * 1500, "e" * 1500, "f" * 1500, "g", "h" * 120])
 REFUSED = {
     "field too long": ("c/d", {"f": "x" * 1_048_488}, {}, 'property "f" is longer than 1048487 bytes'),
@@ -48,6 +52,8 @@ REFUSED = {
         {"update_transforms": [{"field_path": "f", "increment": {"string_value": ""}}]},
         "number",
     ),
+    "transforms inside each other": ("c/d", {}, {"update_transforms": unions("a.b", "c", "a")}, "nested property"),
+    "one array transformed often": ("c/d", {}, {"update_transforms": unions(*"aaaaa")}, "4 array transforms"),
     "empty transform": ("c/d", {}, {"update_transforms": [{"field_path": "f"}]}, "what to do"),
     "unaligned precondition": ("c/d", {}, {"current_document": {"update_time": {"nanos": 1}}}, "microseconds"),
 }

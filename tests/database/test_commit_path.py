@@ -171,3 +171,16 @@ async def test_a_read_beside_the_first_write_for_hours_is_not_hours_old(database
         began = clock.now()
         _, snapshot = await asyncio.gather(increment(database), database.snapshot())
         assert snapshot.time > began - 2 * journal.CEILING_LEAD
+
+
+async def test_writes_work_again_after_a_failure_that_nobody_foresaw(database, store):
+    heard = []
+    database.subscribe(lambda commits, closed: heard.extend(commits))
+    store.faults.append((True, ZeroDivisionError()))
+    with pytest.raises(Unknown):
+        await increment(database)
+    async with asyncio.timeout(60):
+        while not database.sequencer or database.sequencer.journal.refusal:
+            await asyncio.sleep(0.01)
+    await increment(database)
+    assert await state(database) == {"c/d": {"n": 2}} and len(heard) == 2

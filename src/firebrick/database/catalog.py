@@ -30,21 +30,21 @@ class Databases:
         self.hooks = Hooks(
             jobs=[backfill.build_forever, trimming.trim_forever], calls={"clear": _clear, "want-index": indexes.want}
         )
-        self.assign: Callable[[Database], Awaitable[None]] = Database.lead
+        self.assign: Callable[[Database], Awaitable[None]] = self._lead_alone
         """Gives a newly opened database its role. A cluster replaces this with its election."""
         self.opened: dict[str, Database] = {}
         self._opening: dict[str, asyncio.Task[Database]] = {}
-        self._resuming: asyncio.Task[None] | None = None
+        self._background: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         """Check the storage format, and resume the background work of every stored database. Set hooks first."""
         await self.system.check_format()
-        self._resuming = asyncio.create_task(self._resume())
+        self._background.append(asyncio.create_task(self._resume()))
 
     async def stop(self) -> None:
         """Finish the commits in hand. The store stays open."""
-        if self._resuming:
-            self._resuming.cancel()
+        for task in self._background:
+            task.cancel()
         await asyncio.gather(*self._opening.values(), return_exceptions=True)
         await asyncio.gather(*(database.resign() for database in self.opened.values()))
 
@@ -76,6 +76,10 @@ class Databases:
         head = await database.head(self.store.reader())
         await database.catch_up(head.last, 0)
         return database.at(head.last)
+
+    async def _lead_alone(self, database: Database) -> None:
+        await database.lead()
+        self._background.append(asyncio.create_task(database.recover_forever()))
 
     async def _open(self, name: str) -> Database:
         try:

@@ -262,6 +262,16 @@ class Database:
             raise
         self._jobs = [asyncio.create_task(self._keep_running(job)) for job in self.hooks.jobs]
 
+    async def recover_forever(self) -> None:
+        """On a server that has no cluster to do it, start again from storage whenever the commit path fails."""
+        while self.sequencer:
+            journal = self.sequencer.journal
+            await journal.stopped.wait()
+            if not journal.failed:
+                return
+            await self.resign()
+            await self._keep_running(Database.lead)
+
     async def resign(self) -> None:
         """Stop sequencing, after finishing the commits in hand."""
         jobs, self._jobs = self._jobs, []

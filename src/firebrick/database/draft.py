@@ -161,7 +161,9 @@ class Draft:
         staged = self.staged[mutation.path]
         if mutation.exists and mutation.kind == "update" and staged.replaced and staged.new is None:
             return InvalidArgument("Cannot delete then update an entity in the same request.")
-        return mutations.unmet_precondition(mutation, staged.new, paths.document_name(self.database, mutation.path))
+        return mutations.unmet_precondition(
+            mutation, staged.old, staged.new, paths.document_name(self.database, mutation.path)
+        )
 
     def mutate(self, mutation: Mutation) -> Sequence[Value]:
         """Apply a mutation to its staged document, precondition aside, and return its transform results."""

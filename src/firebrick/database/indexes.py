@@ -13,6 +13,7 @@ from firebrick.model.errors import FirestoreError, InvalidArgument, ResourceExha
 from firebrick.model.paths import NAME
 
 _AUTOMATIC_MAX = 200  # each slows writes; further queries are answered by scanning
+_WANTED_BYTES_MAX = 1024  # of one definition: any user's query can add one, and the Config is stored as one row
 
 
 def check_spec(spec: IndexSpec) -> None:
@@ -108,7 +109,9 @@ def want_later(database: Database, spec: IndexSpec, build: bool) -> None:
         finally:
             del database.wishes[spec, build]
 
-    if (spec, build) not in database.wishes and not _is_known(database.config, spec, build):
+    if (spec, build) in database.wishes or _is_known(database.config, spec, build):
+        return
+    if len(msgpack.encode(spec)) <= _WANTED_BYTES_MAX:
         database.wishes[spec, build] = asyncio.create_task(wish())
 
 

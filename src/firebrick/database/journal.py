@@ -52,6 +52,7 @@ class Journal:
         self.position: Position = 0
         self.refusal: FirestoreError | None = None  # why commits are refused just now
         self.stopped = asyncio.Event()
+        self.failed = False  # it stopped through a fault of ours
         self._store = store
         self._layout = layout
         self._durable = head
@@ -135,6 +136,7 @@ class Journal:
                     _fail(waiting, Unknown("The server stopped before it learned whether the write was applied."))
         except Exception:
             logger.exception("the commit path failed")
+            self.failed = True
             self._resign(Unavailable("The database is starting again after an internal failure."))
         finally:
             self._writer = None

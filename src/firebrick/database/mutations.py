@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from firebrick.database.transforms import Transform, apply_transform, parse_transform
+from firebrick.database.transforms import Transform, apply_transform, check_together, parse_transform
 from firebrick.model import admission, clock, documents, limits, paths, protos
 from firebrick.model.documents import Document
 from firebrick.model.errors import AlreadyExists, FailedPrecondition, FirestoreError, InvalidArgument, NotFound, excerpt
@@ -51,8 +51,12 @@ def parse_write(write: Message, database: str, enterprise: bool) -> Mutation:
     if transforms:
         check_transform_count(mutation.path, len(transforms))
         mutation.transforms = [parse_transform(transform, enterprise) for transform in transforms]
+        if len(transforms) > 1:
+            check_together(mutation.transforms)
     if write.HasField("current_document"):
         _parse_precondition(write.current_document, mutation)
+    if kind == "verify" and mutation.exists is None and mutation.update_time is None:
+        raise InvalidArgument("A verify must contain a precondition.")
     return mutation
 
 
@@ -91,12 +95,15 @@ def _parse_precondition(precondition: Message, mutation: Mutation) -> None:
             raise InvalidArgument("The update_time of a precondition may not be in the future.")
 
 
-def unmet_precondition(mutation: Mutation, current: Document | None, name: str) -> FirestoreError | None:
+def unmet_precondition(
+    mutation: Mutation, before: Document | None, current: Document | None, name: str
+) -> FirestoreError | None:
+    """`current` follows the commit's earlier writes, which do not yet have a time to replace that of `before`."""
     if mutation.exists and current is None:
         return NotFound(f"No document to update: {name}")
     if mutation.exists is False and current is not None:
         return AlreadyExists(f"Document already exists: {name}")
-    stored = current.update_time if current else 0
+    stored = before.update_time if before and current else 0
     if mutation.update_time is not None and mutation.update_time != stored:
         return FailedPrecondition(
             f"the stored version ({stored}) does not match the required base version ({mutation.update_time})"

@@ -1,12 +1,14 @@
 """Field transforms: server time, arithmetic and array edits."""
 
 import decimal
+import itertools
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from firebrick.model import admission, codec, documents, order, paths
+from firebrick.model import admission, codec, documents, limits, order, paths
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.paths import FieldPath
 from firebrick.model.protos import Message
@@ -48,6 +50,20 @@ def parse_transform(message: Message, enterprise: bool) -> Transform:
         elements = admission.admit_array(getattr(message, kind).values, enterprise, field, len(field) - 1)
         return Transform(field, kind, elements)
     raise InvalidArgument(f"{where} does not say what to do.")
+
+
+def check_together(transforms: Sequence[Transform]) -> None:
+    """Check the transforms of one write."""
+    for outer, inner in itertools.pairwise(sorted({transform.field for transform in transforms})):
+        if inner[: len(outer)] == outer:
+            name = excerpt(paths.format_field(outer))
+            raise InvalidArgument(f"Cannot transform property {name} and its nested property at the same time.")
+    for field, count in Counter(one.field for one in transforms if type(one.operand) is list).most_common(1):
+        if count > limits.ARRAY_TRANSFORMS_PER_FIELD:
+            raise InvalidArgument(
+                f"A write may apply {limits.ARRAY_TRANSFORMS_PER_FIELD} array transforms to "
+                f"{excerpt(paths.format_field(field))}, not {count}."
+            )
 
 
 def apply_transform(transform: Transform, entries: Message, request_time: int) -> Value:

@@ -44,5 +44,7 @@ QUERY_MEMORY_BYTES = 128 * MIB
 # Ours
 ENTERPRISE_DISJUNCTIONS = 10_000  # Enterprise lifts the limit of 30, but expanding filters must stay bounded
 EXPANDED_FILTERS = 50_000  # in all those disjunctions together
+BATCH_WRITES = 20_000  # each has its own status, and the response is built in one turn of the event loop
+ARRAY_TRANSFORMS_PER_FIELD = 4  # in one write: each goes through the whole array, and SDKs send only one
 MASK_FIELDS = 40_000  # as many as a document can have indexed
 CLOCK_SKEW_SECONDS = 1.0  # a read time this far in the future is waited for rather than refused

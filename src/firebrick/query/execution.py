@@ -1,7 +1,9 @@
 """Running a plan: entries, then documents, then offset and limit."""
 
+import bisect
 import dataclasses
 from collections.abc import AsyncIterator, Callable
+from itertools import accumulate
 
 from firebrick.database import Snapshot
 from firebrick.database.layout import locator
@@ -13,10 +15,11 @@ from firebrick.query import merging, planner
 from firebrick.query.merging import PAGE_ROWS, Stats, Stream
 from firebrick.query.planner import Branch, Plan
 from firebrick.query.query import Query
-from firebrick.storage.contract import PAGE_BYTES, Row
+from firebrick.storage.contract import Row
 
 _NO_LIMIT = 2**63
 _LOOKUPS_MIN, _LOOKUPS_FIRST, _LOOKUPS_MAX = 4, 32, 256  # documents fetched at once, following their size
+_RESULT_PAGE_BYTES = 512 * limits.KIB  # a page may be decoded in one turn of the event loop
 _COUNT_STEP = 20_000
 _SORT_ROWS = 100_000  # a larger sort is done in several passes, so that it neither fills memory nor holds the loop
 _SORT_BYTES = limits.QUERY_MEMORY_BYTES // 4
@@ -159,15 +162,17 @@ class Execution:
     async def _load(self, entries: list[Row], at: int, direct: bool) -> tuple[list[Document], int]:
         """The documents of some entries from `at` on, and where to go on."""
         if direct:
-            self.stats.documents += len(entries)
-            return [Document(row) for _, row in entries], len(entries)
-        table = self.snapshot.layout.documents
-        rows = await self.snapshot.rows([table + row[8:] for _, row in entries[at : at + self._lookups]])
-        found = list(filter(None, rows))
-        assert len(found) == len(rows), "an index row has no document: run `firebrick verify`"
+            rows = [row for _, row in entries[at:]]
+        else:
+            table = self.snapshot.layout.documents
+            found = await self.snapshot.rows([table + row[8:] for _, row in entries[at : at + self._lookups]])
+            rows = list(filter(None, found))
+            assert len(rows) == len(found), "an index row has no document: run `firebrick verify`"
+            self._lookups = min(max(_RESULT_PAGE_BYTES // max(map(len, rows)), _LOOKUPS_MIN), _LOOKUPS_MAX)
+        if sum(map(len, rows)) > _RESULT_PAGE_BYTES:
+            del rows[bisect.bisect(list(accumulate(map(len, rows))), _RESULT_PAGE_BYTES) + 1 :]
         self.stats.documents += len(rows)
-        self._lookups = min(max(PAGE_BYTES // max(map(len, found)), _LOOKUPS_MIN), _LOOKUPS_MAX)
-        return list(map(Document, found)), at + len(rows)
+        return list(map(Document, rows)), at + len(rows)
 
     async def _pace(self) -> None:
         if self._pacer.due():

@@ -107,7 +107,8 @@ class Clause:
         self.ranges[field] = spans.intersect(self.ranges.get(field, spans.EVERYTHING), allowed)
         self.is_empty |= not self.ranges[field]
 
-    def matches(self, document: Document) -> bool:
+    def matches(self, document: Document, element_keys: dict[FieldPath, set[bytes]]) -> bool:
+        """`element_keys` keeps what was worked out of this document's arrays, for the other clauses."""
         if self.is_empty:
             return False
         whole = self.whole
@@ -119,8 +120,10 @@ class Clause:
             if found is None or not spans.hold(allowed, found):
                 return False
         for field, key in self.contains:
-            elements = document.get(field)
-            if type(elements) is not list or not any(order.key(element, whole) == key for element in elements):
+            if field not in element_keys:
+                elements = document.get(field)
+                element_keys[field] = {order.key(one, whole) for one in elements} if type(elements) is list else set()
+            if key not in element_keys[field]:
                 return False
         return True
 

@@ -48,7 +48,7 @@ def parse_query(message: Message, parent_name: str, enterprise: bool) -> Query:
         enterprise=enterprise,
         all_descendants=bool(source and source.all_descendants),
         where=parser.where(message.where) if message.HasField("where") else None,
-        orders=[Order(_field(part.field), part.direction == _DESCENDING) for part in message.order_by],
+        orders=list(map(_order, message.order_by)),
         start=parser.cursor(message.start_at) if message.HasField("start_at") else None,
         end=parser.cursor(message.end_at) if message.HasField("end_at") else None,
         offset=message.offset,
@@ -61,6 +61,12 @@ def parse_query(message: Message, parent_name: str, enterprise: bool) -> Query:
 
 def _field(reference: Message) -> FieldPath:
     return paths.parse_field(reference.field_path)
+
+
+def _order(message: Message) -> Order:
+    if not 0 <= message.direction <= _DESCENDING:
+        raise InvalidArgument(f"The order by {excerpt(message.field.field_path)} has an unknown direction.")
+    return Order(_field(message.field), message.direction == _DESCENDING)
 
 
 class _Parser:

@@ -153,8 +153,9 @@ class Query:
 
     def locate(self, document: Document) -> bytes | None:
         """The position of a document that matches, offset and limit aside; or else None."""
+        element_keys: dict[FieldPath, set[bytes]] = {}
         for clause in self.clauses:
-            if clause.matches(document):
+            if clause.matches(document, element_keys):
                 break
         else:
             return None

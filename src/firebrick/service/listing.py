@@ -5,13 +5,13 @@ import binascii
 import re
 
 from firebrick.database import Snapshot
-from firebrick.model import order, paths, protos, wire
+from firebrick.model import limits, order, paths, protos, wire
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.protos import Message
 from firebrick.query import Order, Query, listing, planner
 from firebrick.query.parse import parse_query
 from firebrick.service.api import Caller, Service
-from firebrick.service.lookups import parse_mask, render
+from firebrick.service.lookups import parse_mask, render_all
 from firebrick.service.queries import start_query
 from firebrick.service.transactions import Reading
 from firebrick.storage.contract import PAGE_BYTES
@@ -42,8 +42,10 @@ def _read_token(token: str) -> bytes:
 
 
 def _parse_orders(text: str) -> list[Order]:
-    orders, at = [], 0
-    while at < len(text.rstrip()):
+    if len(text) > limits.QUERY_COMPONENTS * limits.FIELD_PATH_BYTES:
+        raise InvalidArgument(f"The order_by {excerpt(text)} is too long.")
+    orders, at, text = [], 0, text.rstrip()
+    while at < len(text):
         match = _ORDER.match(text, at)
         if not match:
             raise InvalidArgument(f"Invalid order_by {excerpt(text)}: write it like 'priority desc, name'.")
@@ -70,9 +72,9 @@ async def list_documents(service: Service, caller: Caller, request: Message) -> 
     entries: dict[bytes, bytes] = {}  # by position
     used = 0
     async for page in execution.pages():
-        for document in page:
+        for document, rendered in zip(page, await render_all(page, mask), strict=True):
             if used < PAGE_BYTES // 2:
-                used += len(entries.setdefault(query.position(document) or b"", render(document, mask)))
+                used += len(entries.setdefault(query.position(document) or b"", rendered))
         if used >= PAGE_BYTES // 2:
             break
     full = len(entries) == size or used >= PAGE_BYTES // 2

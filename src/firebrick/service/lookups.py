@@ -1,6 +1,6 @@
 """Reading documents by name."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from time import perf_counter
 
 from firebrick.database.pacing import Pacer
@@ -22,6 +22,18 @@ def parse_mask(request: Message) -> list[FieldPath] | None:
 
 def render(document: Document, mask: list[FieldPath] | None) -> bytes:
     return document.wire if mask is None else document.project(mask)
+
+
+async def render_all(documents: Sequence[Document], mask: Sequence[FieldPath] | None) -> list[bytes]:
+    if mask is None:
+        return [document.wire for document in documents]
+    rendered = []
+    pacer = Pacer()
+    for document in documents:
+        rendered.append(document.project(mask))
+        if pacer.due():
+            await pacer.rest()
+    return rendered
 
 
 async def get_document(service: Service, caller: Caller, request: Message) -> bytes:
@@ -57,11 +69,9 @@ async def batch_get_documents(service: Service, caller: Caller, request: Message
             if guard:
                 await guard.check_get(caller, database, snapshot, found)
             responses = reading.announce(3)
-            for path, document in sorted(found, key=lambda pair: pair[1] is None):  # the missing last, as hosted
-                if document:
-                    responses.append(wire.field(1, render(document, mask)) + read_time)
-                else:
-                    responses.append(wire.field(2, paths.document_name(name, path).encode()) + read_time)
+            responses += wire.fields(1, await render_all([d for _, d in found if d], mask), read_time)
+            missing = [paths.document_name(name, path).encode() for path, document in found if document is None]
+            responses += wire.fields(2, missing, read_time)  # these come last, as hosted
             if service.observer and not start:
                 service.observer.lookup(database, wanted, perf_counter() - began)
             yield responses

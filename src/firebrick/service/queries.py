@@ -13,6 +13,7 @@ from firebrick.model.protos import Message
 from firebrick.query import Execution, Query, aggregation, explain, requirements
 from firebrick.query.parse import parse_query
 from firebrick.service.api import Caller, Service
+from firebrick.service.lookups import render_all
 from firebrick.service.transactions import Reading
 
 
@@ -76,8 +77,7 @@ async def run_query(service: Service, caller: Caller, request: Message) -> Async
         first: list[Document] = []
         last = b""  # the response that is to carry the metrics
         async for page in _results(execution):
-            documents = [d.wire for d in page] if query.select is None else [d.project(query.select) for d in page]
-            responses = wire.fields(1, documents, read_time)
+            responses = wire.fields(1, await render_all(page, query.select), read_time)
             if not first:
                 first = page
                 if execution.stats.skipped:

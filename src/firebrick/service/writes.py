@@ -12,7 +12,7 @@ from firebrick.database.draft import Draft
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
 from firebrick.database.transactions import Transaction
-from firebrick.model import codec, paths, protos, wire
+from firebrick.model import codec, limits, paths, protos, wire
 from firebrick.model.errors import FirestoreError, InvalidArgument, PermissionDenied, excerpt
 from firebrick.model.protos import Message
 from firebrick.model.values import Value
@@ -107,6 +107,8 @@ async def batch_write(service: Service, caller: Caller, request: Message) -> byt
     """Each write succeeds or fails alone, and those that succeed share a commit."""
     database = await service.open(caller, request.database)
     service.require_admin(caller, database, "BatchWrite")
+    if len(request.writes) > limits.BATCH_WRITES:
+        raise InvalidArgument(f"A BatchWrite may have {limits.BATCH_WRITES:,} writes, not {len(request.writes):,}.")
     parsed: list[Mutation | FirestoreError] = []
     pacer = Pacer()
     for message in request.writes:
