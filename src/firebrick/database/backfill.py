@@ -6,7 +6,8 @@ write and carries on after a restart. An index serves reads from the time that i
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import logging
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from msgspec import Struct, msgpack, structs
@@ -18,9 +19,13 @@ from firebrick.database.database import Database
 from firebrick.database.draft import Draft
 from firebrick.database.layout import locator, path_of
 from firebrick.database.pacing import Pacer
+from firebrick.database.uniqueness import Claims, claims_of
 from firebrick.model import order
 from firebrick.model.documents import Document
+from firebrick.model.errors import AlreadyExists
 from firebrick.storage.contract import PAGE_BYTES, Row
+
+log = logging.getLogger(__name__)
 
 _DOCUMENTS_PER_STEP = 2048
 _DOCUMENTS_PER_READ = 64
@@ -64,7 +69,7 @@ def _next_step(config: Config) -> Callable[[Database], Awaitable[None]] | None:
         if not reindex.done:
             return partial(_reindex, collection_id=collection_id, reindex=reindex)
     for index in config.indexes:
-        if not index.ready_at and not index.dropped:
+        if not (index.ready_at or index.dropped or index.failure):
             return partial(_build, index=index)
     return next((partial(_remove, index=index) for index in config.indexes if index.dropped), None)
 
@@ -81,11 +86,21 @@ async def _build(database: Database, index: Index) -> None:
     def visit(draft: Draft, document: Document, place: bytes) -> None:
         draft.ensured.update(dict.fromkeys(draft.indexer.composite_rows(index, document, place[1:]), place))
 
-    def complete(config: Config, time: int) -> Config:
-        current = next(other for other in config.indexes if other.id == index.id)
-        return indexes.replaced(config, structs.replace(current, ready_at=time))
+    async def claim(draft: Draft, documents: Sequence[Document]) -> None:
+        claims = Claims(draft.layout, draft.get_rows)
+        claims.rows = draft.rows
+        await claims.move((index, None, document) for document in documents)
 
-    await _step(database, _index_job(index), index.spec.collection_id, visit, complete)
+    def complete(config: Config, time: int, failure: str = "") -> Config:
+        current = next(other for other in config.indexes if other.id == index.id)
+        return indexes.replaced(config, structs.replace(current, ready_at=0 if failure else time, failure=failure))
+
+    job, spec = _index_job(index), index.spec
+    try:
+        await _step(database, job, spec.collection_id, visit, complete, claim if spec.unique else None)
+    except AlreadyExists as error:
+        log.error("A unique index of %s cannot be built, and is not enforced: %s", database.name, error)
+        await database.configure(partial(complete, failure=str(error)))
 
 
 async def _reindex(database: Database, collection_id: str, reindex: Reindex) -> None:
@@ -111,6 +126,7 @@ async def _step(
     collection_id: str,
     visit: Callable[[Draft, Document, bytes], None],
     complete: Callable[[Config, int], Config],
+    claim: Callable[[Draft, Sequence[Document]], Awaitable[None]] | None = None,
 ) -> None:
     """Visit the next page of a collection group."""
     snapshot = await database.snapshot()
@@ -126,7 +142,10 @@ async def _step(
         pacer = Pacer()
         while visited < len(paths) and draft.size < PAGE_BYTES:
             chunk = paths[visited : visited + _DOCUMENTS_PER_READ]
-            for document in filter(None, await draft.get_many(chunk)):
+            documents = list(filter(None, await draft.get_many(chunk)))
+            if claim:
+                await claim(draft, documents)
+            for document in documents:
                 visit(draft, document, locator(document.path))
                 draft.size += len(document.row)
                 if pacer.due():
@@ -152,6 +171,14 @@ async def _remove(database: Database, index: Index) -> None:
 
     async for rows in snapshot.pages(prefix, order.after(prefix)):
         await database.transact(partial(drop, rows))
+
+    async def release(rows: list[Row], draft: Draft) -> None:
+        draft.rows.update(dict.fromkeys(key for key, _ in rows))
+
+    claims, more = claims_of(snapshot.layout, index), index.spec.unique is not None
+    while more:
+        rows, more = await database.reader().scan(claims, order.after(claims), _DOCUMENTS_PER_STEP)
+        await database.transact(partial(release, rows))
     await database.configure(
         lambda config, _: structs.replace(config, indexes=tuple(i for i in config.indexes if i.id != index.id))
     )

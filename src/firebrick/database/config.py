@@ -12,6 +12,9 @@ Mode: TypeAlias = Literal["asc", "desc", "contains", "vector", "search"]
 Origin: TypeAlias = Literal["file", "admin", "auto"]
 """Who asked for an index. An `auto` one was built because a query wanted it, and does not count as declared."""
 
+Density: TypeAlias = Literal["DENSE", "SPARSE_ANY", "SPARSE_ALL"]
+"""Which documents count: all, with a missing field as null; those with any of the fields; or those with every one."""
+
 SingleFieldIndexes: TypeAlias = frozenset[tuple[bool, Mode]]
 """Pairs of (collection-group scope?, mode)."""
 
@@ -31,15 +34,16 @@ class IndexSpec(Struct, frozen=True):
     collection_id: str
     group: bool  # collection-group scope
     fields: tuple[IndexField, ...]
+    unique: Density | None = None  # among which documents the values must differ, if they must
 
     @staticmethod
-    def of(collection_id: str, group: bool, fields: list[IndexField]) -> "IndexSpec":
+    def of(collection_id: str, group: bool, fields: list[IndexField], unique: Density | None = None) -> "IndexSpec":
         """Adds the implied `__name__`, which a vector or search index does without."""
         if any(field.mode in ("vector", "search") for field in fields):
             fields = [field for field in fields if field.path != NAME]
         elif not fields or fields[-1].path != NAME:
             fields = [*fields, IndexField(NAME, "desc" if fields and fields[-1].mode == "desc" else "asc")]
-        return IndexSpec(collection_id, group, tuple(fields))
+        return IndexSpec(collection_id, group, tuple(fields), unique)
 
     @property
     def has_rows(self) -> bool:
@@ -62,6 +66,7 @@ class Index(Struct, frozen=True):
     origin: Origin
     ready_at: int = 0  # it serves reads from this time on; 0 while it is being built
     dropped: bool = False  # its rows are being removed
+    failure: str = ""  # why the build of a unique index was given up; it is then never ready
 
 
 class Override(Struct, frozen=True):

@@ -13,6 +13,7 @@ from firebrick.database.indexer import Indexer
 from firebrick.database.layout import locator
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
+from firebrick.database.uniqueness import Claims, Move
 from firebrick.model import admission, clock, codec, documents, limits, paths, protos
 from firebrick.model.documents import Document
 from firebrick.model.errors import FirestoreError, InvalidArgument
@@ -137,7 +138,7 @@ class Draft:
     async def apply_each(self, writes: Sequence[Mutation]) -> None:
         """Apply mutations of different documents, leaving out those that fail."""
         self._size_factor = _RELAXED_SIZE_FACTOR
-        pacer = Pacer()
+        pacer, claims = Pacer(), Claims(self.layout, self.get_rows)  # only a trial: `finish` takes the claims
         for start in range(0, len(writes), _KEYS_PER_READ):
             chunk = writes[start : start + _KEYS_PER_READ]
             await self.stage([mutation.path for mutation in chunk])
@@ -150,6 +151,8 @@ class Draft:
                         raise unmet
                     results = self.mutate(mutation)
                     self.index(staged)
+                    if self.indexer.uniques:
+                        await claims.move(self._moves([staged]))
                 except FirestoreError as error:
                     self.failures[mutation.path], staged.new, results = error, staged.old, ()
                 self.results.append(results)
@@ -244,6 +247,15 @@ class Draft:
                     )
                 if pacer.due():
                     await pacer.rest()
+        if self.indexer.uniques:
+            claims = Claims(self.layout, self.get_rows)
+            await claims.move(self._moves(self.changed))
+            self.rows.update(claims.rows)
+
+    def _moves(self, changed: Iterable[Staged]) -> Iterable[Move]:
+        for staged in changed:
+            for index in self.indexer.uniques.get(paths.id_of(paths.parent_of(staged.path)), ()):
+                yield index, staged.old, staged.new
 
     @property
     def is_empty(self) -> bool:

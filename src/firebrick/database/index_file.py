@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from firebrick.database import indexes
-from firebrick.database.config import EVERY_FIELD, IndexField, IndexSpec, Mode, Override, single_field_indexes
+from firebrick.database.config import EVERY_FIELD, Density, IndexField, IndexSpec, Mode, Override, single_field_indexes
 from firebrick.model import jsonc, paths
 from firebrick.model.errors import FirestoreError, InvalidArgument, SetupError
 from firebrick.model.paths import FieldPath
@@ -51,6 +51,7 @@ class _Index(msgspec.Struct, rename="camel"):
     collection_id: str = ""  # an older spelling
     query_scope: _Scope = "COLLECTION"
     unique: bool = False
+    density: Density | Literal["DENSITY_UNSPECIFIED"] = "DENSE"
 
 
 class _Override(msgspec.Struct, rename="camel"):
@@ -97,13 +98,13 @@ def _field_path(text: str | None) -> FieldPath:
 def _spec(index: _Index) -> IndexSpec:
     if not index.fields or not (index.collection_group or index.collection_id):
         raise InvalidArgument("an index needs a collectionGroup and some fields")
-    if index.unique:
-        raise InvalidArgument("unique indexes are not supported")
     fields = [
         IndexField(_field_path(f.field_path), f.index_mode(), f.vector_config.dimension if f.vector_config else 0)
         for f in index.fields
     ]
-    spec = IndexSpec.of(index.collection_group or index.collection_id, index.query_scope == "COLLECTION_GROUP", fields)
+    density: Density = "DENSE" if index.density == "DENSITY_UNSPECIFIED" else index.density
+    collection_id, group = index.collection_group or index.collection_id, index.query_scope == "COLLECTION_GROUP"
+    spec = IndexSpec.of(collection_id, group, fields, density if index.unique else None)
     indexes.check_spec(spec)
     return spec
 
@@ -147,12 +148,14 @@ def _render_mode(mode: Mode, dimension: int = 0) -> dict[str, Any]:
 
 
 def _render_index(spec: IndexSpec) -> dict[str, Any]:
-    implied = len(spec.fields) > 1 and IndexSpec.of(spec.collection_id, spec.group, list(spec.fields[:-1])) == spec
+    shorter = IndexSpec.of(spec.collection_id, spec.group, list(spec.fields[:-1]), spec.unique)
+    implied = len(spec.fields) > 1 and shorter == spec
     fields = [
         {"fieldPath": paths.format_field(field.path), **_render_mode(field.mode, field.dimension)}
         for field in (spec.fields[:-1] if implied else spec.fields)
     ]
-    return {"collectionGroup": spec.collection_id, **_scope(spec.group), "fields": fields}
+    unique = {"unique": True, "density": spec.unique} if spec.unique else {}
+    return {"collectionGroup": spec.collection_id, **_scope(spec.group), "fields": fields, **unique}
 
 
 def _render_override(override: Override) -> dict[str, Any]:

@@ -29,9 +29,12 @@ class Indexer:
         self._whole = config.enterprise
         self._overrides = {o.collection_id: config.overrides_of(o.collection_id) for o in config.overrides}
         self._composites: dict[str, list[Index]] = {}
+        self.uniques: dict[str, list[Index]] = {}  # by collection id
         for index in config.indexes:
             if index.spec.has_rows and not index.dropped:
                 self._composites.setdefault(index.spec.collection_id, []).append(index)
+                if index.spec.unique and not index.failure:
+                    self.uniques.setdefault(index.spec.collection_id, []).append(index)
         self._prefixes = functools.lru_cache(maxsize=256)(self._collection_prefixes)
 
     def _collection_prefixes(self, collection: str) -> tuple[str, bytes, bytes]:

@@ -29,6 +29,8 @@ def check_spec(spec: IndexSpec) -> None:
         raise InvalidArgument("__name__ must be the last field of an index, ascending or descending.")
     if len({(field.path, field.mode == "contains") for field in fields}) < len(fields):
         raise InvalidArgument("An index may not name a field twice.")
+    if spec.unique and (len(fields) < 2 or any(field.mode not in ("asc", "desc") for field in fields)):
+        raise InvalidArgument("A unique index needs a field other than __name__, and each ascending or descending.")
     if any(field.mode == "vector" for field in fields[:-1]):
         raise InvalidArgument("The vector field must be the last field of its index.")
     if fields[-1].mode == "vector" and not 0 < fields[-1].dimension <= limits.VECTOR_DIMENSIONS:
@@ -40,8 +42,10 @@ def find(config: Config, spec: IndexSpec) -> Index | None:
 
 
 def added(config: Config, spec: IndexSpec, origin: Origin, time: int) -> Config:
-    """With this index. Declaring one that was built automatically keeps its rows."""
-    if existing := find(config, spec):
+    """With this index. Declaring one that was built automatically keeps its rows; one that failed starts again."""
+    if (existing := find(config, spec)) and existing.failure:
+        config = dropped(config, {existing.id})
+    elif existing:
         return replaced(config, structs.replace(existing, origin=origin)) if existing.origin == "auto" else config
     if sum(index.origin != "auto" for index in config.indexes) >= limits.COMPOSITE_INDEXES:
         raise ResourceExhausted(f"A database may have {limits.COMPOSITE_INDEXES} composite indexes.")
