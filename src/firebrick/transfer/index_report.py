@@ -17,6 +17,7 @@ from firebrick.transfer import dumping
 def name_of(database: str, spec: IndexSpec) -> str:
     """An index's resource name. It follows from the definition, so it is the same after a restore."""
     identity = [spec.collection_id, spec.group, [(field.path, field.mode, field.dimension) for field in spec.fields]]
+    identity += [spec.unique] if spec.unique else []
     index_id = base64.b32encode(hashlib.sha256(msgpack.encode(identity)).digest()[:10]).decode()
     return f"{database}/collectionGroups/{spec.collection_id}/indexes/{index_id}"
 
@@ -55,10 +56,10 @@ async def _describe(database: Database, index: Index) -> dict[str, Any]:
         "queryScope": "COLLECTION_GROUP" if spec.group else "COLLECTION",
         "fields": [{"fieldPath": paths.format_field(field.path), "mode": field.mode} for field in spec.fields],
         "origin": index.origin,
-        "state": "READY" if index.ready_at else "CREATING",
+        "state": "READY" if index.ready_at else "NEEDS_REPAIR" if index.failure else "CREATING",
         "uses": database.index_uses[index.id],
     }
-    if not index.ready_at:
+    if not (index.ready_at or index.failure):
         description["documentsDone"] = (await backfill.progress(database, index)).documents
         description["documentsTotal"] = await dumping.count(database, [spec.collection_id])
     return description

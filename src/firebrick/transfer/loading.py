@@ -238,13 +238,14 @@ def _taking_on(source: Config, config: Config, time: int) -> Config:
     )
     config = stored.restored(config, source)
     for index in source.indexes:
-        if not index.dropped:
+        if not (index.dropped or index.failure):
             config = indexes.added(config, index.spec, "auto" if index.origin == "auto" else "admin", time)
     own = config.overrides
     taken = [structs.replace(override, origin="admin") for override in source.overrides if override not in own]
     config = indexes.with_overrides(config, [*own, *taken], time)
     # There are no documents, so there is nothing to build.
-    return structs.replace(config, indexes=tuple(structs.replace(index, ready_at=time) for index in config.indexes))
+    ready = (structs.replace(index, ready_at=time, failure="") for index in config.indexes)
+    return structs.replace(config, indexes=tuple(ready))
 
 
 def _as_declared(config: Config, time: int) -> Config:

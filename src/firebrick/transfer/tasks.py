@@ -15,7 +15,15 @@ from msgspec import Struct, structs
 from firebrick.database import Database, Databases, backfill, indexes
 from firebrick.database.config import Config, Edition, IndexSpec, Override, SingleFieldIndexes
 from firebrick.model import order, paths
-from firebrick.model.errors import Aborted, AlreadyExists, InvalidArgument, NotFound, PermissionDenied, excerpt
+from firebrick.model.errors import (
+    Aborted,
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    excerpt,
+)
 from firebrick.model.paths import FieldPath
 from firebrick.transfer import (
     archive,
@@ -188,7 +196,7 @@ class CreateIndex(_Task, frozen=True, kw_only=True):
     spec: IndexSpec
 
     def configure(self, config: Config, time: int, operation: str) -> Config:
-        if (index := indexes.find(config, self.spec)) and index.origin != "auto":
+        if (index := indexes.find(config, self.spec)) and index.origin != "auto" and not index.failure:
             raise AlreadyExists("This index already exists.")
         return indexes.added(config, self.spec, "admin", time)
 
@@ -196,6 +204,8 @@ class CreateIndex(_Task, frozen=True, kw_only=True):
         database = job.database
         job.total = await dumping.count(database, [self.spec.collection_id])
         while (index := indexes.find(config := database.config, self.spec)) and not index.ready_at:
+            if index.failure:
+                raise FailedPrecondition(index.failure)
             job.done = (await backfill.progress(database, index)).documents
             await registry.next_config(database, config, _PROGRESS_SECONDS)
         if not index:

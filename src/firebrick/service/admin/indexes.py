@@ -3,7 +3,7 @@
 import re
 
 from firebrick.database import Database, indexes
-from firebrick.database.config import EVERY_FIELD, Index, IndexField, IndexSpec, Mode, single_field_indexes
+from firebrick.database.config import EVERY_FIELD, Density, Index, IndexField, IndexSpec, Mode, single_field_indexes
 from firebrick.model import clock, paths
 from firebrick.model.errors import InvalidArgument, NotFound, Unimplemented, excerpt
 from firebrick.model.paths import NAME, FieldPath
@@ -27,10 +27,14 @@ async def create(context: Context, request: Message) -> Message:
     wanted = request.index
     if collection_id == _EVERY_GROUP or not wanted.fields:
         raise InvalidArgument("An index needs a collection group and some fields.")
-    if wanted.unique or wanted.api_scope != wanted.ANY_API:
-        raise Unimplemented("Unique indexes, and indexes for the Datastore and MongoDB APIs, are not supported.")
+    if wanted.api_scope != wanted.ANY_API:
+        raise Unimplemented("Indexes for the Datastore and MongoDB APIs are not supported.")
+    if wanted.unique and not database.config.enterprise:
+        raise InvalidArgument("A unique index needs the Enterprise edition.")
+    densities: dict[int, Density] = {wanted.SPARSE_ALL: "SPARSE_ALL", wanted.SPARSE_ANY: "SPARSE_ANY"}
+    unique = densities.get(wanted.density, "DENSE") if wanted.unique else None
     fields = [IndexField(paths.parse_field(f.field_path), _mode(f), f.vector_config.dimension) for f in wanted.fields]
-    spec = IndexSpec.of(collection_id, _is_group(wanted), fields)
+    spec = IndexSpec.of(collection_id, _is_group(wanted), fields, unique)
     indexes.check_spec(spec)
     if spec.is_single_field and not database.config.enterprise:
         raise InvalidArgument("This index is not necessary: configure it using single-field index controls.")
@@ -66,7 +70,7 @@ async def _find(context: Context, name: str) -> tuple[Database, Index]:
 
 async def get(context: Context, request: Message) -> Message:
     database, index = await _find(context, request.name)
-    return resources.index(database.name, index.spec, bool(index.ready_at))
+    return resources.index(database.name, index.spec, bool(index.ready_at), bool(index.failure))
 
 
 async def delete(context: Context, request: Message) -> Message:
@@ -80,7 +84,7 @@ async def list_(context: Context, request: Message) -> Message:
     if request.filter:
         raise InvalidArgument("Indexes cannot be filtered. Name a collection group, or '-' for all of them.")
     every = [
-        resources.index(database.name, index.spec, bool(index.ready_at))
+        resources.index(database.name, index.spec, bool(index.ready_at), bool(index.failure))
         for index in index_report.declared(database.config)
         if collection_id in (_EVERY_GROUP, index.spec.collection_id)
     ]

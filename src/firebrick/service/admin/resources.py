@@ -75,9 +75,12 @@ def _index(group: bool, fields: tuple[IndexField, ...], ready: bool) -> Message:
     )
 
 
-def index(database: str, spec: IndexSpec, ready: bool) -> Message:
+def index(database: str, spec: IndexSpec, ready: bool, failed: bool = False) -> Message:
     resource = _index(spec.group, spec.fields, ready)
-    resource.name, resource.density = index_report.name_of(database, spec), "SPARSE_ALL"
+    resource.name, resource.density = index_report.name_of(database, spec), spec.unique or "SPARSE_ALL"
+    resource.unique = spec.unique is not None
+    if failed:
+        resource.state = "NEEDS_REPAIR"
     return resource
 
 
