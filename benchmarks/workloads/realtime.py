@@ -1,6 +1,7 @@
 """Listeners. Unless stated, each has a stream of its own, as with the server SDKs or with one browser for each."""
 
 import asyncio
+import functools
 import time
 
 from benchmarks import dataset, targets
@@ -84,6 +85,7 @@ class Audience:
         return receive
 
 
+@functools.lru_cache(maxsize=16)  # many listeners get the same bytes, and the client must not be the bottleneck
 def _read(message: bytes) -> int | str:
     if GrpcStream.is_boundary(message):
         return "boundary"

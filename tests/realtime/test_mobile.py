@@ -6,6 +6,8 @@ They cannot run here, so their behaviour is played by a client on gRPC's C core,
 import socket
 
 import pytest
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from firebrick.model import limits, protos
 from tests.api.helpers import update
@@ -30,6 +32,13 @@ def phone(server, database):
         yield stub
 
 
+def raw_fields(message):
+    """A serialized message's fields by number, none of which may come twice."""
+    fields = [(field.field_number, field.data) for field in UnknownFieldSet(Empty.FromString(message))]
+    assert len(dict(fields)) == len(fields)
+    return dict(fields)
+
+
 def test_large_results_fit_their_message_limit_and_nanopb(phone, db, database):
     for name in "abcdef":
         db.document("c", name).set({"data": bytes(1_000_000)})
@@ -43,7 +52,11 @@ def test_large_results_fit_their_message_limit_and_nanopb(phone, db, database):
     responses = list(map(protos.ListenResponse.FromString, messages))
     assert [describe(response).split()[0] for response in responses] == ["ADD", *["change"] * 6, "CURRENT", "boundary"]
     # Responses are spliced. A field that came twice would be merged by other parsers, but not by nanopb.
-    assert [response.ByteSize() for response in responses] == list(map(len, messages))
+    for message in messages:
+        (body,) = raw_fields(message).values()
+        first_field = raw_fields(body).get(1)
+        if isinstance(first_field, bytes):  # a document
+            assert raw_fields(first_field).keys() == {1, 2, 3, 4}
 
 
 def test_a_limbo_look_up_says_when_the_document_was_missing(phone, database):
