@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import sys
+import time
 
 import pytest
 
@@ -160,3 +161,21 @@ async def test_a_postgres_commit_that_no_standby_confirmed_is_uncertain():
                 assert not cancelled
         await admin.close()
         await store.close()
+
+
+async def test_a_loop_of_mongodb_calls_can_be_cancelled_at_any_moment():
+    store = await open_store(storage_url("mongodb"))
+
+    async def read_forever():
+        while True:
+            await store.reader().scan(b"a", b"b", 1)
+
+    for turns in range(1, 40):
+        reading = asyncio.create_task(read_forever())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+            time.sleep(0.002)  # so that a reply is often ready in the very turn that brings the cancellation
+        reading.cancel()
+        await asyncio.wait([reading], timeout=30)
+        assert reading.cancelled()
+    await store.close()

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from typing import Any
 
-import pymongo
 from bson import MaxKey, MinKey
 from pymongo import AsyncMongoClient
 from pymongo.errors import PyMongoError
 
 from firebrick.storage.contract import StorageError
+from firebrick.storage.mongodb.limits import within
 from firebrick.storage.mongodb.rows import HEAD_BYTES
 from firebrick.storage.topology import Range, Replica, Shard, Topology
 
@@ -73,7 +73,7 @@ class Ranges:
         url = f"mongodb://{address}/?{self._tls_options}"
         client: Any = AsyncMongoClient(url, directConnection=True)
         try:
-            with pymongo.timeout(_MEMBER_SECONDS):
+            with within(_MEMBER_SECONDS):
                 return dict(await client.admin.command("hello"))
         except PyMongoError:
             return None

@@ -14,16 +14,15 @@ import struct
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-import pymongo
 from bson import Int64, Timestamp
 from pymongo.errors import PyMongoError
 
 from firebrick.model.limits import KIB, MIB
 from firebrick.storage.contract import PAGE_BYTES, Position, Reader, Row, StorageError
 from firebrick.storage.gathering import Gatherer
+from firebrick.storage.mongodb.limits import ATTEMPT_SECONDS, within
 
 HEAD_BYTES = 32 * KIB
-ATTEMPT_SECONDS = 5  # a router keeps waiting on a leader that is cut off, but sends a retry to the new one
 _LAST_ATTEMPT_SECONDS = 20  # in case the read is just large
 _NEAREST_SECONDS = 2
 _IDS_BYTES = 4 * MIB  # a command ends at 16 MB, and a key can double as UTF-8
@@ -111,7 +110,7 @@ class MongoReader(Reader):
             raise StorageError(f"cannot read from MongoDB: {self._store.explain(error)}") from None
 
     async def _attempt(self, seconds: float, read: Callable[..., Awaitable[_T]], arguments: Sequence[object]) -> _T:
-        with pymongo.timeout(seconds):
+        with within(seconds):
             async with self._store.client.start_session(causal_consistency=True) as session:
                 advance(session, self._position if self._nearest else max(self._position, self._store.applied))
                 if self._seen:

@@ -14,7 +14,6 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
-import pymongo
 from pymongo import AsyncMongoClient, DeleteOne, ReadPreference, ReplaceOne, WriteConcern
 from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
@@ -22,8 +21,9 @@ from pymongo.read_concern import ReadConcern
 from firebrick.storage.contract import Batch, Conflict, Position, Reader, StorageError, Swap, Uncertain
 from firebrick.storage.engines import explain
 from firebrick.storage.gathering import Gatherer
+from firebrick.storage.mongodb.limits import ATTEMPT_SECONDS, within
 from firebrick.storage.mongodb.ranges import Ranges
-from firebrick.storage.mongodb.rows import ATTEMPT_SECONDS, MongoReader, advance, position_of, row_id, to_document
+from firebrick.storage.mongodb.rows import MongoReader, advance, position_of, row_id, to_document
 from firebrick.storage.topology import SharedStore, Topology
 
 HELD_SECONDS = 0.5  # a row that another transaction holds for this long is taken from it
@@ -114,15 +114,15 @@ class MongoStore(SharedStore):
 
     async def _transact(self, row: bytes, swap: Swap, puts: list[Any], removals: list[Any], seconds: float) -> Position:
         """One attempt. A driver's error that leaves here means that the transaction did not commit."""
-        with pymongo.timeout(ATTEMPT_SECONDS):
+        with within(ATTEMPT_SECONDS):
             session, since = await self._take_session(row)
         try:
-            with pymongo.timeout(seconds):
+            with within(seconds):
                 await self._write(session, swap, puts, removals)
-            with pymongo.timeout(seconds):
+            with within(seconds):
                 await self._commit(session)
         except BaseException:
-            with pymongo.timeout(HELD_SECONDS):  # if the abort is lost, the next attempt evicts this one
+            with within(HELD_SECONDS):  # if the abort is lost, the next attempt evicts this one
                 await session.end_session()
             raise
         position = position_of(session)
@@ -165,27 +165,29 @@ class MongoStore(SharedStore):
 
     async def _evict(self, row: bytes) -> None:
         """Abort the open transactions on a swapped row. One that has begun to commit is left to finish."""
-        with contextlib.suppress(PyMongoError), pymongo.timeout(ATTEMPT_SECONDS):  # the next attempt tells
+        with contextlib.suppress(PyMongoError), within(ATTEMPT_SECONDS):  # the next attempt tells
             sessions = [{"id": record["_id"]} async for record in self._writers.find({"row": row})]
             if sessions:  # an empty list would mean every session of our user
                 await self.client.admin.command("killSessions", sessions)
 
     async def topology(self) -> Topology:
         try:
-            with pymongo.timeout(2 * ATTEMPT_SECONDS):
+            with within(2 * ATTEMPT_SECONDS):
                 return await self._ranges.topology()
         except PyMongoError as error:
             raise StorageError(f"cannot read MongoDB's layout: {self.explain(error)}") from None
 
     async def isolate(self, start: bytes, end: bytes, shard: str | None = None) -> str:
         try:
-            return await self._ranges.isolate(start, end, shard)
+            with within(None):  # a move takes as long as its data does
+                return await self._ranges.isolate(start, end, shard)
         except PyMongoError as error:
             raise StorageError(f"cannot move the range: {self.explain(error)}") from None
 
     async def release(self, start: bytes, end: bytes) -> None:
         try:
-            await self._ranges.release(start, end)
+            with within(2 * ATTEMPT_SECONDS):
+                await self._ranges.release(start, end)
         except PyMongoError as error:
             raise StorageError(f"cannot release the range: {self.explain(error)}") from None
 
