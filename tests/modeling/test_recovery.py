@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+from msgspec import structs
+
 from firebrick.database import Databases, Options, trimming
 from firebrick.modeling.derived import ledger
 from firebrick.modeling.keeper import CheckRequest, Keeper
@@ -80,6 +82,20 @@ async def test_writes_made_without_the_declarations_are_caught_up_with(tmp_path)
         async with running(tmp_path, COUNT) as (keeper, database):
             assert await likes(keeper, database) == total
             assert ("no longer kept" in ((await keeper.status(database)).last_error or "")) == is_trimmed
+
+
+async def test_a_restore_keeps_the_totals_that_it_brings(tmp_path):
+    async with running(tmp_path, COUNT) as (keeper, database):
+        await database.clear(lambda config: structs.replace(config, state="restoring"))
+        await put(database, {"posts/p": {"likes": 1200}, "posts/wrong": {"likes": 5}}, imported=True)
+        restored = await (await database.snapshot()).get("posts/p")
+        for start in range(0, 1200, 400):
+            await asyncio.sleep(0.05)  # time for a step that should not be taken
+            await put(database, {f"likes/{n}": {"postId": "p"} for n in range(start, start + 400)}, imported=True)
+        await database.configure(lambda config, _: structs.replace(config, state="ready"))
+        await keeper.status(database, wait=True)
+        post, wrong = await (await database.snapshot()).get_many(["posts/p", "posts/wrong"])
+        assert (post.row, wrong.fields) == (restored.row, {"likes": 0})
 
 
 async def test_a_backlog_holds_the_changelog_up_to_the_cap(tmp_path, monkeypatch):

@@ -109,12 +109,16 @@ class Deriver:
         self._stepped = asyncio.Event()
         if is_behind:
             await asyncio.sleep(0)
-        elif self.sweeps or self.is_backfilling or self._waiting_chores():
+        elif self._is_ready and (self.sweeps or self.is_backfilling or self._waiting_chores()):
             clients_are_writing = feed.heard > heard + 1
             await asyncio.sleep((monotonic() - started) * _COURTESY if clients_are_writing else 0)
         else:
             await feed.wait(_CHECKPOINT_SECONDS if self._is_unsaved(feed) else None)
             await asyncio.sleep(started + _PAUSE_SECONDS - monotonic())
+
+    @property
+    def _is_ready(self) -> bool:
+        return self.database.config.state == "ready"
 
     @property
     def is_backfilling(self) -> bool:
@@ -166,6 +170,9 @@ class Deriver:
         """Take a step, and tell whether more commits were already waiting."""
         if self.progress.generation != self.database.layout.generation:
             self.progress, self.sweeps, self.chores = self._after_clear(self.declarations), {}, {}
+        if not self._is_ready:  # totals of half a restore would overwrite the right ones that it brings
+            self._start_over()
+            return False
         try:
             return await self._step(feed)
         except _Cleared:
@@ -173,9 +180,13 @@ class Deriver:
         except FailedPrecondition:
             if self.progress.generation == self.database.layout.generation:
                 self._report("the changes that they had yet to follow are no longer kept, so they are being rebuilt")
-                builds = dict.fromkeys(self.progress.builds, Build(Phase.CLEARING))
-                self.progress = structs.replace(self.progress, cursor=self.database.closed, builds=builds)
+                self._start_over()
         return True
+
+    def _start_over(self) -> None:
+        """Skip the commits so far, and backfill everything instead."""
+        builds = dict.fromkeys(self.progress.builds, Build(Phase.CLEARING))
+        self.progress = structs.replace(self.progress, cursor=self.database.closed, builds=builds)
 
     async def _step(self, feed: Feed) -> bool:
         step, newest = self._new_step(), feed.newest
