@@ -43,6 +43,10 @@ field = "stats.revenue"
 of = "memberships/{membership}"
 arrays = { "users/{userId}" = "groupIds", "groups/{groupId}" = "memberIds" }
 
+[[mirror]]
+of = "friendships/{friendship}"
+arrays = { "people/{one}" = "friendIds", "people/{other}" = "friendIds" }
+
 [[cascade]]
 delete = "folders/{folder}/**"
 with = "folders/{folder}"
@@ -261,6 +265,18 @@ def test_a_mirror_keeps_both_arrays(db, read):
     assert read("users/b") == {"groupIds": ["h"]}
     write(db, {"memberships/3": None})
     assert read("groups/g") == {"memberIds": []}
+
+
+def test_both_sides_of_a_mirror_may_be_one_field(db, read, model):
+    def friends():
+        return ["".join(read(f"people/{person}")["friendIds"]) for person in "abc"]
+
+    write(db, {f"people/{person}": {} for person in "abc"})
+    write(db, {f"friendships/{one}{other}": {"one": one, "other": other} for one, other in ("ab", "ba", "ca", "cc")})
+    assert friends() == ["bc", "a", "ac"]
+    write(db, {"friendships/ab": None, "friendships/cc": None, "friendships/ca": {"one": "c", "other": "b"}})
+    assert friends() == ["b", "ac", "b"]
+    assert not any(report["drift"] or report["unlinked"] for report in model.check())
 
 
 def test_an_array_that_outgrows_its_document_is_left_out_until_it_fits(db, read, model):

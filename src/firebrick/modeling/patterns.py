@@ -57,6 +57,10 @@ class Pattern:
         """Whether some document might match both."""
         return _overlap(self.segments, other.segments)
 
+    def is_equivalent(self, other: "Pattern") -> bool:
+        """Whether they differ only in the names of their wildcards."""
+        return self.regex == other.regex
+
     @property
     def stem(self) -> str:
         """The path that all matches start with."""

@@ -99,7 +99,7 @@ class _Check:
         await self._note_recent_writes()
         gathered: dict[str, Any] = collections.defaultdict(set if isinstance(declaration, Mirror) else lambda: ZERO)
         async for origins in scanning.pages(self._inputs, declaration.pointer.origin):
-            entries = [(origin, *entry) for origin in origins if (entry := ledger.contribution(declaration, origin))]
+            entries = [(origin, *entry) for origin in origins for entry in ledger.contributions(declaration, origin)]
             wanted = list({target for _, target, _ in entries})
             targets = dict(zip(wanted, await self._inputs.get_many(wanted), strict=True))
             for origin, target, amount in entries:
@@ -113,7 +113,7 @@ class _Check:
             if isinstance(declaration, Copy):
                 await self._check_copies(declaration, origins, targets)
             self._report.checked += len(origins)
-            self._report.unlinked += len(origins) - len(entries)
+            self._report.unlinked += len(origins) - len({origin.path for origin, _, _ in entries})
         if isinstance(declaration, Total):
             await self._check_totals(declaration, gathered)
         return self._report

@@ -138,17 +138,18 @@ class Sum(Total):
 
 @dataclass(frozen=True, eq=False)
 class Mirror(Total):
-    """One side of a `[[mirror]]`."""
+    """One side of a `[[mirror]]`, or both if they are the same field of the same collection, as with friends."""
 
     kind = "mirror"
     partner: Pointer  # leads to the other side, whose ids fill the array
+    is_mutual: bool = False
 
     @property
     def inputs(self) -> list[FieldPath]:
         return self.partner.fields
 
     def __str__(self) -> str:
-        return self._describe(f"ids of {self.partner.target.text} through ")
+        return self._describe(f"{'mutual ' if self.is_mutual else ''}ids of {self.partner.target.text} through ")
 
 
 class _CopyTable(tables.Table):
@@ -192,8 +193,11 @@ class _MirrorTable(tables.Table):
             raise InvalidArgument(
                 '`arrays` must have two sides: { "users/{userId}" = "groupIds", "groups/{groupId}" = "memberIds" }.'
             )
-        sides = [(Pointer.parse(side, Pattern.parse(self.of)), _field(field)) for side, field in self.arrays.items()]
-        return [Mirror(self.scope, pointer, field, sides[1 - i][0]) for i, (pointer, field) in enumerate(sides)]
+        one, other = (Pointer.parse(side, Pattern.parse(self.of)) for side in self.arrays)
+        field, other_field = map(_field, self.arrays.values())
+        if field == other_field and one.target.is_equivalent(other.target):
+            return [Mirror(self.scope, one, field, other, is_mutual=True)]
+        return [Mirror(self.scope, one, field, other), Mirror(self.scope, other, other_field, one)]
 
 
 class _CascadeTable(tables.Table):

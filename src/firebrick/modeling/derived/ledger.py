@@ -58,18 +58,20 @@ def fits_in_array(ids: Iterable[str]) -> bool:
     return len(sizes) <= MIRROR_IDS and sum(sizes) <= MIRROR_BYTES
 
 
-def contribution(declaration: Declaration, origin: Document | None) -> tuple[str, Any] | None:
-    """The target that a document points at, and what it brings there: a Tally, an id or its own path."""
+def contributions(declaration: Declaration, origin: Document | None) -> list[tuple[str, Any]]:
+    """Each target that a document points at, and what it brings there: a Tally, an id or its own path."""
     if origin is None or (target := declaration.pointer.follow(origin)) is None:
-        return None
+        return []
     if isinstance(declaration, Count):
-        return target, _ONE
+        return [(target, _ONE)]
     if isinstance(declaration, Sum):
-        return target, Tally.of(origin.get(declaration.value))
+        return [(target, Tally.of(origin.get(declaration.value)))]
     if isinstance(declaration, Mirror):
-        partner = declaration.partner.follow(origin)
-        return None if partner is None else (target, paths.id_of(partner))
-    return target, origin.path
+        if (partner := declaration.partner.follow(origin)) is None:
+            return []
+        back = [(partner, paths.id_of(target))] if declaration.is_mutual else []
+        return [(target, paths.id_of(partner)), *back]
+    return [(target, origin.path)]
 
 
 class Entries:
@@ -84,14 +86,15 @@ class Entries:
 
     def record(self, declaration: Declaration, old: Document | None, new: Document | None, time: int) -> bool:
         """Account for a change to an origin, and tell whether it mattered."""
-        before, after = contribution(declaration, old), contribution(declaration, new)
+        before, after = contributions(declaration, old), contributions(declaration, new)
         if before == after:
             return False
-        for entry, sign in ((before, -1), (after, 1)):
-            if entry and isinstance(declaration, Total):
-                self._totals[declaration, entry[0]][entry[1]] += sign
-            elif entry:
-                self._links[declaration, *entry] = time if sign > 0 else None
+        for entries, sign in ((before, -1), (after, 1)):
+            for target, amount in entries:
+                if isinstance(declaration, Total):
+                    self._totals[declaration, target][amount] += sign
+                else:
+                    self._links[declaration, target, amount] = time if sign > 0 else None
         return True
 
     async def stage(self, database: Database, draft: Draft) -> list[str]:
