@@ -32,7 +32,7 @@ def server(endpoint, tmp_path_factory):
         path = "users/{{user}}"
         events = ["created", "updated", "{PREFIX}deleted"]
         url = "http://name:password@{endpoint.address}/users?key=secret"
-        headers = {{ x-token = "t" }}
+        headers = {{ x-token = "t", Content-Type = "text/plain" }}
 
         [[trigger]]
         path = "{{anywhere=**}}/notes/{{note}}"
@@ -76,6 +76,7 @@ def test_each_change_is_a_cloud_event(db, receiver, project, database):
         ("authorization", "Basic " + base64.b64encode(b"name:password").decode()),
         ("x-token", "t"),
     }
+    assert requests[1].headers.get_all("content-type") == ["application/protobuf"]
     created, updated, deleted = (EventData.FromString(request.body) for request in requests)
     assert [[field.name for field, _ in data.ListFields()] for data in (created, deleted)] == [["value"], ["old_value"]]
     assert (updated.old_value, updated.value) == (created.value, deleted.old_value)
@@ -141,7 +142,7 @@ def test_the_firebase_clis_registrations(db, receiver, server, project, database
 
 def test_a_dead_endpoint_blocks_no_write_and_loses_nothing(tmp_path, project):
     def toml(port):
-        return f'[[trigger]]\npath = "users/{{user}}"\nurl = "http://127.0.0.1:{port}/"'
+        return f'[[trigger]]\npath = "users/{{id{port}}}"\nurl = "http://127.0.0.1:{port}/"'
 
     with server_with(toml(programs.free_port()), tmp_path) as server, Receiver() as receiver:
         db, model = server.client(project), Model(server, project)
@@ -154,7 +155,7 @@ def test_a_dead_endpoint_blocks_no_write_and_loses_nothing(tmp_path, project):
             lambda: (s := model.status()["triggers"][0])["backlog"] == 90 and "Connect" in (s["last_error"] or "")
         )
 
-        (tmp_path / "firebrick.toml").write_text(toml(receiver.address.split(":")[1]))  # the URL was wrong
+        (tmp_path / "firebrick.toml").write_text(toml(receiver.address.split(":")[1]))  # another URL and wildcard
         server.restart()
         steps = list(map(step_of, receiver.wait_for(90)))
         for user in range(3):

@@ -8,18 +8,24 @@ const { connectFirestoreEmulator, doc, getDoc, getFirestore, setDoc } = require(
 async function triggers() {
   const db = admin.getFirestore(require("firebase-admin/app").initializeApp());
   assert.equal((await db.doc("things/log").get()).get("imported"), true);
-  const [note, first, second] = [db.doc("notes/a b"), { n: 1, at: new admin.Timestamp(5, 6000) }, { n: [2.5] }];
-  await note.set(first);
-  await note.set(second);
-  await note.delete();
+  const first = { n: 1, at: new admin.Timestamp(5, 6000), bytes: Buffer.from([0, 255]), empty: {}, none: null };
+  const second = { n: [2.5, NaN] };
+  const ids = ["plain", "añ 日本 100%"]; // the second cannot stand in a header
+  for (const note of ids.map((id) => db.doc(`notes/${id}`))) {
+    await note.set(first);
+    await note.set(second);
+    await note.delete();
+  }
   await new Promise((done) => {
-    const stop = db.doc("things/log").onSnapshot((log) => log.get("eventCount") === 6 && done(stop()));
+    const stop = db.doc("things/log").onSnapshot((log) => log.get("eventCount") === 12 && done(stop()));
   });
   const versions = { created: [null, first], updated: [first, second], deleted: [second, null] };
   for (const generation of ["v1", "v2"]) {
     for (const [event, [before, after]] of Object.entries(versions)) {
-      const seen = (await db.doc(`seen/${generation}-${event}`).get()).data();
-      assert.deepEqual(seen, { thing: "log", params: { note: "a b" }, before, after, path: "notes/a b" });
+      for (const id of ids) {
+        const seen = (await db.doc(`seen/${generation}-${event}-${id}`).get()).data();
+        assert.deepEqual(seen, { thing: "log", params: { note: id }, before, after, path: `notes/${id}` });
+      }
     }
   }
 }

@@ -7,6 +7,7 @@ from msgspec import Struct, msgpack
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft
 from firebrick.model import order
+from firebrick.modeling.patterns import Pattern
 from firebrick.modeling.triggers.definitions import Trigger
 
 _PREFIX = b"trigger/"
@@ -36,9 +37,9 @@ async def resume(database: Database, triggers: Sequence[Trigger]) -> dict[str, C
     removed = {name: stored[name] for name in stored.keys() - {trigger.name for trigger in triggers}}
     current = {}
     for trigger in triggers:
-        path = trigger.documents.text
-        inherited = [cursor for cursor in removed.values() if cursor.path == path]
-        first = min(inherited, key=lambda cursor: cursor.time, default=Cursor(path, database.closed))
+        documents = trigger.documents
+        inherited = [cursor for cursor in removed.values() if Pattern.parse(cursor.path).is_equivalent(documents)]
+        first = min(inherited, key=lambda cursor: cursor.time, default=Cursor(documents.text, database.closed))
         current[trigger.name] = stored.get(trigger.name, first)
     await store(database, {**dict.fromkeys(removed), **current})
     return current

@@ -81,7 +81,7 @@ class _TriggerTable(tables.Table, rename="kebab"):
             events,
             self.url,
             self.format,
-            {name: value.strip() for name, value in self.headers.items()},
+            {name.lower(): value.strip() for name, value in self.headers.items()},  # so that an event's own prevail
             self.timeout_seconds,
             self.concurrency,
         )

@@ -3,6 +3,8 @@
 Google sends a CloudEvent in binary mode: its attributes are `ce-` headers, and the body is a DocumentEventData
 message (1 value, 2 old_value, 3 update_mask), whose Document has the same fields as the API's. The Functions emulator
 wants that body as base64 text, and first-generation functions take the same data as JSON beside a context.
+
+That emulator does not decode headers, so an event whose path cannot stand in one goes in structured mode, all as JSON.
 """
 
 import base64
@@ -33,7 +35,6 @@ FIRST_GENERATION_TYPES = {
 _SCHEMA = "https://github.com/googleapis/google-cloudevents/blob/main/proto/google/events/cloud/firestore/v1/data.proto"
 _LOCATION = "us-central1"  # Firebrick has no locations; this is where Cloud Functions run by default
 _UNESCAPED = string.punctuation.replace('"', "").replace("%", "")  # as the CloudEvents HTTP binding has it
-_EMULATOR_UNESCAPED = string.punctuation + " "  # the Functions emulator decodes nothing
 
 
 class Event(NamedTuple):
@@ -75,8 +76,11 @@ def encode(event: Event, database_name: str, trigger: Trigger) -> tuple[dict[str
     }
     if trigger.with_auth_context:
         attributes |= {"type": attributes["type"] + AUTH_CONTEXT_SUFFIX, "authtype": "unknown"}
-    unescaped = _EMULATOR_UNESCAPED if trigger.is_registered else _UNESCAPED
-    headers = {f"ce-{key}": quote(value, safe=unescaped).strip() for key, value in attributes.items()}
+    escaped = {key: quote(value, safe=_UNESCAPED) for key, value in attributes.items()}
+    if trigger.format == "emulator-v2" and escaped != attributes:
+        structured = attributes | {"datacontenttype": "application/json", "data": _as_json(event.change)}
+        return {"content-type": "application/cloudevents+json"}, msgspec.json.encode(structured)
+    headers = {f"ce-{key}": value for key, value in escaped.items()}
     if trigger.format == "json":
         return headers | {"content-type": "application/json"}, msgspec.json.encode(_as_json(event.change))
     body = _as_protobuf(event.change)

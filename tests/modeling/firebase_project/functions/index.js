@@ -1,4 +1,4 @@
-// Each function records what it was given in seen/{generation}-{event}.
+// Each function records what it was given in seen/{generation}-{event}-{note}.
 const { initializeApp } = require("firebase-admin/app");
 const { getFirestore } = require("firebase-admin/firestore");
 const v1 = require("firebase-functions/v1");
@@ -9,7 +9,7 @@ initializeApp();
 function record(generation, params, { before, after }) {
   const event = !before.exists ? "created" : after.exists ? "updated" : "deleted";
   return getFirestore()
-    .doc(`seen/${generation}-${event}`)
+    .doc(`seen/${generation}-${event}-${params.note}`)
     .set({ thing: "log", params, before: before.data() ?? null, after: after.data() ?? null, path: after.ref.path });
 }
 
