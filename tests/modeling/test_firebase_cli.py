@@ -3,10 +3,11 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.support import programs
-from tests.support.servers import COMMAND, firebrick
+from tests.support.servers import firebrick
 
 PACKAGES = {
     "firebase": programs.NPM_PACKAGES["firebase"],
@@ -20,6 +21,7 @@ def test_functions_auth_import_and_export(tmp_path, server, project, db):
     folder = shutil.copytree(Path(__file__).parent / "firebase_project", tmp_path / "project")
     for place in (folder, folder / "functions"):
         (place / "node_modules").symlink_to(programs.npm_install(PACKAGES))
+    (folder / "secrets.py").write_text("raise SystemExit('a file of the project was taken for a module')")
     db.document("things/log").set({"imported": True})
     exported = firebrick("export", folder / "seed", "--server", server.address, "--project", project)
     assert exported.returncode == 0, exported.stderr
@@ -27,7 +29,7 @@ def test_functions_auth_import_and_export(tmp_path, server, project, db):
     arguments = ["emulators:exec", "--project=demo-cli", "--import=seed", "--export-on-exit=out", "node scenario.js"]
     home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)}
     result = subprocess.run(
-        programs.loopback_only([*COMMAND, "firebase", "--", *arguments]),
+        programs.loopback_only([Path(sys.executable).with_name("firebrick"), "firebase", "--", *arguments]),
         cwd=folder,
         env={**os.environ, **home, "TMPDIR": str(tmp_path), "FUNCTIONS_DISCOVERY_TIMEOUT": "120", "CI": "1"},
         capture_output=True,
@@ -46,6 +48,18 @@ def test_other_uses_of_java_and_the_exit_code_pass_through(tmp_path):
     environment = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "a cache")}
     result = firebrick("firebase", "--", "emulators:start", "--data", "x", env=environment)
     assert (result.returncode, result.stdout) == (7, "real java: -jar other.jar emulators:start --data x\n")
+
+
+def test_a_mistake_in_the_rules_is_shown_if_firestore_is_to_start(tmp_path):
+    (tmp_path / "firebase").write_text("#!/bin/sh\necho ran\n")
+    (tmp_path / "firebase").chmod(0o755)
+    (tmp_path / "firebase.json").write_text('{"firestore": {"rules": "firestore.rules"}}')
+    (tmp_path / "firestore.rules").write_text("broken {")
+    environment = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    refused = firebrick("firebase", "--", "emulators:start", cwd=tmp_path, env=environment)
+    assert (refused.returncode, refused.stdout) == (1, "") and "firestore.rules:1:1: " in refused.stderr
+    without = firebrick("firebase", "--", "emulators:start", "--only", "auth", cwd=tmp_path, env=environment)
+    assert without.stdout == "ran\n"
 
 
 def test_a_missing_cli_is_explained(tmp_path):

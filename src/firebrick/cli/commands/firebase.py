@@ -6,6 +6,7 @@ a variable replace JAR. So we put a `java` first on the PATH that runs our JAR, 
 
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import click
 
 from firebrick.cli.commands import _emulator_jar
 from firebrick.cli.options import server_options
+from firebrick.model import paths
 from firebrick.model.errors import SetupError
 from firebrick.settings import Settings
 
@@ -34,7 +36,7 @@ PATH=$_FIREBRICK_PATH
 exec java "$@"
 """
 _JAR = f"""#!/bin/sh
-exec "$_FIREBRICK_PYTHON" -m {_emulator_jar.__name__} "$@"
+exec "$_FIREBRICK_PYTHON" -P -m {_emulator_jar.__name__} "$@"
 """
 
 
@@ -47,17 +49,14 @@ def firebase(settings: Settings, arguments: tuple[str, ...]) -> None:
     For example, `firebrick firebase -- emulators:start`. The Auth and Functions emulators work beside it, triggers
     included. As with Google's emulator the data is gone afterwards, unless you give --data.
     """
-    from firebrick.modeling.derived import model
-    from firebrick.modeling.triggers import definitions
-
     if os.name != "posix":
         raise SetupError("`firebrick firebase` needs Linux, macOS or WSL")
     path = os.environ.get("PATH", os.defpath)
     program = shutil.which("firebase", path=os.pathsep.join([str(Path("node_modules/.bin").absolute()), path]))
     if program is None:
         raise SetupError("the Firebase CLI is not installed: run `npm install -g firebase-tools`")
-    model.load(settings)  # the CLI would bury these mistakes in a log file
-    definitions.parse(settings)
+    if _starts_firestore(arguments):
+        _check_files(settings)
 
     flags = ["--ephemeral"] if settings.ephemeral else ["--data", str(settings.data.absolute())]
     if settings.config:
@@ -73,6 +72,28 @@ def firebase(settings: Settings, arguments: tuple[str, ...]) -> None:
         _emulator_jar.FLAGS_VARIABLE: json.dumps(flags),
     }
     os.execve(program, [program, *arguments], environment)  # signals and the exit code are then the CLI's own
+
+
+def _starts_firestore(arguments: tuple[str, ...]) -> bool:
+    only = re.search(r"(?:^| )--only[ =](\S+)", " ".join(arguments))
+    return not {"emulators:start", "emulators:exec"}.isdisjoint(arguments) and (not only or "firestore" in only[1])
+
+
+def _check_files(settings: Settings) -> None:
+    """Raise what would stop the server, since the CLI would bury that in a log file."""
+    from firebrick.database import index_file
+    from firebrick.modeling.derived import model
+    from firebrick.modeling.triggers import definitions
+    from firebrick.rules.ruleset import Ruleset
+    from firebrick.rules.stored import StoredRules
+
+    model.load(settings)
+    definitions.parse(settings)
+    for files in (settings.database(paths.DEFAULT_DATABASE), *settings.databases):
+        if files.rules:
+            Ruleset(StoredRules.read(files.rules).source)
+        if files.indexes:
+            index_file.read(files.indexes)
 
 
 def _install(script: Path, text: str) -> None:
