@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import targets, workloads
-from benchmarks.harness import WORKLOADS, Bench, Result
+from benchmarks.harness import WORKLOADS, Bench, Result, advantage
 from benchmarks.workloads import core
 
 for module in pkgutil.iter_modules(workloads.__path__):
@@ -72,8 +72,7 @@ def _table(results: list[Result]) -> Table:
             for r in map(row.get, names)
         ]
         if len(names) == len(row) == 2 and all(result.value for result in row.values()):
-            ours, theirs = row.values()
-            ratio = ours.value / theirs.value if ours.unit.endswith("/s") else theirs.value / ours.value
+            ratio = advantage(*row.values())
             cells.append(f"{ratio:,.{0 if ratio >= 100 else 1}f}x")
         table.add_row(label, *cells)
     return table

@@ -41,6 +41,11 @@ class Result(NamedTuple):
     note: str
 
 
+def advantage(ours: Result, theirs: Result) -> float:
+    """How many times better the first is."""
+    return ours.value / theirs.value if ours.unit.endswith("/s") else theirs.value / ours.value
+
+
 WORKLOADS: dict[str, Workload] = {}
 
 
