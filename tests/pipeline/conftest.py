@@ -12,6 +12,14 @@ async def engine():
 
 
 @pytest.fixture
+def enterprise(server, rest, project):
+    """Made through the Admin API, beside the Standard database `db`."""
+    body = {"type": "FIRESTORE_NATIVE", "locationId": "nam5", "databaseEdition": "ENTERPRISE"}
+    rest.post(f"/v1/projects/{project}/databases", params={"databaseId": "large"}, json=body).raise_for_status()
+    return server.client(project, "large")
+
+
+@pytest.fixture
 def small_pages(monkeypatch):
     """Makes a little data cross many page boundaries."""
     monkeypatch.setattr(bounds, "PAGE_ROWS", 7)

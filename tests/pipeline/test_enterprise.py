@@ -11,14 +11,6 @@ from google.cloud.firestore_v1.pipeline_expressions import Field
 from google.cloud.firestore_v1.vector import Vector
 
 
-@pytest.fixture
-def enterprise(server, rest, project):
-    """Made through the Admin API, beside the Standard database `db`."""
-    body = {"type": "FIRESTORE_NATIVE", "locationId": "nam5", "databaseEdition": "ENTERPRISE"}
-    rest.post(f"/v1/projects/{project}/databases", params={"databaseId": "large"}, json=body).raise_for_status()
-    return server.client(project, "large")
-
-
 def fill(client, *values):
     for number, value in enumerate(values):
         client.document(f"c/{number:02}").set({"v": value})
