@@ -210,6 +210,11 @@ async def test_search(engine):
     assert await found(tacos) == ["new", "old"]
     assert await found(tacos, sort=best) == ["old", "new"]
     assert await found(tacos, sort=best, retrieval_depth=1) == ["new"]
+    assert await found(fn.document_matches("taco"), language_code="en-US") == ["new", "old"]
+    assert await found(fn.document_matches('"taco"')) == []
+    assert await found(fn.document_matches("tacos -fishes")) == ["old"]
+    with pytest.raises(InvalidArgument, match="language_code"):
+        await found(tacos, language_code="unknown")
     assert await found(tacos, offset=1, limit=1) == ["old"]
     assert await found(fn.document_matches("-fish")) == ["soup", "old"]
     near = fn.less_than_or_equal(fn.geo_distance(field("at"), GeoPoint(0, 0)), 112)
@@ -236,7 +241,7 @@ REFUSED = [
     ([C, stage.limit(1, fast=True)], "'limit' has no option 'fast'"),
     ([C, stage.select(field("a"))], "MAP_VALUE, but was FIELD_REFERENCE_VALUE"),
     ([C, select("a..b")], "Invalid field path"),
-    ([C, stage.sort(field("a"))], "'sort' expected"),
+    ([C, stage.sort(field("a"))], "'sort' takes a map"),
     ([C, stage.sort({"direction": "up", "expression": 1})], "no direction 'up'"),
     ([C, stage.sample(2, "percent")], "share from 0 to 1"),
     ([C, stage.union(1)], "'union' takes a pipeline"),

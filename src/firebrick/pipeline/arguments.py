@@ -76,7 +76,7 @@ class Stage:
         """In the order of their keys, because a protobuf map has none of its own."""
         if not message.HasField("map_value"):
             kind = message.WhichOneof("value_type") or "nothing"
-            raise self.invalid(f"expected fields to be MAP_VALUE, but was {kind.upper()}")
+            raise self.invalid(f"takes a map. Expected fields to be MAP_VALUE, but was {kind.upper()}")  # as hosted
         return {key: message.map_value.fields[key] for key in sorted(message.map_value.fields)}
 
     def aliased(self, message: Message) -> dict[FieldPath, Message]:

@@ -1,6 +1,7 @@
 """Every stage, as the operators that do its work."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from firebrick.pipeline.sorting import Ordering, Sort
 from firebrick.pipeline.sources import Literals, Lookup, Scan, Subcollection
 
 Operators = list[Operator]
+
+_LANGUAGE_TAG = r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})*"  # the form of BCP 47
 
 
 def parse_stages(parser: Parser, messages: Sequence[Message]) -> Operators:
@@ -197,6 +200,9 @@ def _search(stage: Stage) -> Operators:
     stage.parser = replace(stage.parser, searched=[])
     if (query := stage.option("query")) is None:
         raise stage.invalid("needs the option 'query'")
+    language = stage.option("language_code")
+    if language is not None and not re.fullmatch(_LANGUAGE_TAG, code := stage.text(language, "language_code")):
+        raise stage.invalid(f"takes a language_code such as 'en' or 'sr-Latn', not {excerpt(code)}")
     newest = Sort([Ordering(Field((CREATE_TIME,)), descending=True)])
     operators: Operators = [Where(conjuncts(stage.parser.expression(query)))]
     if (depth := stage.option("retrieval_depth")) is not None:

@@ -1,7 +1,8 @@
 """Text search: whole words, whatever their case and accents, in every string of a document.
 
 In a query, spaces mean AND, quotes make a phrase and a leading hyphen excludes. Both sides are reduced to lower-case
-words, each with a space before and after it, so that a term or a phrase is found by a substring search.
+words, each with a space before and after it, so that a term or a phrase is found by a substring search. An
+unquoted term also finds its English plural or singular.
 """
 
 import re
@@ -18,19 +19,34 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han, which are written without spaces: each character is a word
 _MARKS = "\u0900-\u0963\u0970-\u0e4e"  # Indic and Thai blocks, whose vowel signs `\w` leaves out
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[{_MARKS}])+")
+_PLURALS = (("", "s"), ("y", "ies"), *((end, f"{end}es") for end in ("s", "x", "z", "o", "ch", "sh")))
+_SHORTEST_SINGULAR = 3  # letters; "as" and "its" are no plurals
 _SATURATION = 1.2  # as in BM25: each further occurrence of a term adds less to the score
 _TERMS = 100  # each is searched for in each document
 
 
 class _Query(NamedTuple):
-    required: list[str]
-    excluded: list[str]
+    """Each term as the forms that it may take."""
+
+    required: list[list[str]]
+    excluded: list[list[str]]
 
 
 def _words(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
     return "".join([f" {word} " for word in _WORD.findall(text.casefold())])
+
+
+def _forms(words: str) -> list[str]:
+    """Some are no words, and so find nothing."""
+    text = words.rstrip()
+    forms = {text}
+    for singular, plural in _PLURALS:
+        for old, new in ((singular, plural), (plural, singular)):
+            if text.endswith(old) and len(text) - len(old) + len(singular) > _SHORTEST_SINGULAR:
+                forms.add(text.removesuffix(old) + new)
+    return [f"{form} " for form in forms]
 
 
 def _parse(query: str) -> _Query:
@@ -40,7 +56,7 @@ def _parse(query: str) -> _Query:
         raise Failure(f"the query has more than {_TERMS} terms")
     for hyphen, phrase, term in terms:
         if words := _words(phrase or term):
-            (parsed.excluded if hyphen else parsed.required).append(words)
+            (parsed.excluded if hyphen else parsed.required).append([words] if phrase else _forms(words))
     return parsed
 
 
@@ -57,13 +73,15 @@ def _text(document: Value) -> str:
 
 
 def _matches(document: Value, query: _Query) -> bool:
-    text = _text(document)
-    found = all(term in text for term in query.required) and not any(term in text for term in query.excluded)
+    has = _text(document).__contains__
+    found = all(any(map(has, term)) for term in query.required) and not any(any(map(has, t)) for t in query.excluded)
     return found and bool(query.required or query.excluded)
 
 
 def _score(document: Value, query: _Query) -> float:
-    return float(sum(count / (count + _SATURATION) for count in map(_text(document).count, query.required)))
+    text = _text(document)
+    counts = [sum(map(text.count, term)) for term in query.required]
+    return float(sum(count / (count + _SATURATION) for count in counts))
 
 
 # The parser supplies the document, and gives `score` the query of its search stage.
