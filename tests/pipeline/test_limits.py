@@ -7,6 +7,7 @@ import grpc
 import pytest
 
 from firebrick.model.errors import DeadlineExceeded, FirestoreError, InvalidArgument, ResourceExhausted
+from firebrick.pipeline import bounds
 from firebrick.pipeline.functions import FUNCTIONS
 from tests.support import pipelines
 from tests.support.pipelines import (
@@ -112,6 +113,22 @@ async def test_the_deadline_ends_work_that_yields_nothing(engine):
     assert turns > 1
     with pytest.raises(DeadlineExceeded, match=r"0\.2 seconds"):
         await running
+
+
+async def test_a_slow_pattern_leaves_the_loop_free_and_meets_the_deadline(engine, monkeypatch):
+    slow = fn.regex_find_all("a" * 2**20, "a*b|a")  # each match reads to the end
+    monkeypatch.setattr(bounds, "REGEX_FIND_ALL_SECONDS", 0.3)
+    with pytest.raises(InvalidArgument, match=r"more than 0\.3 seconds"):
+        await engine.run(stage.literals({"found": slow}))
+    engine.seconds = 0.1  # only a free loop can notice, since the error would be caught
+    with pytest.raises(DeadlineExceeded):
+        await engine.run(stage.literals({"found": fn.is_error(slow)}))
+
+
+async def test_long_strings_are_matched_and_trimmed(engine):
+    text, unwanted = "a" * 2**20 + "b", "é😀" * 2**17 + "a"
+    row = {"found": fn.regex_find(text, "a(b)"), "like": fn.like(text, "%c"), "trimmed": fn.trim(text, unwanted)}
+    assert await engine.run(stage.literals(row)) == [{"found": "b", "like": False, "trimmed": "b"}]
 
 
 def test_the_limits_are_settings_and_other_clients_are_served(start_server, database, project):

@@ -5,10 +5,12 @@ Whatever builds a value from others therefore pays for it written out in full. T
 later takes to compare or to send.
 """
 
+import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
-from typing import Self
+from typing import Self, TypeVar
 
 from firebrick.database.pacing import Pacer
 from firebrick.model import sizes
@@ -17,6 +19,9 @@ from firebrick.model.limits import MIB
 from firebrick.model.values import ABSENT, Timestamp, Value
 from firebrick.pipeline.values import Failure
 
+T = TypeVar("T")
+
+_ASIDE = ThreadPoolExecutor(1, "pipeline")  # one thread, so that such work never takes more than a core
 _SLOT_BYTES, _ELEMENT_BYTES = 32, 16  # roughly what Python adds to a value in a column, and to one in an array or map
 _SMALL = frozenset({int, float, bool, type(None), Timestamp, type(ABSENT), Failure})
 
@@ -46,7 +51,18 @@ class Budget:
         if self._pacer.due():
             await self._pacer.rest()
             if monotonic() - self.started > self.seconds:
-                raise DeadlineExceeded(f"The pipeline did not finish within {self.seconds:g} seconds.")
+                raise self._late()
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        """Do work that cannot pause in a thread. At the deadline it is left to finish there."""
+        try:
+            async with asyncio.timeout(self.started + self.seconds - monotonic()):
+                return await asyncio.get_running_loop().run_in_executor(_ASIDE, work)
+        except TimeoutError:
+            raise self._late() from None
+
+    def _late(self) -> DeadlineExceeded:
+        return DeadlineExceeded(f"The pipeline did not finish within {self.seconds:g} seconds.")
 
 
 class Account:

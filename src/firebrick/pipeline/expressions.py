@@ -7,6 +7,7 @@ errors are values: one in an unused branch is simply not chosen.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, compress, islice
 from time import monotonic
 from typing import Any
@@ -142,7 +143,11 @@ class Call(Expression):
             columns = [await argument.evaluate(page) for argument in self._arguments]
             while (start := len(results)) < len(page):
                 began = monotonic()
-                computed = self._apply([column[start : start + self._step] for column in columns])
+                part = [column[start : start + self._step] for column in columns]
+                if function.matches and any(type(v) is str and len(v) > bounds.REGEX_INLINE_LENGTH for v in part[0]):
+                    computed = await budget.aside(partial(self._apply_with_care, part))
+                else:
+                    computed = self._apply(part)
                 account.add(weigh(computed) if function.grows else weigh_surface(computed))
                 results += computed
                 most = _GROWING_STEP_ROWS if function.grows else _STEP_ROWS
@@ -159,7 +164,10 @@ class Call(Expression):
                 return list(map(function.run, *columns))
             except Failure:
                 pass
-        return [function.call(parameters, row) for row in zip(*columns, strict=True)]
+        return self._apply_with_care(columns)
+
+    def _apply_with_care(self, columns: list[Column]) -> Column:
+        return [self.function.call(self._parameters, row) for row in zip(*columns, strict=True)]
 
     def __str__(self) -> str:
         return f"{self.function.name}({', '.join(map(str, self.children))})"

@@ -122,7 +122,7 @@ class Parser:
                 except Failure as failure:
                     raise InvalidArgument(f"{function.name}: {failure}.") from None
         is_cheap = not function.grows or function.name in ("array", "map", "string_concat")  # no larger than its text
-        if len(constants) == len(arguments) and is_cheap and not function.volatile:
+        if len(constants) == len(arguments) and is_cheap and not (function.volatile or function.matches):
             result = function.call(parameters, list(constants.values()))
             if type(result) is not Failure:
                 return Constant(result)

@@ -76,6 +76,18 @@ def _rounding(mode: str) -> Callable[..., Value]:
     return run
 
 
+def _whole(of_double: Callable[[float], int], mode: str) -> Callable[[Value], Value]:
+    """Rounding towards one side, for which a double need not go through its decimal digits."""
+    exactly = _rounding(mode)
+
+    def run(number: Value) -> Value:
+        if type(number) is float and math.isfinite(number):
+            return math.copysign(of_double(number), number)
+        return exactly(number)
+
+    return run
+
+
 def _real(
     doubles: Callable[..., float], decimals: Callable[..., Decimal], check: Callable[..., bool] | None = None
 ) -> Callable[..., Value]:
@@ -113,7 +125,7 @@ def _has_logarithm(number: Value, base: Value = 2) -> bool:
 def _log(number: float, base: float | None = None) -> float:
     if base is None:
         return math.log(number)
-    if base == math.inf:
+    if base == math.inf or math.isnan(number):
         return math.nan
     return math.log10(number) if base == 10 else math.log2(number) / math.log2(base)  # exact for powers of 2 and 10
 
@@ -146,8 +158,8 @@ define(
 define("divide", _binary(_divide_integers, _divide_doubles, DECIMAL128.divide), NUMBER, NUMBER)
 define("mod", _mod, NUMBER, NUMBER)
 define("abs", _abs, NUMBER)
-define("ceil", _rounding(decimal.ROUND_CEILING), NUMBER)
-define("floor", _rounding(decimal.ROUND_FLOOR), NUMBER)
+define("ceil", _whole(math.ceil, decimal.ROUND_CEILING), NUMBER)
+define("floor", _whole(math.floor, decimal.ROUND_FLOOR), NUMBER)
 define("round", _rounding(decimal.ROUND_HALF_UP), NUMBER, optional=(INTEGER,))
 define("trunc", _rounding(decimal.ROUND_DOWN), NUMBER, optional=(INTEGER,))
 define("pow", _real(math.pow, DECIMAL128.power, _has_power), NUMBER, NUMBER)

@@ -9,6 +9,11 @@ def _segments(reference: Reference) -> list[str]:
     return reference.name.split("/")[5:]
 
 
+def _collection_id(reference: Reference) -> str | None:
+    collections = _segments(reference)[::2]
+    return collections[-1] if collections else None
+
+
 def _beside(reference: Reference, segments: list[str]) -> Reference:
     return Reference("/".join(reference.name.split("/", 5)[:5] + segments))
 
@@ -17,7 +22,7 @@ def _slice(reference: Reference, start: int, length: int) -> Reference:
     return _beside(reference, window(_segments(reference), 2 * start, 2 * length))
 
 
-define("collection_id", lambda r: _segments(r)[-2] if _segments(r) else None, REFERENCE)
+define("collection_id", _collection_id, REFERENCE)
 define("document_id", lambda r: paths.id_of(r.name) if r.name.count("/") > 4 else None, REFERENCE)
 define("parent", lambda r: _beside(r, _segments(r)[:-2]) if _segments(r) else None, REFERENCE)
 define("reference_slice", _slice, REFERENCE, INTEGER, INTEGER)

@@ -3,7 +3,8 @@
 import functools
 import re
 from collections.abc import Callable
-from itertools import islice
+from itertools import takewhile
+from time import thread_time
 from typing import Any
 
 from firebrick.model.errors import excerpt
@@ -56,10 +57,14 @@ def _find(text: str, pattern: Any) -> str | None:
 
 
 def _find_all(text: str, pattern: Any) -> list[str | None]:
-    matches = list(islice(pattern.finditer(text), bounds.REGEX_MATCHES + 1))
-    if len(matches) > bounds.REGEX_MATCHES:
-        raise Failure(f"there are more than {bounds.REGEX_MATCHES:,} matches")
-    return [match.group(pattern.groups) for match in matches]
+    found, deadline = [], thread_time() + bounds.REGEX_FIND_ALL_SECONDS
+    for match in pattern.finditer(text):
+        found.append(match.group(pattern.groups))
+        if len(found) > bounds.REGEX_MATCHES:
+            raise Failure(f"there are more than {bounds.REGEX_MATCHES:,} matches")
+        if thread_time() > deadline:
+            raise Failure(f"finding the matches takes more than {bounds.REGEX_FIND_ALL_SECONDS} seconds")
+    return found
 
 
 def _byte_length(text: Value) -> int:
@@ -85,30 +90,38 @@ def _split(text: Value, delimiter: Value = ",") -> list[Value]:
     return parts or [text]
 
 
-def _method(name: str) -> Callable[..., Value]:
-    """The method that `str` and `bytes` both have by this name."""
-
-    def run(text: Value, *arguments: Value) -> Value:
-        same_type(text, *arguments)
-        return getattr(text, name)(*arguments)
-
-    return run
+def _index_of(text: Value, part: Value) -> int:
+    same_type(text, part)
+    return int(text.find(part))
 
 
-_PATTERN, _FINDER = STRING.prepared(_compile), STRING.prepared(_compile_finder)
+def _trim(text: Value, unwanted: Value = None, *, left: bool = True, right: bool = True) -> Value:
+    """Python's own `strip` would search all of `unwanted` for each character, which is quadratic."""
+    if unwanted is None:
+        return text.strip() if left and right else text.lstrip() if left else text.rstrip()
+    same_type(text, unwanted)
+    is_unwanted = frozenset(unwanted).__contains__
+    start = sum(1 for _ in takewhile(is_unwanted, text)) if left else 0
+    end = len(text) - (sum(1 for _ in takewhile(is_unwanted, reversed(text))) if right else 0)
+    return text[start:end]
+
+
+def _define_matcher(name: str, run: Callable[[str, Any], Value], compiler: Callable[[str], Any], **traits: Any) -> None:
+    define(name, run, STRING, STRING.prepared(compiler), matches=True, **traits)
+
 
 define("byte_length", _byte_length, TEXT)
 define("char_length", len, STRING)
 define("starts_with", str.startswith, STRING, STRING)
 define("ends_with", str.endswith, STRING, STRING)
 define("string_contains", str.__contains__, STRING, STRING)
-define("like", lambda text, pattern: pattern.fullmatch(text) is not None, STRING, STRING.prepared(_compile_like))
-define("regex_contains", lambda text, pattern: pattern.search(text) is not None, STRING, _PATTERN)
-define("regex_match", lambda text, pattern: pattern.fullmatch(text) is not None, STRING, _PATTERN)
-define("regex_find", _find, STRING, _FINDER)
-define("regex_find_all", _find_all, STRING, _FINDER, grows=True)
+_define_matcher("like", lambda text, pattern: pattern.fullmatch(text) is not None, _compile_like)
+_define_matcher("regex_contains", lambda text, pattern: pattern.search(text) is not None, _compile)
+_define_matcher("regex_match", lambda text, pattern: pattern.fullmatch(text) is not None, _compile)
+_define_matcher("regex_find", _find, _compile_finder)
+_define_matcher("regex_find_all", _find_all, _compile_finder, grows=True)
 define("string_concat", concat, STRING, repeated=(STRING,), grows=True)
-define("string_index_of", _method("find"), TEXT, TEXT)
+define("string_index_of", _index_of, TEXT, TEXT)
 define("string_repeat", _repeat, TEXT, INTEGER, grows=True)
 define("string_replace_all", _replace, TEXT, TEXT, TEXT, grows=True)
 define("string_replace_one", functools.partial(_replace, limit=1), TEXT, TEXT, TEXT, grows=True)
@@ -117,6 +130,6 @@ define("substring", window, TEXT, INTEGER, optional=(INTEGER,))
 define("split", _split, TEXT, optional=(TEXT,), grows=True)
 define("to_lower", lambda text: text.lower(), TEXT)
 define("to_upper", lambda text: text.upper(), TEXT)
-define("trim", _method("strip"), TEXT, optional=(TEXT,))
-define("ltrim", _method("lstrip"), TEXT, optional=(TEXT,))
-define("rtrim", _method("rstrip"), TEXT, optional=(TEXT,))
+define("trim", _trim, TEXT, optional=(TEXT,))
+define("ltrim", functools.partial(_trim, right=False), TEXT, optional=(TEXT,))
+define("rtrim", functools.partial(_trim, left=False), TEXT, optional=(TEXT,))

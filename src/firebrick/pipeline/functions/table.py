@@ -70,6 +70,8 @@ class Function:
     grows: bool = False
     """Whether the result can be far larger than each argument. Such results are measured."""
     volatile: bool = False
+    matches: bool = False
+    """Whether it runs a pattern over its first argument. RE2 lets other threads run meanwhile."""
 
     def parameters(self, count: int) -> tuple[Parameter, ...] | None:
         """The parameters of a call with this many arguments, or None if there is no such call."""
