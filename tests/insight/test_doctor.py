@@ -34,8 +34,8 @@ def sequential_ids(db, server, faulty):
 
 
 def sequential_index(db, server, faulty):
-    for second in range(3):
-        numbers = range(300 * second, 300 * second + 300)
+    for second in range(4):
+        numbers = range(100 * second, 100 * second + 100)
         put(db, {f"events/{scattered()}": {"at": n if faulty else random.random()} for n in numbers})
         server.wait()
     return "events"
@@ -48,15 +48,17 @@ def hot_document(db, server, faulty):
     return "counters/all"
 
 
-def fast_ramp(db, server, faulty):
-    def read_at(rate):
-        names = [f"{name_of(db)}/documents/items/{scattered()}" for _ in range(rate)]
-        for _ in range(10):
-            server.http.post(f"/v1/{name_of(db)}/documents:batchGet", json={"documents": names}).raise_for_status()
-            server.wait()
+def read(db, server, documents):
+    """One second's reads."""
+    names = [f"{name_of(db)}/documents/items/{scattered()}" for _ in range(documents)]
+    server.http.post(f"/v1/{name_of(db)}/documents:batchGet", json={"documents": names}).raise_for_status()
+    server.wait()
 
+
+def fast_ramp(db, server, faulty):
     for rate in (450, 1300) if faulty else (450, 600, 800):
-        read_at(rate)
+        for _ in range(10):
+            read(db, server, rate)
         server.wait(300)
     return "items"
 
@@ -136,6 +138,10 @@ def findings(server, db):
     return server.api("doctor", db, minutes=30)["findings"]
 
 
+def kinds(server, db):
+    return [finding["kind"] for finding in findings(server, db)]
+
+
 def test_every_check_has_a_workload():
     assert {check.__name__ for check in doctor.CHECKS} == {workload.__name__ for workload in WORKLOADS}
 
@@ -184,7 +190,7 @@ def test_timestamps_are_harmless_at_a_low_rate_or_across_subcollections(watched,
 
 
 def test_server_timestamps_in_batches_are_sequential(watched, db):
-    put(db, {f"events/{scattered()}": {"at": firestore.SERVER_TIMESTAMP, "kind": "click"} for _ in range(3000)})
+    put(db, {f"events/{scattered()}": {"at": firestore.SERVER_TIMESTAMP, "kind": "click"} for _ in range(2000)})
     assert [(each["kind"], each["evidence"]["field"]) for each in findings(watched, db)] == [("sequential-index", "at")]
 
 
@@ -204,14 +210,49 @@ def test_repeated_lookups_by_a_nested_id_or_below_each_result(watched, db, targe
     put(db, {f"posts/{scattered()}": {"author": {"id": scattered()}} for _ in range(25)})
     for post in db.collection("posts").get():
         db.document(target.format(id=post.id, **post.to_dict())).get()
-    assert [each["kind"] for each in findings(watched, db)] == ["repeated-lookups"]
+    assert kinds(watched, db) == ["repeated-lookups"]
 
 
-def test_a_short_array_that_only_grows_is_found(watched, db):
-    for number in range(60):
-        db.document("polls/p").set({"voters": firestore.ArrayUnion([number])}, merge=True)
+@pytest.mark.parametrize("element", [int, float])
+def test_a_short_array_that_only_grows_is_found(watched, db, element):
+    for step in range(5):
+        added = [element(12 * step + n) for n in range(12)]
+        db.document("sensors/s").set({"readings": firestore.ArrayUnion(added)}, merge=True)
         watched.wait(2)
-    assert [each["kind"] for each in findings(watched, db)] == ["growing-array"]
+    assert kinds(watched, db) == ["growing-array"]
+
+
+@pytest.mark.parametrize(
+    ("writes_by_second", "hot"),
+    [([5, 5, 5], True), ([2, 2, 2, 2], True), ([1] * 12, False), ([1, 2, 0, 2, 1, 1], False), ([10, 10], False)],
+)
+def test_a_few_seconds_make_a_document_hot_but_one_burst_does_not(watched, db, writes_by_second, hot):
+    for writes in writes_by_second:
+        for _ in range(writes):
+            db.document("status/now").set({"online": True})  # changing nothing is no excuse
+        watched.wait()
+    assert kinds(watched, db) == ["hot-document"] * hot
+
+
+def test_a_surge_of_a_few_seconds_is_a_fast_ramp(watched, db):
+    for _ in range(3):
+        read(db, watched, 1500)
+    assert kinds(watched, db) == ["fast-ramp"]
+
+
+def test_each_field_has_an_entry_for_each_direction(watched, db):
+    db.document("products/p").set({"attributes": {f"a{n}": n for n in range(100)}})
+    (finding,) = findings(watched, db)
+    assert (finding["evidence"]["fields"], finding["evidence"]["unused_entries"]) == ("attributes", 202)
+
+
+def test_other_queries_in_the_same_second_do_not_hide_repeated_lookups(watched, db):
+    put(db, {f"posts/{scattered()}": {"author": scattered()} for _ in range(40)})
+    for _ in range(5):
+        db.collection("posts").order_by("author").select([]).get()
+    for post in db.collection("posts").get():
+        db.document("users", post.get("author")).get()
+    assert kinds(watched, db) == ["repeated-lookups"]
 
 
 def test_a_pipeline_uses_fields_but_needs_no_index(watched, db):
@@ -253,7 +294,7 @@ def test_faults_in_stored_data_are_found_without_traffic_and_end_with_it(watched
     watched.wait(3 * 3600)
     assert [each["path"] for each in findings(watched, db)] == ["files/big", "rooms/lobby"]
     db.document("files/big").delete()
-    assert [each["kind"] for each in findings(watched, db)] == ["growing-array"]
+    assert kinds(watched, db) == ["growing-array"]
 
 
 def test_clearing_a_database_clears_its_traffic(watched, db):

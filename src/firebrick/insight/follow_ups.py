@@ -16,6 +16,7 @@ from firebrick.model.protos import Message
 
 _RESULTS_MIN, _RESULTS_MAX = 3, 40
 _DOCUMENTS_PER_SECOND = 100  # parsing results is the cost of all this; a large one counts as several
+_DOCUMENTS_SAVED_UP = 1000  # in quiet seconds, so that a burst of other queries does not hide a short-lived one
 _DOCUMENT_BYTES = 32 * 1024
 _FIELDS_MAX = 40
 _ID_CHARACTERS = 200
@@ -43,7 +44,7 @@ class FollowUps:
         self.expected: dict[str, list[_Lead]] = {}
         """By document id. While this is empty there is no need to call `got`."""
         self._gets = 0
-        self._allowance = _DOCUMENTS_PER_SECOND
+        self._allowance = _DOCUMENTS_SAVED_UP
         self._second = 0
 
     def follow(self, base: bytes, shape: str, collection: str, results: Sequence[Document], tally: Tally) -> None:
@@ -88,7 +89,7 @@ class FollowUps:
         return completed
 
     def next_second(self) -> None:
-        self._allowance = _DOCUMENTS_PER_SECOND
+        self._allowance = min(self._allowance + _DOCUMENTS_PER_SECOND, _DOCUMENTS_SAVED_UP)
         self._second += 1
         still_open = ((key, list(filter(self._is_open, leads))) for key, leads in self.expected.items())
         self.expected = {key: leads for key, leads in still_open if leads}

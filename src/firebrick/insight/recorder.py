@@ -73,6 +73,10 @@ class _Second:
     def plot(self, series: Series, key: bytes, weight: float, seconds: float) -> None:
         self.column.setdefault(series, []).append((key[:KEY_BYTES], weight, weight * seconds, seconds))
 
+    def note_rewrite(self, path: str) -> None:
+        if path in self.rewrites or len(self.rewrites) < _REWRITTEN_PER_SECOND:
+            self.rewrites[path] = self.rewrites.get(path, 0) + 1
+
     def charge(self, shape: str, requests: float, kind: str, amount: float) -> None:
         self.tally.add("bill", (shape, "requests"), requests)
         self.tally.add("bill", (shape, kind), amount)
@@ -171,12 +175,13 @@ class Recorder:
             return
         count = len(writes)
         recently = stamp(outcome.time - _REWRITE_GAP)  # a row begins with the time of its commit
-        rewrites = None
         for staged in outcome.changed:
             if staged.old and staged.old.row > recently:
-                rewrites = rewrites or self._now(database).rewrites
-                if staged.path in rewrites or len(rewrites) < _REWRITTEN_PER_SECOND:
-                    rewrites[staged.path] = rewrites.get(staged.path, 0) + 1
+                self._now(database).note_rewrite(staged.path)
+        if len(outcome.changed) < count:  # a write that changes nothing leaves no time behind, but queues all the same
+            for write in writes[:_REWRITTEN_PER_SECOND]:
+                if write.kind == "update" and (same := outcome.staged.get(write.path)) and same.new is same.old:
+                    self._now(database).note_rewrite(write.path)
         if outcome.size > _SUSPECT_BYTES or count + reads >= LARGE_TRANSACTION_DOCUMENTS:
             self._note_large(database, writes, reads, atomic, outcome)
         for at, weight in self._samplers[database].writes.offer(count):

@@ -10,7 +10,8 @@ from firebrick.model.paths import NAME, FieldPath
 
 LARGE_BYTES = limits.DOCUMENT_BYTES // 2
 LONG_ARRAY = 1000  # elements; an array of this length is reported even if it was not seen to grow
-GROWING_ARRAY, GROWING_WRITES = 50, 10
+GROWING_ARRAY, GROWING_WRITES = 50, 4
+_LONGEST_EMBEDDING = 4096  # up to this, an array of doubles is reported only if it was seen to grow
 COLLECTION_LEVELS = 3
 IDLE_ENTRIES = 150
 _BUSY_FIELD_ENTRIES = 20  # a field with fewer is not worth an exemption of its own
@@ -41,7 +42,8 @@ def growing_array(case: Case) -> Iterator[Finding]:
             field = paths.format_field(at)
             writes = case.traffic.measures("arrays", pattern, field)
             grew, other = writes.get("grew", 0), writes.get("did not grow", 0)
-            if length >= LONG_ARRAY or (length >= GROWING_ARRAY and grew >= GROWING_WRITES and grew > 10 * other):
+            long = length > _LONGEST_EMBEDDING or (length >= LONG_ARRAY and at not in collection.embeddings)
+            if long or (length >= GROWING_ARRAY and grew >= GROWING_WRITES and grew > 10 * other):
                 yield Finding(
                     kind="growing-array",
                     path=path,

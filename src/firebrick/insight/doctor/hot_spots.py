@@ -1,7 +1,6 @@
 """Checks on where and how fast traffic arrives."""
 
 import collections
-import itertools
 from collections.abc import Iterator, Mapping
 
 from firebrick.database import index_file
@@ -11,17 +10,18 @@ from firebrick.insight.keynames import index_of, name_key, pattern_of
 from firebrick.model import paths
 
 # Hosted Firestore takes about 500 sequential writes a second. Tests run slower than production, so we speak earlier.
-SEQUENTIAL_IDS_RATE, SEQUENTIAL_IDS_WRITES = 50, 200
-SEQUENTIAL_INDEX_RATE, SEQUENTIAL_INDEX_WRITES = 200, 400
+SEQUENTIAL_IDS_RATE, SEQUENTIAL_IDS_WRITES = 20, 200
+SEQUENTIAL_INDEX_RATE, SEQUENTIAL_INDEX_WRITES = 50, 300
 _ORDERLY_SHARE = 0.8  # scattered keys score 0.5
 
-# A document is hot if it averages over one write a second: for a minute, or for ten seconds of which four were busy.
-_HOT_SECONDS, _HOT_BUSY_SECONDS = 10, 4
+# A document is hot if, within so many seconds, of which so many were busy, it was rewritten so many times. The shorter
+# the stretch, the steadier the writes must be, so that one burst passes.
+_HOT_STRETCHES = ((5, 4, 7), (10, 3, 11), (60, 1, 61))
 
 RAMP_START, RAMP_GROWTH, RAMP_STEP_SECONDS = 500, 1.5, 300  # the 500/50/5 rule
 RAMP_MEMORY_SECONDS = 3 * RAMP_STEP_SECONDS  # how long ranges that were split for earlier traffic are counted on
-_RAMP_SECONDS, _RAMP_BUSY_SECONDS = 10, 3  # a surge is measured over ten seconds, and must last three of them
-_SAMPLING_MARGIN = 1.1
+_RAMP_SECONDS, _RAMP_BUSY_SECONDS = 5, 2  # a surge is measured over five seconds, and must last two of them
+_SAMPLING_MARGIN = 1.15
 
 CONTENTION_FAILURES = 5
 
@@ -81,11 +81,14 @@ def _sequences(case: Case, table: bytes, rate: int, writes: int) -> Iterator[tup
 
 
 def hot_document(case: Case) -> Iterator[Finding]:
-    hottest_first = sorted(case.traffic.subjects("rewrites"), key=lambda each: -sum(each[1].values()))
-    for (path,), by_second in itertools.takewhile(lambda each: sum(each[1].values()) > _HOT_SECONDS, hottest_first):
-        steady = [sum(w) / _HOT_SECONDS for _, w in _windows(by_second, _HOT_SECONDS) if len(w) >= _HOT_BUSY_SECONDS]
-        rate = max(steady + [sum(window) / 60 for _, window in _windows(by_second, 60)])
-        if rate > 1:
+    for (path,), by_second in sorted(case.traffic.subjects("rewrites"), key=lambda each: -sum(each[1].values())):
+        rates = [
+            sum(window) / seconds
+            for seconds, busy_seconds, rewrites in _HOT_STRETCHES
+            for _, window in _windows(by_second, seconds)
+            if len(window) >= busy_seconds and sum(window) >= rewrites
+        ]
+        if rates:
             yield Finding(
                 kind="hot-document",
                 path=path,
@@ -94,7 +97,7 @@ def hot_document(case: Case) -> Iterator[Finding]:
                 "on hosted Firestore they wait for each other, then time out.",
                 evidence={
                     "writes": round(sum(by_second.values())),
-                    "sustained_per_second": round(rate, 1),
+                    "sustained_per_second": round(max(rates), 1),
                     "peak_per_second": round(max(by_second.values())),
                 },
                 fix="Spread the writes over several documents and add them up when reading (a sharded counter), or "
@@ -110,7 +113,7 @@ def fast_ramp(case: Case) -> Iterator[Finding]:
         for second, window in _windows(by_second, _RAMP_SECONDS):
             if rates[second] <= RAMP_START:
                 continue
-            steps = range(second - RAMP_MEMORY_SECONDS, second - RAMP_STEP_SECONDS, _RAMP_SECONDS // 2)
+            steps = range(second - RAMP_MEMORY_SECONDS, second - RAMP_STEP_SECONDS, _RAMP_SECONDS)
             before = max(rates.get(earlier, 0) for earlier in steps)
             allowed = max(RAMP_START, RAMP_GROWTH * before)
             lasting = sum(count > allowed for count in window) >= _RAMP_BUSY_SECONDS

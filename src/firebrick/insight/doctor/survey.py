@@ -10,8 +10,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
 
-from firebrick.database.config import Override
-from firebrick.database.indexer import row_kinds
+from firebrick.database.config import Override, single_field_indexes
 from firebrick.database.layout import path_of
 from firebrick.database.pacing import Pacer
 from firebrick.database.snapshot import Snapshot
@@ -46,7 +45,8 @@ class Collection:
     largest: Extreme = _NONE
     largest_field: str = ""
     arrays: dict[FieldPath, Extreme] = field(default_factory=dict)  # by length
-    idle_entries: Extreme = _NONE  # index entries of fields that no query uses
+    embeddings: set[FieldPath] = field(default_factory=set)  # those of the arrays whose longest holds only doubles
+    idle_entries: Extreme = _NONE  # index entries of fields that no query uses, as hosted Firestore counts them
     idle_fields: dict[str, int] = field(default_factory=dict)  # those entries, by top-level field
 
 
@@ -96,11 +96,16 @@ def _examine(document: Document, worst: Collection, overrides: tuple[Override, .
     idle = dict.fromkeys(fields, 0)
     for at, value in _walk(fields):
         is_list = type(value) is list
-        if is_list and not all(type(element) is float for element in value):  # an embedding does not grow
-            worst.arrays[at] = max(worst.arrays.get(at, _NONE), Extreme(len(value), path))
+        if is_list and len(value) > worst.arrays.get(at, _NONE).amount:
+            worst.arrays[at] = Extreme(len(value), path)
+            worst.embeddings.discard(at)
+            if all(type(element) is float for element in value):
+                worst.embeddings.add(at)
         if at not in queried:
-            ordered, contains = row_kinds(overrides, at)
-            idle[at[0]] += ordered + (len(set(map(order.key, value))) if is_list and contains else 0)
+            modes = single_field_indexes(overrides, at)
+            idle[at[0]] += len(modes & {(False, "asc"), (False, "desc")})
+            if is_list and (False, "contains") in modes:
+                idle[at[0]] += len(set(map(order.key, value)))
     if (entries := sum(idle.values())) > worst.idle_entries.amount:
         worst.idle_entries, worst.idle_fields = Extreme(entries, path), idle
 
