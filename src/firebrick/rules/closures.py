@@ -179,7 +179,8 @@ def field(target: Closure, name: str) -> Closure:
 
 def document_field(name: str, general: Closure, after: bool) -> Closure:
     """`resource.data.name` or `request.resource.data.name`, without decoding the document's other fields."""
-    path, key, read_string = (name,), (name, after), peek.string_reader(name)
+    path, read_string = (name,), peek.string_reader(name)
+    key = path if after else read_string  # with which a precedent reads the next document
 
     def run(op: Operation) -> Value:
         document = op.after if after else op.before

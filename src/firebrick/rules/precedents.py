@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 
 from firebrick.model.documents import Document
-from firebrick.rules import limits, peek
+from firebrick.rules import limits
 from firebrick.rules.decisions import Verdict
 from firebrick.rules.evaluation import Operation
 
@@ -23,7 +23,7 @@ class Precedent(Struct, gc=False):
     claims: dict[str, Any] | None  # keys hold its address, which must not be reused while they do
     uid: Any
     path: str | None  # if it holds for this document only
-    fields: list[tuple[Callable[[bytes], str | None], str]]
+    fields: dict[Callable[[bytes], str | None], str]  # each one's text, by its reader from `peek`
     trail: list[int]
     verdict: Verdict
 
@@ -41,7 +41,7 @@ class Precedents:
         precedent = self._known.get((id(claims), collection, self._literals.get(document_id)))
         if precedent is None or (precedent.path and precedent.path != path):
             return None
-        for read, text in precedent.fields:
+        for read, text in precedent.fields.items():
             if document is None or read(document.row) != text:
                 return None
         counts = self._counts
@@ -56,8 +56,7 @@ class Precedents:
             self._known.clear()
         auth = op.request.auth
         claims, uid = (auth["token"], auth["uid"]) if auth else (None, None)
-        fields = [(peek.string_reader(name), text) for (name, _), text in op.decoded.items()]
         collection, _, document_id = op.path.rpartition("/")
         self._known[id(claims), collection, self._literals.get(document_id)] = Precedent(
-            claims, uid, op.path if op.used_id else None, fields, op.trail, grant
+            claims, uid, op.path if op.used_id else None, op.decoded, op.trail, grant
         )

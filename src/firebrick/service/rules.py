@@ -22,7 +22,7 @@ from firebrick.rules.decisions import DecisionLog, Verdict, describe
 from firebrick.rules.evaluation import Needed, Operation, Request
 from firebrick.rules.stored import SECTION, StoredRules
 from firebrick.rules.values import Value
-from firebrick.service.api import Caller
+from firebrick.service.api import Caller, Grounds
 
 if TYPE_CHECKING:
     from firebrick.rules.ruleset import Ruleset
@@ -67,17 +67,15 @@ class DatabaseRules:
         auth = None if claims is None else {"uid": claims.get("sub") or claims.get("user_id"), "token": claims}
         return Request(self._root, auth, time, self._debug)
 
-    def judge(self, config: Config, op: Operation) -> tuple[str, bool] | None:
+    def judge(self, ruleset: "Ruleset | None", op: Operation) -> tuple[str, bool] | None:
         """Raise PermissionDenied, or return None for a grant, or else the document that the rules need first."""
-        if ruleset := self.ruleset(config):
+        if ruleset:
             try:
                 verdict = ruleset.decide(op)
             except Needed as needed:
                 return needed.key
-        elif self._production:
-            verdict = _NO_RULES
         else:
-            return None
+            verdict = _NO_RULES
         auth = op.request.auth
         self.decisions.add(op.request.time, op.method, op.path, op.gap, auth and auth["uid"], verdict)
         if not verdict.allowed:
@@ -110,18 +108,29 @@ class RulesGuard:
             raise PermissionDenied(DENIED if self._production else f"{DENIED} {what} takes server credentials.")
 
     async def check_get(
-        self, caller: Caller, database: Database, snapshot: Snapshot, found: Sequence[tuple[str, Document | None]]
+        self,
+        caller: Caller,
+        database: Database,
+        snapshot: Snapshot,
+        found: Sequence[tuple[str, Document | None]],
+        earlier: Grounds | None = None,
     ) -> Request:
         rules = self.of(database)
         now = clock.now()
         if snapshot.time < now - _PAST:
             await self._check_present(rules.request(caller, now), database, found)
-        if len(found) == 1 and (ruleset := rules.ruleset(snapshot.config)):
+        if len(found) == 1 and earlier is None and (ruleset := rules.ruleset(snapshot.config)):
             ((path, document),) = found
             if precedent := ruleset.precedents.follow(caller.claims, path, document):
                 rules.decisions.add(now, "get", path, 0, precedent.uid, precedent.verdict)
                 return _NO_GROUNDS
+            op = Operation(rules.request(caller, now), "get", path, document)
+            while needed := rules.judge(ruleset, op):
+                await self._look_up(database, snapshot, op, needed)
+            return op.request
         request = rules.request(caller, now)
+        if isinstance(earlier, Request):
+            request.documents.update(earlier.documents)
         await self._check(database, snapshot, [Operation(request, "get", path, document) for path, document in found])
         return request
 
@@ -151,8 +160,9 @@ class RulesGuard:
         if self.is_open(view.config):
             return
         rules, pacer = self.of(database), Pacer()
+        ruleset = rules.ruleset(view.config)
         for op in operations:
-            while needed := rules.judge(view.config, op):
+            while needed := rules.judge(ruleset, op):
                 await self._look_up(database, view, op, needed)
             if pacer.due():
                 await pacer.rest()
