@@ -153,6 +153,23 @@ def test_unknown_names_warn_and_never_grant():
     assert not decide(ruleset, "a/b").allowed
 
 
+def test_an_unknown_member_of_the_request_warns_and_never_grants():
+    ruleset = load("match /a/{b} { allow update: if !('role' in request.writeFields); }")
+    assert [warning.description for warning in ruleset.warnings] == ["there is no request.writeFields"]
+    assert not decide(ruleset, "a/b", "update", stored={"a/b": {}}, after={}).allowed
+
+
+def test_methods_may_be_written_in_any_case():
+    ruleset = load("match /a/{b} { allow Read, DELETE; }")
+    assert ruleset.warnings == []
+    assert [decide(ruleset, "a/b", method).allowed for method in ("get", "delete", "create")] == [True, True, False]
+
+
+def test_a_star_or_an_apostrophe_in_a_path_is_plain_text():
+    ruleset = load("match /a/* { allow get; } match /ann's/{b} { allow get; }")
+    assert [decide(ruleset, path).allowed for path in ("a/*", "a/b", "ann's/b")] == [True, False, True]
+
+
 def test_the_deepest_calls_allowed_work():
     assert decide(load(chain(20) + " match /a/b { allow get: if f0(); }"), "a/b").allowed
 

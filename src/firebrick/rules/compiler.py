@@ -131,8 +131,8 @@ class Compiler:
 
     def _field(self, node: syntax.Field, scope: Scope) -> Closure:
         target = self._compile(node.target, scope)
-        if target is Operation.whole_request and node.name in _REQUEST_MEMBERS:
-            return _REQUEST_MEMBERS[node.name]
+        if target is Operation.whole_request:
+            return _REQUEST_MEMBERS.get(node.name) or self._broken(node, f"there is no request.{node.name}")
         if target is closures.auth:
             return closures.auth_field(node.name)
         general = closures.field(target, node.name)

@@ -50,9 +50,10 @@ class Ruleset:
         self.coverage, self.warnings = compiler.coverage, compiler.warnings
         self._load(compiler, file.root, GLOBALS, (), depth=-1)  # the file and the service are not `match` statements
         compiler.check_calls()
-        self._literals = {s.text: s.text for statement in self._statements for s in statement.pattern if not s.wildcard}
+        literals = {s.text: s.text for statement in self._statements for s in statement.pattern if not s.wildcard}
+        self._literal = literals.get
         self._routes: dict[Hashable, Route] = {}
-        self.precedents = Precedents(self._literals, self.coverage.counts)
+        self.precedents = Precedents(literals, self.coverage.counts)
 
     def decide(self, op: Operation) -> Verdict:
         """Raises `Needed` for a document that has to be looked up first."""
@@ -89,12 +90,12 @@ class Ruleset:
 
     def _route(self, op: Operation) -> Route:
         """Paths that differ only in segments which no pattern names have one shape, and so one route."""
-        segments = list(map(self._literals.get, op.segments()))
-        shape = (op.method, op.gap, *segments)
+        shape = (op.request.root, op.method, op.gap, *map(self._literal, op.path.split("/")))
         route = self._routes.get(shape)
         if route is None:
             if len(self._routes) >= limits.ROUTES_CACHED:
                 self._routes.clear()
+            segments = list(map(self._literal, op.segments()))
             spans = ((s, self._match(s.pattern, segments, op.gap)) for s in self._statements if op.method in s.methods)
             route = self._routes[shape] = [(statement, span) for statement, span in spans if span is not None]
         return route
@@ -141,10 +142,10 @@ class Ruleset:
 
     def _methods(self, allow: syntax.Allow) -> frozenset[Method]:
         for name in allow.methods:
-            if name.text not in _METHODS:
+            if name.text.lower() not in _METHODS:
                 problem = f"there is no method {name.text}; use {', '.join(_METHODS)}"
                 self.warnings.append(self.source.problem(name.start, problem))
-        return frozenset(method for name in allow.methods for method in _METHODS.get(name.text, ()))
+        return frozenset(method for name in allow.methods for method in _METHODS.get(name.text.lower(), ()))
 
     def _check_pattern(self, block: syntax.Block, pattern: tuple[Segment, ...], depth: int) -> None:
         names = [segment.text for segment in block.path if segment.wildcard]
