@@ -23,7 +23,7 @@ RAMP_MEMORY_SECONDS = 3 * RAMP_STEP_SECONDS  # how long ranges that were split f
 _RAMP_SECONDS, _RAMP_BUSY_SECONDS = 5, 2  # a surge is measured over five seconds, and must last two of them
 _SAMPLING_MARGIN = 1.15
 
-CONTENTION_FAILURES = 5
+CONTENTION_COMMITS = 5
 
 
 def sequential_ids(case: Case) -> Iterator[Finding]:
@@ -133,14 +133,14 @@ def fast_ramp(case: Case) -> Iterator[Finding]:
 
 
 def contention(case: Case) -> Iterator[Finding]:
-    for (path,), counts in sorted(case.traffic.subjects("conflicts"), key=lambda each: -each[1]["failed"]):
-        if counts["failed"] >= CONTENTION_FAILURES:
+    for (path,), counts in sorted(case.traffic.subjects("conflicts"), key=lambda each: -sum(each[1].values())):
+        if sum(counts.values()) >= CONTENTION_COMMITS:
             yield Finding(
                 kind="contention",
                 path=path,
                 hurts="both",
-                summary="Transactions that write this document keep colliding, and have to start again.",
-                evidence={"failed_commits": round(counts["failed"])},
+                summary="Transactions that write this document keep colliding, and have to wait or start again.",
+                evidence={f"{how}_commits": round(count) for how, count in sorted(counts.items())},
                 fix="Replace read-then-write with a transform such as increment() or arrayUnion(), which needs no "
                 "transaction. Otherwise read less in the transaction, or give each writer a document of its own.",
             )
