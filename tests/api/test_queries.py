@@ -108,7 +108,7 @@ TREE = ["c/__id9__", "c/__id10__", "c/a", "c/a/c/x", "c/a/d/y", "c/m/d/y/c/z", "
 
 
 def test_groups_and_recursive_delete_follow_name_order(db):
-    fill(db, dict.fromkeys(TREE, {}))
+    fill(db, {path: {} for path in TREE})
 
     def paths(query):
         return [snapshot.reference.path for snapshot in query.stream()]

@@ -8,9 +8,9 @@ from firebrick.model.errors import SetupError
 FILE = """{
   // As the Firebase CLI's template has it
   "indexes": [
-    {"collectionGroup": "posts", "queryScope": "COLLECTION_GROUP",
-     "fields": [{"fieldPath": "tags", "arrayConfig": "CONTAINS"}, {"fieldPath": "meta.posted-at", "order": "DESCENDING"}]},
-    {"collectionId": "old", "fields": [{"fieldPath": "a", "mode": "ASCENDING"}, {"fieldPath": "b", "mode": "ASCENDING"}]},
+    {"collectionGroup": "posts", "queryScope": "COLLECTION_GROUP", "fields": [
+      {"fieldPath": "tags", "arrayConfig": "CONTAINS"}, {"fieldPath": "meta.posted-at", "order": "DESCENDING"}]},
+    {"collectionId": "old", "fields": [{"fieldPath": "a", "mode": "ASCENDING"}]},
     {"collectionGroup": "posts", "fields": [{"fieldPath": "v", "vectorConfig": {"dimension": 3, "flat": {}}}]},
   ],
   "fieldOverrides": [{"collectionGroup": "posts", "fieldPath": "*", "indexes": []}]
