@@ -74,9 +74,14 @@ class Guard(Protocol):
     """Security rules. Each check raises PermissionDenied, and is made only for callers who are not admins."""
 
     async def check_get(
-        self, caller: Caller, database: Database, snapshot: Snapshot, found: Sequence[tuple[str, Document | None]]
+        self,
+        caller: Caller,
+        database: Database,
+        snapshot: Snapshot,
+        found: Sequence[tuple[str, Document | None]],
+        earlier: Grounds | None = None,
     ) -> Grounds:
-        """Before these documents, or their absence, are revealed."""
+        """Before these documents, or their absence, are revealed. A read in parts passes on the last one's grounds."""
 
     async def check_list(self, caller: Caller, database: Database, snapshot: Snapshot, query: Query) -> Grounds:
         """Before a query or an aggregation runs."""

@@ -62,12 +62,12 @@ async def batch_get_documents(service: Service, caller: Caller, request: Message
     with await Reading.of(service, caller, database, request) as reading:
         snapshot = await reading.snapshot(wanted)
         read_time = wire.timestamp(4, snapshot.time)
-        pacer = Pacer()
+        pacer, grounds = Pacer(), None
         for start in range(0, len(wanted) or 1, _DOCUMENTS_PER_READ):
             chunk = wanted[start : start + _DOCUMENTS_PER_READ]
             found = list(zip(chunk, await snapshot.get_many(chunk), strict=True))
             if guard:
-                await guard.check_get(caller, database, snapshot, found)
+                grounds = await guard.check_get(caller, database, snapshot, found, grounds)
             responses = reading.announce(3)
             responses += wire.fields(1, await render_all([d for _, d in found if d], mask), read_time)
             missing = [paths.document_name(name, path).encode() for path, document in found if document is None]

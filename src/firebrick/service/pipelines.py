@@ -119,6 +119,7 @@ class _Call:
     async def _apply_rules(self, snapshot: Snapshot) -> None:
         if not (guard := self.service.guard_for(self.caller)):
             return
+        grounds = None
         for operator in self._operators:
             if isinstance(operator, Scan):
                 query = operator.query(snapshot.config.enterprise)
@@ -127,7 +128,7 @@ class _Call:
                 for start in range(0, len(operator.paths), bounds.LOOKUP_ROWS):
                     names = operator.paths[start : start + bounds.LOOKUP_ROWS]
                     found = list(zip(names, await snapshot.get_many(names), strict=True))
-                    await guard.check_get(self.caller, self.database, snapshot, found)
+                    grounds = await guard.check_get(self.caller, self.database, snapshot, found, grounds)
                     await self._budget.pause()
 
     async def _results(self, frame: Frame) -> AsyncGenerator[bytes, None]:
