@@ -7,7 +7,7 @@ itself: rewrites of a document, conflicts, large commits, and the first query of
 The topics of the TRAFFIC tally, as subject -> measure:
 
     operations       collection -> second                 bill             shape -> requests, reads, writes, deletes
-    rewrites         document -> second                   conflicts        document -> failed
+    rewrites         document -> second                   conflicts        document -> failed, queued
     trend            series -> rose, fell, same           arrays           collection, field -> grew, did not grow
     trend writes     series -> second                     followed         shape -> queries
     missing indexes  index -> shape                       follow-ups       shape, collection, field, target -> ...
@@ -28,6 +28,7 @@ from firebrick.database.draft import Draft, Staged
 from firebrick.database.layout import locator, stamp
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
+from firebrick.database.transactions import Transaction
 from firebrick.insight import heat, shapes, trends
 from firebrick.insight.follow_ups import FollowUps
 from firebrick.insight.heat import KEY_BYTES, Series
@@ -165,7 +166,7 @@ class Recorder:
         self,
         database: Database,
         writes: Sequence[Mutation],
-        reads: int,
+        transaction: Transaction | None,
         atomic: bool,
         seconds: float,
         outcome: Draft | FirestoreError,
@@ -173,7 +174,9 @@ class Recorder:
         if isinstance(outcome, FirestoreError):
             self._note_conflict(database, writes, outcome)
             return
-        count = len(writes)
+        count, reads = len(writes), len(transaction.documents) if transaction else 0
+        if transaction and transaction.firm:
+            self._note_queueing(database, transaction, outcome)
         recently = stamp(outcome.time - _REWRITE_GAP)  # a row begins with the time of its commit
         for staged in outcome.changed:
             if staged.old and staged.old.row > recently:
@@ -183,7 +186,7 @@ class Recorder:
                 if write.kind == "update" and (same := outcome.staged.get(write.path)) and same.new is same.old:
                     self._now(database).note_rewrite(write.path)
         if outcome.size > _SUSPECT_BYTES or count + reads >= LARGE_TRANSACTION_DOCUMENTS:
-            self._note_large(database, writes, reads, atomic, outcome)
+            self._note_large(database, writes, transaction, atomic, outcome)
         for at, weight in self._samplers[database].writes.offer(count):
             now, write = self._now(database), writes[at]
             collection, (verb, kind) = pattern_of(write.path), _BILLED_AS[write.kind]
@@ -200,16 +203,29 @@ class Recorder:
         for write in writes[:_CONFLICTING_WRITES]:
             self._now(database).tally.add("conflicts", (write.path, "failed"))
 
+    def _note_queueing(self, database: Database, transaction: Transaction, draft: Draft) -> None:
+        """Contenders take turns here, so few of them fail. Blame what others wrote after this one first began."""
+        began, _ = transaction.rank
+        for staged in draft.changed[:_CONFLICTING_WRITES]:
+            if staged.old and staged.old.commit_time > began:
+                self._now(database).tally.add("conflicts", (staged.path, "queued"))
+
     def _note_large(
-        self, database: Database, writes: Sequence[Mutation], reads: int, atomic: bool, draft: Draft
+        self,
+        database: Database,
+        writes: Sequence[Mutation],
+        transaction: Transaction | None,
+        atomic: bool,
+        draft: Draft,
     ) -> None:
+        reads = len(transaction.documents) if transaction else 0
         tally = self._now(database).tally
         size = 0
         for staged in draft.changed:
             size += len(staged.body)
             if len(staged.body) > _SUSPECT_BYTES:
                 tally.peak("suspects", (pattern_of(staged.path), "size", staged.path), len(staged.body))
-        in_transaction = reads and len(writes) + reads >= LARGE_TRANSACTION_DOCUMENTS
+        in_transaction = transaction and len(writes) + reads >= LARGE_TRANSACTION_DOCUMENTS
         if atomic and writes and (len(writes) > LARGE_COMMIT_WRITES or in_transaction or size > LARGE_COMMIT_BYTES):
             for name, amount in (("writes", len(writes)), ("reads", reads), ("bytes", size)):
                 tally.peak("large commits", (pattern_of(writes[0].path), name), amount)

@@ -22,6 +22,7 @@ from firebrick.database import Database, Databases, Snapshot
 from firebrick.database.config import Config
 from firebrick.database.draft import Draft
 from firebrick.database.mutations import Mutation
+from firebrick.database.transactions import Transaction
 from firebrick.model.documents import Document
 from firebrick.model.errors import FirestoreError
 from firebrick.query import Execution, Query
@@ -111,12 +112,12 @@ class Observer(Protocol):
         self,
         database: Database,
         writes: Sequence[Mutation],
-        reads: int,
+        transaction: Transaction | None,
         atomic: bool,
         seconds: float,
         outcome: Draft | FirestoreError,
     ) -> None:
-        """`reads` counts the documents that its transaction had locked. A BatchWrite is not `atomic`."""
+        """A BatchWrite is not `atomic`."""
 
 
 class Service:

@@ -40,13 +40,13 @@ async def apply_writes(
 
     if service.observer is None:
         return await database.transact(prepare, transaction)
-    began, reads = perf_counter(), len(transaction.documents) if transaction else 0
+    began = perf_counter()
     try:
         draft = await database.transact(prepare, transaction)
     except FirestoreError as error:
-        service.observer.commit(database, writes, reads, atomic, perf_counter() - began, error)
+        service.observer.commit(database, writes, transaction, atomic, perf_counter() - began, error)
         raise
-    service.observer.commit(database, writes, reads, atomic, perf_counter() - began, draft)
+    service.observer.commit(database, writes, transaction, atomic, perf_counter() - began, draft)
     return draft
 
 
