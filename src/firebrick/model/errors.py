@@ -32,6 +32,7 @@ class FirestoreError(Exception):
     """A request failed. `str(error)` is the message that the caller sees."""
 
     code: ClassVar[Code] = Code.UNKNOWN
+    detail = b""  # a serialized `Any` that tells more, which gRPC sends beside the status if there is room
 
     @staticmethod
     def of(code: int, message: str) -> "FirestoreError":
