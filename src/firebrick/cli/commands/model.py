@@ -87,7 +87,8 @@ def _print_report(printer: Printer, report: dict[str, Any]) -> None:
     colour = "red" if report["drift"] else "yellow" if report["dangling"] else "green"
     verdict = ", ".join(counts) or "ok", f"bold {colour}"
     unlinked = f", {report['unlinked']:,} pointing nowhere" if report["unlinked"] else ""
-    printer.line(f"{report['declaration']}: ", verdict, f" ({report['checked']:,} documents read{unlinked})")
+    read = f"{report['checked']:,} document{'s' * (report['checked'] != 1)} read"
+    printer.line(f"{report['declaration']}: ", verdict, f" ({read}{unlinked})")
     for example in report["examples"]:
         printer.line(f"  {example['kind']:8}  {example['path']}: {example['detail']}")
     if unlisted := report["drift"] + report["dangling"] - len(report["examples"]):
