@@ -8,6 +8,7 @@ import pytest
 
 from firebrick.model import clock, protos
 from tests.support import rules
+from tests.support.clients import mock_token
 from tests.support.rules import put, status, write
 
 DENIED = "PERMISSION_DENIED"
@@ -109,6 +110,13 @@ def test_a_batch_may_look_up_twenty_documents(ann, given, database, commit):
         assert status(ann.BatchGetDocuments, database=database, documents=[w.update.name for w in writes]) == expected
 
 
+def test_the_twenty_look_ups_are_for_the_whole_of_a_long_batch_read(ann, given, database):
+    given(f"match /{{c}}/{{id}} {{ allow get: if !exists({DOCS}/locks/$(c)); }}")
+    for count, expected in ((20, "OK"), (21, DENIED)):
+        names = [f"{database}/documents/c{c}/{n}" for c in range(count) for n in range(10)]
+        assert status(ann.BatchGetDocuments, database=database, documents=names) == expected
+
+
 def test_a_query_may_look_up_ten_documents_over_all_its_branches(ann, given, database):
     given(f"match /c/{{id}} {{ allow list: if !exists({DOCS}/locks/$(resource.data.room)); }}")
     for count, expected in ((10, "OK"), (11, DENIED)):
@@ -121,6 +129,18 @@ def test_a_query_may_look_up_ten_documents_over_all_its_branches(ann, given, dat
 def test_rules_are_not_filters(ann, given, database):
     given(OWNED, {"notes/a": {"owner": "ann"}})
     assert status(ann.RunQuery, parent=f"{database}/documents", structured_query=rules.structured("notes")) == DENIED
+
+
+def test_a_grant_is_not_reused_once_what_it_rested_on_has_changed(server, given, database, get):
+    member = f"match /c/{{id}} {{ allow get: if exists({DOCS}/members/$(request.auth.uid)); }}"
+    given(OWNED + member, {"notes/a": {"owner": "ann"}, "notes/b": {"owner": "ann"}, "members/ann": {}, "c/a": {}})
+    assert [get(path) for path in ("notes/a", "notes/b", "c/a", "c/a")] == ["OK"] * 4
+    with server.grpc(mock_token("bob")) as bob:
+        assert status(bob.GetDocument, name=f"{database}/documents/notes/a") == DENIED
+    given(documents={"notes/b": {"owner": "bob", "was": {"owner": "ann"}}, "members/ann": None})
+    assert [get(path) for path in ("notes/a", "notes/b", "notes/none", "c/a")] == ["OK", DENIED, DENIED, DENIED]
+    given(member)
+    assert get("notes/a") == DENIED
 
 
 def test_verifying_a_document_takes_the_right_to_read_it(given, database, commit):
