@@ -48,6 +48,7 @@ PROVED = [
     ("D.teams.hasAny(request.auth.token.teams)", [("teams", "array-contains-any", ["red", "blue"])]),
     ("D.roles[request.auth.uid] in ['owner', 'editor']", [("roles.ann", "in", ["owner", "editor"])]),
     ("request.auth.uid in D.roles && request.auth.uid in D.roles.keys()", [("roles.ann", "is-not", None)]),
+    ("D.roles.keys().toSet().hasAll(['ann']) && 1.0 in D.roles.values()", [("roles.ann", "==", 1)]),
     ("D.get('private', true) == false && D.get(['a', 'b'], '') == 'x'", [("private", "==", False), ("a.b", "==", "x")]),
     ("D.n > 5 && D.n >= 5 && 4.5 < D.n && D.n != 5 && D.n != null", [("n", ">", 5)]),
     ("D.n <= request.auth.token.level", [("n", "<", 3)]),
@@ -74,6 +75,8 @@ NOT_PROVED = [
     ("D.n / 2 == 0", [("n", "==", 1)]),
     ("D.members.hasOnly(['ann'])", [("members", "array-contains", "ann")]),
     ("!('bob' in D.members)", [("members", "array-contains", "ann")]),
+    ("!('bob' in D.members.toSet())", [("members", "array-contains", "ann")]),
+    ("!('owner' in D.roles.values())", [("roles.ann", "==", "reader")]),
     ("id != 'secret'", []),
     ("id == 'a'", [("__name__", "in", [ref("c/a"), ref("c/b")])]),
     ("request.path != /databases/$(database)/documents/c/secret", []),
@@ -182,7 +185,7 @@ CONDITIONS = {
         D.a | D.a | D.a | D.a | D.b | D.a.b | D.a[0] | resource.data | id | rest | request.path | resource.id
         D.get('a', <value>) | D.get(['a', 'b'], <value>) | same(<part>) | [<part>] | {'b': <part>} | <part>.keys()
         <part>.size() | (<part> + <value>) | (<part> / 2) | string(<part>) | <part>.toSet() | <part>[<value>]
-        (<test> ? <part> : <value>) | rest[0] | <part>.latitude() | [1, 2][<part>]
+        (<test> ? <part> : <value>) | rest[0] | <part>.latitude() | [1, 2][<part>] | <part>.values()
     """,
     "test": """
         (<part> == <value>) | (<value> != <part>) | (<part> < <value>) | (<part> <= <value>) | (<value> < <part>)

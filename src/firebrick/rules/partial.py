@@ -55,7 +55,7 @@ class Constrained:
         self.label = label
         self.kind = kind
         self.parts = parts or {}  # some fields of a map, or some segments of a path
-        self.elements: set[Hashable] = set()  # fingerprints of some elements of a list
+        self.elements: set[Hashable] = set()  # fingerprints of some elements of a list or set
         self.excluded: set[Hashable] = set()  # fingerprints of values that it is not
         self.bounds: list[tuple[str, Value]] = []  # such as (">", 5)
 
@@ -86,6 +86,15 @@ class Constrained:
                 keys = Constrained(f"{self.label}.keys()", list)
                 keys.elements.update(self.parts)
                 return keys
+            case "values", [] if self.kind is dict:
+                values = Constrained(f"{self.label}.values()", list)
+                known = (part.value if type(part) is Alike else part for part in self.parts.values())
+                values.elements.update(fingerprint(part) for part in known if type(part) is not Constrained)
+                return values
+            case "toSet", [] if self.kind is list:
+                distinct = Constrained(f"{self.label}.toSet()", Set)
+                distinct.elements = self.elements
+                return distinct
             case "hasAny", [list() as items] if members(items) & self.elements:
                 return True
             case "hasAll", [list() as items] if self.elements and members(items) <= self.elements:
