@@ -41,10 +41,12 @@ class Request(Struct):
     debug: Callable[[Value], None] | None = None
     documents: dict[tuple[str, bool], Document | None] = {}
     used_time: bool = False
+    named: tuple[str, ...] = ()  # documents that a query names, and that were judged as they are stored
 
     @property
     def looked_up(self) -> set[str]:
-        return {path for path, _ in self.documents}
+        """The documents, besides those of a `get`, whose change could end the grant."""
+        return {path for path, _ in self.documents}.union(self.named)
 
 
 class Operation(Struct):
@@ -70,6 +72,11 @@ class Operation(Struct):
 
     def segments(self) -> list[str]:
         return (self.request.root + self.path).split("/")
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it is the proof for a clause that can match just one document."""
+        return type(self.before) is Constrained and "id" in self.before.parts
 
     def restart(self) -> None:
         self.budget = limits.EXPRESSIONS
@@ -122,7 +129,7 @@ class Operation(Struct):
         key = (self._document_path(path), after)
         if key in request.documents:
             return request.documents[key]
-        if key[0] not in (looked_up := request.looked_up):
+        if key[0] not in (looked_up := {path for path, _ in request.documents}):
             self.fetched += 1
             if self.fetched > limits.LOOKUPS_PER_OPERATION:
                 raise Exceeded(f"rules may look up {limits.LOOKUPS_PER_OPERATION} documents for one operation")

@@ -5,6 +5,8 @@ becomes one `list` operation, whose `resource` is a `partial` value, and every o
 
     where owner == "ann" and score > 10     resource.data.owner is "ann"; resource.data.score is a number above 10
 
+A clause that names one document by its id, and is not proved, gets a second chance: see `service.rules`.
+
 Leaving a fact out can only deny more, so a filter that does not mean in rules what it means in a query gives none.
 """
 

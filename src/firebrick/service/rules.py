@@ -67,20 +67,11 @@ class DatabaseRules:
         auth = None if claims is None else {"uid": claims.get("sub") or claims.get("user_id"), "token": claims}
         return Request(self._root, auth, time, self._debug)
 
-    def judge(self, ruleset: "Ruleset | None", op: Operation) -> tuple[str, bool] | None:
-        """Raise PermissionDenied, or return None for a grant, or else the document that the rules need first."""
-        if ruleset:
-            try:
-                verdict = ruleset.decide(op)
-            except Needed as needed:
-                return needed.key
-        else:
-            verdict = _NO_RULES
+    def enforce(self, op: Operation, verdict: Verdict) -> None:
         auth = op.request.auth
         self.decisions.add(op.request.time, op.method, op.path, op.gap, auth and auth["uid"], verdict)
         if not verdict.allowed:
             raise PermissionDenied(DENIED if self._production else _explanation(op, verdict))
-        return None
 
 
 class RulesGuard:
@@ -125,8 +116,7 @@ class RulesGuard:
                 rules.decisions.add(now, "get", path, 0, precedent.uid, precedent.verdict)
                 return _NO_GROUNDS
             op = Operation(rules.request(caller, now), "get", path, document)
-            while needed := rules.judge(ruleset, op):
-                await self._look_up(database, snapshot, op, needed)
+            rules.enforce(op, await self._decide(database, snapshot, ruleset, op))
             return op.request
         request = rules.request(caller, now)
         if isinstance(earlier, Request):
@@ -162,17 +152,26 @@ class RulesGuard:
         rules, pacer = self.of(database), Pacer()
         ruleset = rules.ruleset(view.config)
         for op in operations:
-            while needed := rules.judge(ruleset, op):
-                await self._look_up(database, view, op, needed)
+            verdict = await self._decide(database, view, ruleset, op) if ruleset else _NO_RULES
+            if ruleset and not verdict.allowed and op.is_named:
+                # As on hosted Firestore, a query by document id may have a document that the rules allow as it stands.
+                op.request.named += (op.path,)
+                op = Operation(op.request, "list", op.path, await view.get(op.path), query=op.query)
+                verdict = await self._decide(database, view, ruleset, op)
+            rules.enforce(op, verdict)
             if pacer.due():
                 await pacer.rest()
 
-    async def _look_up(self, database: Database, view: Snapshot | Draft, op: Operation, key: tuple[str, bool]) -> None:
-        path, after = key
-        op.request.documents[key] = await (view.get_after if after and isinstance(view, Draft) else view.get)(path)
-        op.restart()
-        if self.meter:
-            self.meter(database, path)
+    async def _decide(self, database: Database, view: Snapshot | Draft, ruleset: "Ruleset", op: Operation) -> Verdict:
+        while True:
+            try:
+                return ruleset.decide(op)
+            except Needed as needed:
+                path, after = key = needed.key
+            op.request.documents[key] = await (view.get_after if after and isinstance(view, Draft) else view.get)(path)
+            op.restart()
+            if self.meter:
+                self.meter(database, path)
 
     def report(self, database: Database) -> dict[str, Any]:
         """A database's rules and this server's recent decisions, as plain data for the console."""
