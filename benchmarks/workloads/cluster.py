@@ -107,6 +107,7 @@ async def zones(bench: Bench) -> None:
         return
     for name, _ in installed("zones"):
         command = network.isolated("benchmarks.zones", name, ZONE_DELAY_MS, bench.seconds)
-        done = await asyncio.to_thread(subprocess.run, command, stdout=subprocess.PIPE, check=True)
+        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
         for label, value in json.loads(done.stdout).items():
             bench.record(f"{ENGINES[name]}: {label}", value, "ms", f"median; {ZONE_DELAY_MS} ms each way between zones")
