@@ -34,6 +34,19 @@ def test_doctor_exits_with_1_on_findings(db, run):
     assert "write a" in [line["shape"] for line in json.loads(run("doctor", "--billing", "--json").output)]
 
 
+def test_the_fix_for_fanout_holds_the_exemption(db, run):
+    db.document("products/p").set({"words": list(range(200))})
+    (finding,) = json.loads(run("doctor", "--json").output)
+    exemption = {"collectionGroup": "products", "fieldPath": "words", "indexes": []}
+    assert finding["index_json"] == {"indexes": [], "fieldOverrides": [exemption]}
+    assert json.dumps(exemption) in finding["fix"]
+
+
+def test_a_new_document_is_written_to_the_changelog_too(run):
+    (span,) = json.loads(run("explain", "write", "shops/new", '{"price": 1}', "--json").output)["ranges"]
+    assert span["rows"] == {"Documents": 1, "Indexes": 2, "Changelog": 1, "Lease": 1}
+
+
 def test_the_docs_name_every_kind_of_finding():
     from firebrick.insight.doctor import CHECKS
 

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from firebrick.database import batches
-from firebrick.database.changelog import Commit
+from firebrick.database.changelog import Change, Commit
 from firebrick.database.config import Config, single_field_indexes
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft, Staged
@@ -73,7 +73,8 @@ async def explain(database: Database, mutation: Mutation) -> WritePlan:
 
     keys: list[bytes] = []
     if draft.changed:
-        pending = batches.Pending(asyncio.get_running_loop().create_future(), draft, Commit(clock.now(), []))
+        commit = Commit(clock.now(), [Change(staged.path, staged.old, staged.new) for staged in draft.changed])
+        pending = batches.Pending(asyncio.get_running_loop().create_future(), draft, commit)
         keys = [layout.head, *await batches.build([pending], layout, reader)]
     engine = await topology.describe(database.store)
     rows: list[tuple[bytes, Literal["insert", "update", "delete"]]] = []

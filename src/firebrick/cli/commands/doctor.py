@@ -31,7 +31,9 @@ def doctor(target: Target, minutes: int, as_json: bool, billing: bool) -> None:
 
     diagnosis = None if billing else ask("doctor")
     if as_json:
-        click.echo(json.dumps(diagnosis["findings"] if diagnosis else ask("billing"), indent=2))
+        click.echo(
+            json.dumps(list(map(_with_whole_fix, diagnosis["findings"])) if diagnosis else ask("billing"), indent=2)
+        )
     else:
         printer = Printer()
         for finding in diagnosis["findings"] if diagnosis else ():
@@ -44,6 +46,13 @@ def doctor(target: Target, minutes: int, as_json: bool, billing: bool) -> None:
             printer.line((verdict, "bold red" if count else "bold green"), basis)
     if diagnosis and diagnosis["findings"]:
         sys.exit(1)
+
+
+def _with_whole_fix(finding: dict[str, Any]) -> dict[str, Any]:
+    """So that a script that shows only `fix` leaves nothing out."""
+    if "index_json" not in finding:
+        return finding
+    return finding | {"fix": f"{finding['fix']} {json.dumps(finding['index_json'])}"}
 
 
 def _print_finding(printer: Printer, finding: dict[str, Any]) -> None:
