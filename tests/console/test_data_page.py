@@ -184,3 +184,10 @@ def test_a_long_collection_is_paged_by_keyboard_with_few_elements(db, visit):
     assert documents(page).get_by_role("option").count() < 60
     page.get_by_label("Jump to id").fill("07")
     expect(documents(page).get_by_role("option").first).to_have_text("0700")
+
+
+def test_a_link_to_a_document_shows_it_in_the_list(db, visit):
+    put(db, {f"rows/{n:03}": {} for n in range(300)})
+    for name in ("150", "290"):  # within the first page of rows, and past it
+        page = visit("data", path=f"rows/{name}")
+        expect(documents(page).get_by_role("option", name=name, selected=True)).to_be_in_viewport()

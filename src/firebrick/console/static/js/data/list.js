@@ -55,6 +55,21 @@ export class IdList {
     this.#draw();
   }
 
+  /** Scroll to an id. `ifBeyond` is called if it may lie past the rows that are loaded. */
+  reveal(id, ifBeyond) {
+    this.#work = this.#work.then(() => {
+      const row = this.#items.findIndex((item) => item.id === id);
+      if (row >= 0) this.#scrollTo(row);
+      else if (this.#more) ifBeyond();
+    });
+  }
+
+  #scrollTo(row) {
+    const { scrollTop, clientHeight } = this.element;
+    const top = row * ROW_PIXELS;
+    this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + ROW_PIXELS - clientHeight));
+  }
+
   #firstRow() {
     return Math.max(0, Math.floor(this.element.scrollTop / ROW_PIXELS) - MARGIN_ROWS);
   }
@@ -123,11 +138,7 @@ export class IdList {
     event.preventDefault();
     const current = this.#items.findIndex((item) => item.id === this.#selected);
     const row = Math.max(0, Math.min(this.#items.length - 1, current + step));
-    const top = row * ROW_PIXELS;
-    this.element.scrollTop = Math.min(
-      top,
-      Math.max(this.element.scrollTop, top + ROW_PIXELS - this.element.clientHeight),
-    );
+    this.#scrollTo(row);
     this.select(this.#items[row].id);
     this.choose(this.#selected);
   }

@@ -51,6 +51,7 @@ export default function dataPage({ database, params, signal }) {
     if (inCollection || chosen === null) {
       collection = inCollection ? path : parentOf(path);
       documents.startAt((jump.value = ""));
+      if (!inCollection) documents.reveal(idOf(path), () => documents.startAt((jump.value = idOf(path))));
     }
     chosen = path;
     remember("data", { path });

@@ -25,7 +25,7 @@ function report({ declarations, triggers, lag_seconds: lag, last_error: error })
   );
   const delivering = table(
     [
-      ["Documents", (each) => h("code", each.path)],
+      ["Documents", (each) => h("code", each.path), "unbroken"],
       ["Events", (each) => each.events.join(", ")],
       ["Endpoint", (each) => h("code", each.url)],
       ["State", triggerState],
