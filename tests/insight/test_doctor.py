@@ -4,7 +4,9 @@ import contextlib
 import json
 import queue
 import random
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from google.api_core.exceptions import FailedPrecondition
@@ -17,7 +19,7 @@ from firebrick.database import index_file, indexes
 from firebrick.database.config import IndexField, IndexSpec, Override
 from firebrick.insight import doctor
 from tests.support.clients import mock_token
-from tests.support.servers import wait_until
+from tests.support.servers import PATIENCE_SECONDS, wait_until
 from tests.support.watched import name_of, put, watched_server
 
 
@@ -189,6 +191,15 @@ def test_timestamps_are_harmless_at_a_low_rate_or_across_subcollections(watched,
     assert findings(watched, db) == []
 
 
+def test_counters_and_statuses_rise_but_are_not_sequential(watched, db):
+    users = [f"users/{scattered()}" for _ in range(300)]
+    for user_fields in (lambda: {"visits": 0, "seen": False}, lambda: {"visits": random.randint(1, 3), "seen": True}):
+        for start in range(0, len(users), 100):
+            put(db, {user: user_fields() for user in users[start : start + 100]})
+            watched.wait()
+    assert findings(watched, db) == []
+
+
 def test_server_timestamps_in_batches_are_sequential(watched, db):
     put(db, {f"events/{scattered()}": {"at": firestore.SERVER_TIMESTAMP, "kind": "click"} for _ in range(2000)})
     assert [(each["kind"], each["evidence"]["field"]) for each in findings(watched, db)] == [("sequential-index", "at")]
@@ -277,6 +288,37 @@ def test_aborted_transactions_are_contention(watched, db):
     assert [(each["kind"], each["evidence"]) for each in findings(watched, db)] == [
         ("contention", {"failed_commits": 5})
     ]
+
+
+def test_transactions_that_queue_instead_of_failing_are_contention(watched, db):
+    seat = db.document("seats/1a")
+    together = threading.Barrier(4, timeout=PATIENCE_SECONDS)
+
+    def book(_):
+        @firestore.transactional
+        def attempt(transaction):
+            taken = seat.get(transaction=transaction).exists
+            if transaction.id == first_attempt.setdefault("id", transaction.id):
+                together.wait()
+            transaction.set(seat, {"holder": scattered(), "taken": taken})
+
+        first_attempt = {}
+        attempt(db.transaction(max_attempts=20))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(book, range(4)))
+    (finding,) = findings(watched, db)
+    assert (finding["kind"], finding["evidence"]) == ("contention", {"failed_commits": 3, "queued_commits": 3})
+
+
+def test_a_large_transaction_need_not_read(watched, db):
+    @firestore.transactional
+    def fill(transaction):
+        for _ in range(300):
+            transaction.set(db.collection("rows").document(), {"a": True})
+
+    fill(db.transaction())
+    assert kinds(watched, db) == ["large-transaction"]
 
 
 def test_a_refused_query_hurts_here_too():

@@ -90,7 +90,8 @@ def test_a_tally_forgets_its_smallest_counts_first():
 def share_rising(keys):
     trends = Trends()
     steps = [trends.compare(b"series", key) for key in keys]
-    return steps.count("rose") / (steps.count("rose") + steps.count("fell"))
+    rose, fell = steps.count("rose") + steps.count("advanced up"), steps.count("fell") + steps.count("advanced down")
+    return rose / (rose + fell)
 
 
 def test_trends_see_through_jitter_but_not_into_noise():

@@ -2,9 +2,11 @@
 
 Each new key is compared with a random one of the keys written a while before it. Scattered keys come out higher half
 of the time, and sequential ones nearly always, even when several writers interleave or a batch is sorted.
+A counter or a status also rises for a while, but among a few values: it seldom *advances* past all earlier keys.
 """
 
 import re
+from dataclasses import dataclass, field
 from random import random
 from typing import Any, Literal
 
@@ -17,15 +19,26 @@ _SERIES_MAX = 2000
 _END_OF_FIELD = re.compile(rb"\x00\x01[\x01\x02]")
 
 
+@dataclass(slots=True)
+class _Series:
+    lowest: Any
+    highest: Any
+    pool: list[Any] = field(default_factory=list)
+
+
 class Trends:
     def __init__(self) -> None:
-        self._pools: dict[bytes, list[Any]] = {}  # least recently used first
+        self._series: dict[bytes, _Series] = {}  # least recently used first
 
-    def compare(self, series: bytes, key: Any) -> Literal["rose", "fell", "same"] | None:
+    def compare(
+        self, series: bytes, key: Any
+    ) -> Literal["advanced up", "advanced down", "rose", "fell", "same"] | None:
         """How a key stands to the earlier ones of its series, once there are enough of them."""
-        pool = self._pools[series] = self._pools.pop(series, [])
-        if len(self._pools) > _SERIES_MAX:
-            del self._pools[next(iter(self._pools))]
+        seen = self._series[series] = self._series.pop(series, None) or _Series(key, key)
+        if len(self._series) > _SERIES_MAX:
+            del self._series[next(iter(self._series))]
+        pool, lowest, highest = seen.pool, seen.lowest, seen.highest
+        seen.lowest, seen.highest = min(lowest, key), max(highest, key)
         earlier = pool[int(random() * len(pool))] if len(pool) >= _WARM_UP else None
         if len(pool) < _POOL:
             pool.append(key)
@@ -33,6 +46,8 @@ class Trends:
             pool[slot] = key
         if earlier is None:
             return None
+        if not lowest <= key <= highest:
+            return "advanced up" if key > highest else "advanced down"
         return "rose" if key > earlier else "fell" if key < earlier else "same"
 
 

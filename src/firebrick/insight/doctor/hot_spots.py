@@ -13,6 +13,7 @@ from firebrick.model import paths
 SEQUENTIAL_IDS_RATE, SEQUENTIAL_IDS_WRITES = 20, 200
 SEQUENTIAL_INDEX_RATE, SEQUENTIAL_INDEX_WRITES = 50, 300
 _ORDERLY_SHARE = 0.8  # scattered keys score 0.5
+_ADVANCES, _ADVANCES_IN_STRICT_ORDER = 8, 2  # a whole batch may share one timestamp, so a few must do
 
 # A document is hot if, within so many seconds, of which so many were busy, it was rewritten so many times. The shorter
 # the stretch, the steadier the writes must be, so that one burst passes.
@@ -66,10 +67,13 @@ def sequential_index(case: Case) -> Iterator[Finding]:
 
 def _sequences(case: Case, table: bytes, rate: int, writes: int) -> Iterator[tuple[bytes, dict[str, str | float]]]:
     for (series,), steps in case.traffic.subjects("trend"):
-        rose, fell = steps.get("rose", 0), steps.get("fell", 0)
+        up, down = steps.get("advanced up", 0), steps.get("advanced down", 0)
+        rose, fell = up + steps.get("rose", 0), down + steps.get("fell", 0)
         if not series.startswith(table) or not rose + fell:
             continue
         share = max(rose, fell) / (rose + fell)
+        if (up if rose > fell else down) < (_ADVANCES_IN_STRICT_ORDER if share == 1 else _ADVANCES):
+            continue
         by_second = case.traffic.measures("trend writes", series)
         total, peak = sum(by_second.values()), max(by_second.values(), default=0)
         # The fewer the samples, the more of them must agree.
