@@ -221,10 +221,11 @@ class Draft:
 
     def index(self, staged: Staged) -> int:
         """Work out a changed document's index rows, and return what it adds to the size of the commit."""
-        added, dropped = self.indexer.difference(staged.old, staged.new, staged.locator[1:], staged.touched)
+        limited = not staged.times  # a restored document was accepted once, perhaps under other indexes
+        added, dropped = self.indexer.difference(staged.old, staged.new, staged.locator[1:], staged.touched, limited)
         staged.added, staged.dropped = added, dropped
         size = sum(map(len, added)) + _ROW_OVERHEAD_BYTES * (len(added) + len(dropped))
-        if staged.new and len(staged.body) > _SURELY_FEW_ENTRIES_BYTES:
+        if limited and staged.new and len(staged.body) > _SURELY_FEW_ENTRIES_BYTES:
             self.indexer.check_limits(staged.new, size)
         if dropped:
             size += sum(map(len, dropped))

@@ -42,11 +42,17 @@ class Indexer:
         return collection_id, self.layout.group(collection_id), self.layout.single_fields + order.path_key(collection)
 
     def rows(
-        self, document: Document, name_key: bytes, only: Collection[str] | None = None, exempt: bool = True
+        self,
+        document: Document,
+        name_key: bytes,
+        only: Collection[str] | None = None,
+        exempt: bool = True,
+        limited: bool = False,
     ) -> list[bytes]:
         """The keys of a document's index rows, where `name_key` is its `order.path_key`.
 
         With `only`, just the rows that depend on those top-level fields. Without `exempt`, overrides are ignored.
+        With `limited`, an array with too many elements is refused, which must not happen to a stored document.
         """
         collection = document.path.rpartition("/")[0]
         collection_id, group, prefix = self._prefixes(collection)
@@ -54,7 +60,9 @@ class Indexer:
             rows, fields = [group + name_key], document.fields
         else:
             rows, fields = [], {name: value for name in only if (value := document.get((name,))) is not ABSENT}
-        self._add_fields(rows, fields, prefix, name_key, self._overrides.get(collection_id, ()) if exempt else (), ())
+        self._add_fields(
+            rows, fields, prefix, name_key, self._overrides.get(collection_id, ()) if exempt else (), (), limited
+        )
         for index in self._composites.get(collection_id, ()):
             if only is None or any(field.path[0] in only for field in index.spec.fields):
                 rows += self.composite_rows(index, document, name_key)
@@ -68,6 +76,7 @@ class Indexer:
         name_key: bytes,
         overrides: tuple[Override, ...],
         within: FieldPath,
+        limited: bool,
     ) -> None:
         key, whole, join = order.key, self._whole, b"".join
         ordered = contains = True
@@ -78,11 +87,11 @@ class Indexer:
                 rows.append(join((prefix, _name_key(name), ORDERED, key(value, whole), name_key)))
             kind = type(value)
             if kind is dict:
-                self._add_fields(rows, value, prefix + _name_key(name), name_key, overrides, (*within, name))
+                self._add_fields(rows, value, prefix + _name_key(name), name_key, overrides, (*within, name), limited)
             elif kind is list and contains:
                 start = prefix + _name_key(name) + CONTAINS
                 elements = {key(element, whole) for element in value}
-                if len(elements) > limits.INDEX_ENTRIES_PER_DOCUMENT and not whole:
+                if len(elements) > limits.INDEX_ENTRIES_PER_DOCUMENT and limited and not whole:
                     raise _too_many(order.parse_path_key(name_key))
                 rows += [start + element + name_key for element in elements]
 
@@ -103,15 +112,20 @@ class Indexer:
         return list(map(b"".join, itertools.product(*columns)))
 
     def difference(
-        self, old: Document | None, new: Document | None, name_key: bytes, touched: Collection[str] | None
+        self,
+        old: Document | None,
+        new: Document | None,
+        name_key: bytes,
+        touched: Collection[str] | None,
+        limited: bool,
     ) -> tuple[list[bytes], list[bytes]]:
         """The rows to add and to drop. `touched`, if known, names the top-level fields that may differ."""
         if old is None:
-            return (self.rows(new, name_key) if new else []), []
+            return (self.rows(new, name_key, limited=limited) if new else []), []
         if new is None:
             touched = None
         before = set(self.rows(old, name_key, touched))
-        after = set(self.rows(new, name_key, touched)) if new else set()
+        after = set(self.rows(new, name_key, touched, limited=limited)) if new else set()
         added = list(after - before)
         reindex = self.config.reindexes and self.config.reindexes.get(paths.id_of(paths.parent_of(old.path)))
         if reindex and not reindex.done:  # the old version may have rows from before an exemption
