@@ -148,3 +148,49 @@ def test_a_new_server_gets_indexes_rules_and_keys(start_server, tmp_path):
         403,
         200,
     )
+
+
+def create_index(rest, database, *fields, **settings):
+    """Returns the error that the build ended with, if any."""
+    index = {"queryScope": "COLLECTION", "fields": fields, **settings}
+    name = rest.post(f"/v1/{database}/collectionGroups/users/indexes", json=index).raise_for_status().json()["name"]
+    return wait_until(lambda: (operation := rest.get(f"/v1/{name}").json()).get("done") and operation).get("error")
+
+
+def index_states(rest, database):
+    return [index["state"] for index in rest.get(f"/v1/{database}/collectionGroups/-/indexes").json()["indexes"]]
+
+
+def test_a_copy_keeps_duplicates_from_before_a_unique_index(server, rest, project, tmp_path):
+    parent = f"projects/{project}/databases"
+    with admin_client(server) as admin:
+        edition = {"database_edition": "ENTERPRISE"}
+        source = admin.create_database(parent=f"projects/{project}", database_id="source", database=edition).result()
+        with_duplicates = put(server, source.name, {"users/a": {"email": "x"}, "users/b": {"email": "x"}})
+        without = put(server, source.name, {"users/b": {"email": "y"}})
+        assert not create_index(rest, source.name, {"fieldPath": "email", "order": "ASCENDING"}, unique=True)
+        for copy, time in (("broken", with_duplicates), ("sound", without)):
+            snapshot = {"database": source.name, "snapshot_time": {"seconds": time.seconds, "nanos": time.nanos}}
+            admin.clone_database(
+                {"parent": f"projects/{project}", "database_id": copy, "pitr_snapshot": snapshot}
+            ).result()
+    assert contents(server, project, "broken")["users/b"] == {"email": {"stringValue": "x"}}
+    wait_until(lambda: index_states(rest, f"{parent}/broken") == ["NEEDS_REPAIR"])
+    wait_until(lambda: index_states(rest, f"{parent}/sound") == ["READY"])
+
+    command(server, "backup", tmp_path / "backup", "--project", project, "--database", "source")
+    command(server, "restore", tmp_path / "backup", "--database", "restored")
+    assert index_states(rest, f"{parent}/restored") == ["READY"]
+    for copy in ("sound", "restored"):
+        duplicate = {"fields": {"email": {"stringValue": "y"}}}
+        assert rest.patch(f"/v1/{parent}/{copy}/documents/users/c", json=duplicate).status_code == 409
+
+
+def test_a_restore_keeps_a_document_that_a_later_index_took_over_the_limit(server, rest, project, database, tmp_path):
+    put(server, database, {"users/a": {"tags": list(range(21_000)), "age": 1}})
+    fields = {"fieldPath": "tags", "arrayConfig": "CONTAINS"}, {"fieldPath": "age", "order": "ASCENDING"}
+    assert not create_index(rest, database, *fields)
+    before = documents(server, project)
+    command(server, "backup", tmp_path / "backup", "--project", project)
+    command(server, "restore", tmp_path / "backup", "--replace")
+    assert documents(server, project) == before

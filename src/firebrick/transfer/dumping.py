@@ -6,7 +6,10 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from time import monotonic
 
+from msgspec import structs
+
 from firebrick.database import Database, Databases, Snapshot
+from firebrick.database.config import Config
 from firebrick.model import order, paths
 from firebrick.model.documents import Document
 from firebrick.model.errors import FirestoreError
@@ -45,12 +48,18 @@ async def dump(
         yield Header(frames.VERSION, time, sum([await count(database, collection_ids) for database in databases]))
         total = 0
         for snapshot in snapshots:
-            yield Definition(snapshot.database, snapshot.config)
+            yield Definition(snapshot.database, definition(snapshot.config, time))
             async for documents in _in_groups(snapshot, collection_ids) if collection_ids else snapshot.documents():
                 total += len(documents)
                 yield Page(snapshot.database, [document.wire for document in documents])
                 await holds.renew()
         yield End(total)
+
+
+def definition(config: Config, time: int) -> Config:
+    """The present Config, for documents of an earlier time: an index that became ready since says nothing of them."""
+    known = (index if index.ready_at <= time else structs.replace(index, ready_at=0) for index in config.indexes)
+    return structs.replace(config, indexes=tuple(known))
 
 
 async def _in_groups(snapshot: Snapshot, collection_ids: Collection[str]) -> AsyncIterator[list[Document]]:

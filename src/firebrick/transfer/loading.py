@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from firebrick.database import Database, indexes
-from firebrick.database.config import Config
+from firebrick.database.config import Config, Index
 from firebrick.database.draft import Draft
 from firebrick.model import clock, order
 from firebrick.model.errors import Aborted, FailedPrecondition, InvalidArgument, excerpt
@@ -27,6 +27,7 @@ CALL = "transfer"  # the name of `handle` in `Hooks.calls`
 HOLD_SECONDS = 600
 
 _TOKEN_SECTION = "restoring"
+_POSTPONED = "It is built once the restore has finished."  # as an index's failure, which keeps it from being enforced
 # A commit this large amortises its sync, yet keeps other clients' writes waiting only briefly.
 _COMMIT_DOCUMENTS = 500
 _COMMIT_BYTES = 512 * KIB
@@ -243,9 +244,15 @@ def _taking_on(source: Config, config: Config, time: int) -> Config:
     own = config.overrides
     taken = [structs.replace(override, origin="admin") for override in source.overrides if override not in own]
     config = indexes.with_overrides(config, [*own, *taken], time)
-    # There are no documents, so there is nothing to build.
-    ready = (structs.replace(index, ready_at=time, failure="") for index in config.indexes)
-    return structs.replace(config, indexes=tuple(ready))
+
+    def settled(index: Index) -> Index:
+        """There is nothing to build yet. But the documents to come may break a unique index that they never met."""
+        original = indexes.find(source, index.spec)
+        if index.spec.unique and not (original and original.ready_at):
+            return structs.replace(index, ready_at=0, failure=_POSTPONED)
+        return structs.replace(index, ready_at=time, failure="")
+
+    return structs.replace(config, indexes=tuple(map(settled, config.indexes)))
 
 
 def _as_declared(config: Config, time: int) -> Config:
@@ -256,14 +263,20 @@ def _as_declared(config: Config, time: int) -> Config:
 
 def _finished(database: Database, config: Config, token: str) -> Config:
     _check_turn(database, config, token)
-    return structs.replace(config.with_section(_TOKEN_SECTION, None), state="ready")
+    return _resumed(structs.replace(config, state="ready"))
+
+
+def _resumed(config: Config) -> Config:
+    """Without the marks of a restore."""
+    built = (structs.replace(index, failure="") if index.failure == _POSTPONED else index for index in config.indexes)
+    return structs.replace(config.with_section(_TOKEN_SECTION, None), indexes=tuple(built))
 
 
 def deleted(config: Config, time: int) -> Config:
     """What is left of a deleted database's Config. Its rules stay, so that it is never recreated without any."""
     config = _as_declared(config, time)
     return structs.replace(
-        registry.changed(config, deleted_at=time, updated_at=time, schedules=()).with_section(_TOKEN_SECTION, None),
+        _resumed(registry.changed(config, deleted_at=time, updated_at=time, schedules=())),
         state="deleted",
         generation=config.generation + 1,
         cleared_at=time,

@@ -151,7 +151,8 @@ class Clone(_Copy, frozen=True, kw_only=True):
     async def run(self, job: Job) -> None:
         source = await job.databases.open(self.source)
         await source.strong_time()
-        await self._copy(job, dumping.dump([source], self.time), source.config, await dumping.count(source))
+        config = dumping.definition(source.config, self.time)
+        await self._copy(job, dumping.dump([source], self.time), config, await dumping.count(source))
 
 
 class _ChangeDatabase(_Task, frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 There are no buckets here. `gs://bucket/path` is `bucket/path` inside the server's folder, as is a bare relative path.
 """
 
+import re
 import secrets
 from pathlib import Path
 
@@ -20,9 +21,7 @@ async def export(context: Context, request: Message) -> Message:
     database, _ = await context.database(request.name)
     asked = clock.from_proto(request.snapshot_time) if request.HasField("snapshot_time") else None
     time, uri = (await database.snapshot(asked)).time, request.output_uri_prefix
-    if uri.startswith("gs://") and "/" not in uri.removeprefix("gs://").rstrip(
-        "/"
-    ):  # only a bucket: we name the export
+    if re.fullmatch("gs://[^/]+/*", uri):  # only a bucket: we name the export
         uri = f"{uri.rstrip('/')}/{clock.to_datetime(time):%Y-%m-%dT%H-%M-%S}_{secrets.randbelow(10**5)}"
     folder = _path(context, uri)
     with files.reporting():
