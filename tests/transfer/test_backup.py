@@ -194,3 +194,20 @@ def test_a_restore_keeps_a_document_that_a_later_index_took_over_the_limit(serve
     command(server, "backup", tmp_path / "backup", "--project", project)
     command(server, "restore", tmp_path / "backup", "--replace")
     assert documents(server, project) == before
+
+
+def test_an_array_too_large_to_index_holds_up_neither_other_fields_nor_a_restore(server, project, database, tmp_path):
+    with admin_client(server) as admin:
+
+        def configure(field, **settings):
+            name = f"{database}/collectionGroups/users/fields/{field}"
+            admin.update_field(field={"name": name, "index_config": settings}).result(60)
+
+        configure("tags", indexes=[])
+        put(server, database, {"users/a": {"tags": list(range(40_001)), "age": 1}})
+        configure("age", indexes=[])
+        configure("tags", uses_ancestor_config=True)
+    command(server, "backup", tmp_path / "backup", "--project", project)
+    command(server, "restore", tmp_path / "backup", "--replace")
+    query = server.client(project).collection("users").where(filter=firestore.FieldFilter("tags", "array_contains", 7))
+    assert [found.id for found in query.select([]).get()] == ["a"]
