@@ -13,7 +13,7 @@ from firebrick.database import Databases
 from firebrick.database.config import Config
 from firebrick.model import limits
 from firebrick.model.errors import FailedPrecondition, InvalidArgument
-from firebrick.transfer import loading
+from firebrick.transfer import loading, schema
 from firebrick.transfer.frames import Frame, Page
 from firebrick.transfer.loading import Begin, Command, Describe, Description, Finish, Load
 from firebrick.transfer.moving import Move
@@ -29,6 +29,7 @@ Counts: TypeAlias = collections.Counter[str]
 """Documents, by the name of their database."""
 
 _REQUEST_BYTES = 2 * limits.MIB  # leaves room under the request limit for a largest document
+_REQUESTS_IN_FLIGHT = 2  # one is prepared while the other is stored
 
 
 def sender(databases: Databases) -> Send:
@@ -97,7 +98,7 @@ async def _check_fit(staged: Staged, move: Move, send: Send) -> None:
 
 
 async def _feed(frames: Frames, total: int, move: Move, send: Send, report: Report, token: str = "") -> Counts:
-    """Send one request at a time, so that a later version of a document wins, and make the next one meanwhile."""
+    """Keep the server busy with a second request, unless it shares a name with the first: the later version wins."""
     counts: Counts = collections.Counter(dict.fromkeys(move.targets.values(), 0))
 
     async def load(target: str, documents: list[bytes]) -> None:
@@ -106,14 +107,19 @@ async def _feed(frames: Frames, total: int, move: Move, send: Send, report: Repo
         report("Writing", counts.total(), total)
 
     report("Writing", 0, total)
-    sending = asyncio.ensure_future(asyncio.sleep(0))
+    sending: collections.deque[tuple[set[str], asyncio.Task[None]]] = collections.deque()
     try:
         async for target, documents in _requests(frames, move):
-            await sending
-            sending = asyncio.create_task(load(target, documents))
-        await sending
+            names = {schema.Named.FromString(document).name for document in documents}
+            while len(sending) == _REQUESTS_IN_FLIGHT or any(not names.isdisjoint(sent) for sent, _ in sending):
+                await sending.popleft()[1]
+            sending.append((names, asyncio.create_task(load(target, documents))))
+        while sending:
+            await sending.popleft()[1]
     finally:
-        sending.cancel()
+        for _, abandoned in sending:
+            if not abandoned.cancel():
+                abandoned.exception()  # only the first fault is reported
     return counts
 
 

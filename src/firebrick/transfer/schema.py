@@ -27,6 +27,7 @@ _MESSAGES = {
     "Reference": ["app 13 bytes", "steps 14 ~ReferenceStep*", "namespace 20 bytes", "database 23 bytes"],
     "ReferenceStep": ["collection 15 bytes", "number 16 int64", "name 17 bytes"],
     # Firestore's Document, MapValue and ArrayValue, with their values left unparsed.
+    "Named": ["name 1 string"],
     "RawDocument": ["name 1 string", "entries 2 RawEntry*"],
     "RawValue": ["map 6 RawMap", "array 9 RawArray"],
     "RawMap": ["entries 1 RawEntry*"],
