@@ -1,11 +1,16 @@
+import asyncio
 import json
 import shutil
 import signal
 
 import pytest
 
+from firebrick.model import protos
 from firebrick.model.values import Reference
-from firebrick.transfer import log
+from firebrick.transfer import importing, log, progress
+from firebrick.transfer.frames import Page
+from firebrick.transfer.loading import Description, Load
+from firebrick.transfer.moving import Move
 from tests.support import clients, programs
 from tests.support.servers import firebrick, wait_until
 from tests.support.transfer import EXPORT, OUTPUT, command, contents, expected, put
@@ -97,6 +102,13 @@ def test_an_export_keeps_the_other_emulators_parts(server, project, database, ex
     assert "Imported 1 document " in command(server, "import", export)
 
 
+def test_an_export_to_the_firestore_part_of_a_folder_replaces_that_part(server, project, database, export):
+    put(server, database, {"a/b": {}})
+    command(server, "export", export / "firestore_export", "--project", project)
+    assert files_in(export).keys() == files_in(EXPORT).keys()
+    assert "Imported 1 document " in command(server, "import", export)
+
+
 def test_a_failed_export_leaves_the_previous_one(server, project, database, export, monkeypatch):
     def full(self, records):
         raise OSError(28, "No space left on device")
@@ -175,6 +187,35 @@ def test_lines_as_people_write_them(server, project, db, tmp_path):
     assert (repr(data["n"]), data["to"]) == ("2.0", db.document("c/d"))
 
 
+def test_a_backup_is_not_taken_for_lines(server, project, database, tmp_path):
+    put(server, database, {"a/b": {}})
+    command(server, "backup", tmp_path / "backup", "--project", project)
+    assert "use `firebrick restore`" in command(server, "import", tmp_path / "backup", fails=True)
+
+
+async def test_requests_overlap_only_if_they_name_different_documents(database):
+    running, together = set(), set()
+
+    async def send(name, command):
+        if isinstance(command, Load):
+            running.add(number := protos.Document.FromString(command.documents[0]).fields["n"].integer_value)
+            together.add(frozenset(running))
+            await (second.wait() if number == 0 else asyncio.sleep(0.02))
+            second.set()
+            running.remove(number)
+        return Description(False, False, False)
+
+    async def pages():
+        for number, name in enumerate("abbb"):
+            document = protos.Document(name=f"{database}/documents/c/{name}", fields={"n": {"integer_value": number}})
+            yield Page(database, [document.SerializeToString()])
+
+    second = asyncio.Event()
+    async with asyncio.timeout(60):
+        counts = await importing.restore(pages(), {database: None}, 4, Move([database]), send, progress.ignore)
+    assert (counts[database], together) == (4, set(map(frozenset, [{0}, {0, 1}, {2}, {3}])))
+
+
 def test_documents_whose_index_entries_outgrow_one_commit(server, project, db, tmp_path):
     rows = [{"path": f"{'c' * 1000}/{n}", "data": {"tags": list(range(100))}} for n in range(80)]
     command(server, "import", lines(tmp_path / "wide.jsonl", *rows), "--project", project)
@@ -207,6 +248,13 @@ def test_dev_seeds_only_an_empty_database_and_exports_on_exit(start_server, expo
     assert server.stop(signal.SIGINT) == 0
     command(other := start_server("--ephemeral"), "import", export)
     assert contents(other, "shop") == edited
+
+
+def test_a_seed_from_another_project_than_the_folders_says_so(tmp_path):
+    (tmp_path / "firebase.json").write_text("{}")
+    (tmp_path / ".firebaserc").write_text('{"projects": {"default": "shop"}}')
+    result = firebrick("exec", "--import", EXPORT, "--", "true", cwd=tmp_path)
+    assert "8 documents into projects/demo-export/" in result.stderr and "`--project shop`" in result.stderr
 
 
 def test_dev_does_not_start_or_export_after_a_failed_import(export):

@@ -157,6 +157,8 @@ def writing(folder: Path) -> Iterator[Write]:
 @contextlib.contextmanager
 def writing_for_firebase(folder: Path) -> Iterator[Write]:
     """Write an export as the Firebase CLI does, leaving the other emulators' parts of the folder alone."""
+    if folder.name == _FIREBASE_NAME and (folder.parent / FIREBASE_METADATA).is_file():
+        folder = folder.parent  # an export nested in this one would be hidden by it, and go when it is replaced
     metadata = {"version": _CLI_VERSION, **_firebase_metadata(folder)}
     metadata["firestore"] = {
         "version": _EMULATOR_VERSION,

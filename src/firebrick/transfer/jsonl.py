@@ -22,6 +22,7 @@ from firebrick.transfer.google_export import Write
 SUFFIXES = (".jsonl", ".ndjson")
 NO_PROJECT = "-"  # stands in where a line names no database, and nothing else names a project
 LINE_BYTES_MAX = 32 * limits.DOCUMENT_BYTES  # room for the largest document, escaped and tagged throughout
+_GZIP = b"\x1f\x8b"
 
 
 class _Line(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -68,6 +69,8 @@ def check_projects(databases: Iterable[str]) -> None:
 def records(path: Path) -> Iterator[tuple[Path, int, bytes]]:
     """Each line that is not blank, after its file and number."""
     with path.open("rb") as file:
+        if file.peek().startswith(_GZIP):
+            raise InvalidArgument(f"{path} is compressed. Unpack it or, if it is a backup, use `firebrick restore`.")
         for number, line in enumerate(iter(lambda: file.readline(LINE_BYTES_MAX), b""), 1):
             if len(line) == LINE_BYTES_MAX:
                 raise InvalidArgument(f"{path}:{number}: the line is longer than {LINE_BYTES_MAX} bytes")

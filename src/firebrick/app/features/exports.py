@@ -107,6 +107,10 @@ async def _seed(node: Node, source: Path) -> None:
                 counts, occupied = await importing.seed(staged, move, importing.sender(node.databases), report)
     lines = [f"{progress.documents(count)} into {name}" for name, count in counts.items()]
     lines += [f"skipped {name}, which is not empty (`firebrick import` overwrites)" for name in occupied]
+    if counts and settings.projects and not any(paths.parse_database(name)[0] in settings.projects for name in counts):
+        own = settings.projects[0]
+        advice = "an export of several projects is not moved" if several else f"give `--project {own}` for that"
+        lines.append(f"{own} will not see them ({advice})")
     node.notes["Import"] = "; ".join(lines) or f"{source} holds no documents"
 
 
