@@ -10,6 +10,7 @@ PAGE = (Path(__file__).parents[2] / "docs/testing.md").read_text(encoding="utf-8
 SUITE = """
 import os
 import pytest
+from google.api_core.exceptions import InvalidArgument
 from google.cloud import firestore as sdk
 
 @pytest.mark.parametrize("round", range(6))
@@ -25,6 +26,15 @@ async def test_async(async_firestore, firestore):
     await async_firestore.document("a/b").create({"n": 1})
     assert firestore.document("a/b").get().get("n") == 1
 
+def test_a_reset_frees_what_an_open_transaction_has_read(firestore, firestore_server):
+    transaction = firestore.transaction()
+    transaction._begin()
+    firestore.document("a/b").get(transaction=transaction)
+    firestore_server.reset()
+    with pytest.raises(InvalidArgument, match="no longer valid"):
+        firestore.document("a/b").get(transaction=transaction)
+    firestore.document("a/b").create({})
+
 def test_nothing_lingers():
     assert "FIRESTORE_EMULATOR_HOST" not in os.environ
 """
@@ -39,7 +49,7 @@ def test_a_suite_under_xdist_ignores_the_projects_own_settings(tmp_path):
     (tmp_path / "test_suite.py").write_text(SUITE)
     (tmp_path / "firebrick.toml").write_text('export-on-exit = "precious"')
     result = run_pytest(tmp_path, "-n", "2", "-p", "no:cacheprovider")
-    assert "8 passed" in result.stdout, result.stdout + result.stderr
+    assert "9 passed" in result.stdout, result.stdout + result.stderr
     assert {path.name for path in tmp_path.iterdir()} <= {"test_suite.py", "firebrick.toml", "__pycache__"}
 
 

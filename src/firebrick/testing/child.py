@@ -28,6 +28,7 @@ async def _serve(flags: dict[str, Any]) -> None:
 
 
 async def _reset(database: Database) -> None:
+    database.leader().transactions.close()  # one that a test left open would hold up the next test's writes
     generation = database.layout.base
     if database.config.state != "ready" or (await database.reader().scan(generation, order.after(generation), 1))[0]:
         await database.clear(lambda config: structs.replace(config, state="ready"))
