@@ -91,6 +91,7 @@ function createDialog(database) {
 
 function state({ state, documentsDone, documentsTotal }) {
   if (state === "READY") return badge("Ready", "good");
+  if (state === "NEEDS_REPAIR") return badge("Not built: duplicate values", "bad");
   const progress = h("progress", {
     max: Math.max(documentsTotal, 1),
     value: documentsDone,
