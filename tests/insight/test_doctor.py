@@ -191,6 +191,13 @@ def test_timestamps_are_harmless_at_a_low_rate_or_across_subcollections(watched,
     assert findings(watched, db) == []
 
 
+def test_the_documented_number_of_sequential_ids_is_enough(watched, db):
+    for start in range(0, 200, 20):
+        put(db, {f"invoices/{n}": {} for n in range(start, start + 20)})
+        watched.wait()
+    assert kinds(watched, db) == ["sequential-ids"]
+
+
 def test_counters_and_statuses_rise_but_are_not_sequential(watched, db):
     users = [f"users/{scattered()}" for _ in range(300)]
     for user_fields in (lambda: {"visits": 0, "seen": False}, lambda: {"visits": random.randint(1, 3), "seen": True}):

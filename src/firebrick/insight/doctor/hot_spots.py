@@ -12,6 +12,7 @@ from firebrick.model import paths
 # Hosted Firestore takes about 500 sequential writes a second. Tests run slower than production, so we speak earlier.
 SEQUENTIAL_IDS_RATE, SEQUENTIAL_IDS_WRITES = 20, 200
 SEQUENTIAL_INDEX_RATE, SEQUENTIAL_INDEX_WRITES = 50, 300
+_SAMPLING_MARGIN = 1.15  # how far an estimate may be from the true count
 _ORDERLY_SHARE = 0.8  # scattered keys score 0.5
 _ADVANCES, _ADVANCES_IN_STRICT_ORDER = 8, 2  # a whole batch may share one timestamp, so a few must do
 
@@ -22,7 +23,6 @@ _HOT_STRETCHES = ((5, 4, 7), (10, 3, 11), (60, 1, 61))
 RAMP_START, RAMP_GROWTH, RAMP_STEP_SECONDS = 500, 1.5, 300  # the 500/50/5 rule
 RAMP_MEMORY_SECONDS = 3 * RAMP_STEP_SECONDS  # how long ranges that were split for earlier traffic are counted on
 _RAMP_SECONDS, _RAMP_BUSY_SECONDS = 5, 2  # a surge is measured over five seconds, and must last two of them
-_SAMPLING_MARGIN = 1.15
 
 CONTENTION_COMMITS = 5
 
@@ -77,7 +77,7 @@ def _sequences(case: Case, table: bytes, rate: int, writes: int) -> Iterator[tup
         by_second = case.traffic.measures("trend writes", series)
         total, peak = sum(by_second.values()), max(by_second.values(), default=0)
         # The fewer the samples, the more of them must agree.
-        if share - 0.7 / (rose + fell) ** 0.5 >= _ORDERLY_SHARE and total >= writes and peak >= rate:
+        if share - 0.7 / (rose + fell) ** 0.5 >= _ORDERLY_SHARE and total * _SAMPLING_MARGIN >= writes and peak >= rate:
             yield (
                 series,
                 {"writes": round(total), "peak_per_second": round(peak), "in_order_percent": round(100 * share)},
