@@ -6,12 +6,14 @@ import json
 import re
 import shutil
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from firebrick.app import running
+from firebrick.server.webchannel.channel import BACK_CHANNEL_SECONDS
 from firebrick.settings import Settings
 from tests.support.programs import run_node
 
@@ -105,3 +107,9 @@ def test_the_sdk_reconciles_an_old_cache_with_our_bloom_filter(page, project):
         node.databases.options.retention_seconds = 4  # too little to resume from
         assert run_in(page, "./steps.mjs", SimpleNamespace(port=node.port.number), project, names=["oldToken"]) == {}
     assert reasons == {"limbo-document"}  # without a filter that fits, it would have run the query again
+
+
+def test_more_streams_than_the_browser_has_connections(page, server, project):
+    began = time.monotonic()
+    assert run_in(page, "./steps.mjs", server, project, names=["fourTabs"]) == {}
+    assert time.monotonic() - began < 2 * BACK_CHANNEL_SECONDS, "writes waited for back channels to run out"

@@ -35,3 +35,13 @@ export async function oldToken(server) {
   await fs.enableNetwork(db);
   await listener.until(ids, names);
 }
+
+// Eight streams, where the browser has six connections.
+export async function fourTabs(server) {
+  const tabs = Array.from({ length: 4 }, () => connect(server));
+  const listeners = tabs.map((db) => watch(fs.collection(db, "notes")));
+  for (const round of [1, 2, 3]) {
+    for (const [n, db] of tabs.entries()) await fs.setDoc(fs.doc(db, `notes/${round}-${n}`), {});
+    for (const listener of listeners) await listener.until((s) => s.size, 4 * round);
+  }
+}

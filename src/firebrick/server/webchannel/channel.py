@@ -134,6 +134,10 @@ class Channel:
             timer.cancel()
             self._detach(this)
 
+    def cut_short(self, seconds: float) -> None:
+        """End the present back channel early. The client opens another."""
+        self._loop.call_later(seconds, self._detach, self._back_channel)
+
     def _frame(self, position: int, room: int) -> tuple[bytes, int]:
         """The arrays after `position`, until they fill `room`, and the id of the last."""
         unsent = self._acknowledged + len(self._arrays) - position

@@ -12,7 +12,7 @@ import asyncio
 import contextlib
 import functools
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 
 from starlette.routing import Route
@@ -35,6 +35,8 @@ _HEADERS = [
     (b"x-accel-buffering", b"no"),  # the same for nginx
 ]
 _SHARED_BYTES = 16 * 1024  # the JSON of a batch up to this size is kept for the next listener
+_BROWSER_CONNECTIONS = 6  # to one host and port, over HTTP/1.1
+_TURN_SECONDS = 0.1  # for which back channels may hold all of them
 _DRAIN_SECONDS = 1  # for clients to fetch the outcome of their last writes
 
 
@@ -43,6 +45,7 @@ class WebChannels:
         self._service = service
         self._calls = calls
         self._channels: dict[bytes, Channel] = {}
+        self._back_channels: dict[object, list[Channel]] = {}  # open over HTTP/1.1, by browser, oldest first
         self._account = functools.partial(calls.quotas.buffered, by_user=True)
 
     def routes(self) -> list[Route]:
@@ -72,7 +75,26 @@ class WebChannels:
         if scope["method"] == "POST":
             channel.receive(framing.parse_post(await self._form(receive)))
             return await respond(send, 200, await channel.receipt(), _HEADERS)
-        return await _back_channel(channel, query, send)
+        with self._taking_turns(scope, channel):
+            return await _back_channel(channel, query, send)
+
+    @contextlib.contextmanager
+    def _taking_turns(self, scope: Scope, channel: Channel) -> Iterator[None]:
+        """Three tabs hold all of a browser's connections with their back channels, and its POSTs would wait for one."""
+        if scope["http_version"] != "1.1" or not scope.get("client"):
+            yield
+            return
+        browser = scope["client"][0], dict(scope["headers"]).get(b"user-agent")
+        held = self._back_channels.setdefault(browser, [])
+        held.append(channel)
+        if len(held) == _BROWSER_CONNECTIONS:  # with more, it is several browsers or a proxy
+            held[0].cut_short(_TURN_SECONDS)
+        try:
+            yield
+        finally:
+            held.remove(channel)
+            if not held:
+                del self._back_channels[browser]
 
     async def _form(self, receive: Receive) -> Form:
         held = 0
