@@ -64,6 +64,15 @@ class Node:
     def url(self) -> str:
         return f"{'https' if self.settings.tls_cert else 'http'}://{self.address}"
 
+    @property
+    def public_url(self) -> str:
+        """Where others reach the server, as far as it knows."""
+        if not (self.settings.public_url or self.settings.tls_cert):
+            return self.url
+        from firebrick.server.auth.keyfile import public_url  # slow to import
+
+        return public_url(self.settings, self.port.number)
+
     def use(self, install: Callable[["Node"], Installed]) -> Installed:
         """Install a feature unless that has been done, and return what it returned. So one feature reaches another."""
         if install not in self._installed:
@@ -121,6 +130,7 @@ class Node:
         for hook in self.on_start:
             await hook()
         self.spawn(self.calls.sweep())
+        self.spawn(self.port.watch())
         self.app.open(True)
         stack.push_async_callback(_run_in_reverse, self.on_stop)
         stack.push_async_callback(self.port.close)

@@ -61,12 +61,6 @@ def tune_process() -> None:
     # Requests make many short-lived containers and almost no cycles, and what start-up made lives for ever.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    if sys.platform != "win32":  # each connection is a file, and the usual soft limit is 1,024, or 256 on macOS
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 10240) if sys.platform == "darwin" else hard, hard))
 
 
 @contextlib.contextmanager

@@ -1,10 +1,9 @@
-"""The listening sockets, and h2corn serving an application on them."""
+"""h2corn, serving an application on the listening sockets."""
 
 import asyncio
 import contextlib
-import errno
+import logging
 import os
-import socket
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -14,13 +13,15 @@ import h2corn._lib
 
 from firebrick.model import limits
 from firebrick.model.errors import SetupError
+from firebrick.server import sockets
 from firebrick.service.api import FIRESTORE
 from firebrick.settings import Settings
 
-_BACKLOG = 4096
-_STALL_SECONDS = 300  # a client that takes no bytes of a response for this long is dropped; the SDKs' own deadline
 _BODY_IDLE_SECONDS = 60
 _KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers wait, so that we never close as they send
+_WATCH_SECONDS = 0.1
+
+logger = logging.getLogger(__name__)
 
 h2corn._lib.emit_banner = lambda config, tls: None  # we print our own, and it has no setting for that
 
@@ -30,7 +31,9 @@ class Port:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._sockets = _bind(settings.host, settings.port)
+        self._sockets = sockets.bind(settings.host, settings.port)
+        self.capacity = min(settings.max_connections, sockets.make_room())
+        """For connections."""
         self._servers: list[tuple[h2corn.Server, asyncio.Task[None]]] = []
         self.number: int = self._sockets[0].getsockname()[1]
 
@@ -56,6 +59,19 @@ class Port:
         """Read the certificate again. h2corn cannot, so a new server takes the sockets while the old one drains."""
         if self._servers and self._sockets:
             await self.serve(self._servers[0][0].app)
+
+    async def watch(self) -> None:
+        """Do what h2corn does not. When it is full it lets connections wait, and if `accept` fails it stops."""
+        waited = False
+        while self._sockets:
+            if (task := self._servers[0][1]).done():
+                logger.error("Taking connections failed, and starts again: %r", task.exception())
+                with contextlib.suppress(SetupError):
+                    await self.reload()
+            elif waited and sockets.files_open() > self.capacity:
+                sockets.turn_away(self._sockets)
+            waited = sockets.any_waiting(self._sockets)
+            await asyncio.sleep(_WATCH_SECONDS)
 
     async def close(self) -> None:
         """Stop taking connections, and wait for the calls in progress, up to `drain_seconds`."""
@@ -83,7 +99,7 @@ class Port:
             max_concurrent_streams=settings.max_streams + settings.max_calls,  # a server SDK may use one connection
             # Calls that wait for the event loop are h2corn's, and invisible to our quotas. This bounds them too.
             limit_concurrency=settings.max_streams + 2 * settings.max_calls,
-            limit_connections=settings.max_connections,
+            limit_connections=self.capacity,
             limit_request_line=64 * limits.KIB,  # the longest document name, escaped, and a mask
             limit_request_head_size=128 * limits.KIB,
             h2_max_header_list_size=128 * limits.KIB,
@@ -95,14 +111,15 @@ class Port:
                     path=path,
                     max_request_body_size=0,  # each endpoint has its own limit, and says so in the API's terms
                     timeout_request_body_idle=seconds,
-                    h2_timeout_response_stall=_STALL_SECONDS,
+                    h2_timeout_response_stall=sockets.STALL_SECONDS,
                 )
                 for path, seconds in idle_seconds.items()
             ),
-            h2_timeout_write=_STALL_SECONDS,
+            h2_timeout_write=sockets.STALL_SECONDS,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_request_header=_KEEP_ALIVE_SECONDS,  # it closes idle HTTP/1.1 connections at the lesser one
             timeout_graceful_shutdown=settings.drain_seconds,
+            websocket_per_message_deflate=False,  # or a few bytes from a stranger could unfold into a large message
             proxy_headers=bool(settings.trusted_proxy),
             forwarded_allow_ips=settings.trusted_proxy,
         )
@@ -123,53 +140,3 @@ def _new_threads_wait_their_turn() -> Iterator[None]:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
                 restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
         yield
-
-
-def _bind(host: str, port: int) -> list[socket.socket]:
-    """Listen on every address of `host`, on one port. `localhost` is both loopbacks, whatever the resolver says."""
-    addresses = [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")]
-    try:
-        if host != "localhost":
-            found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-            addresses = list(dict.fromkeys((family, str(address[0])) for family, _, _, _, address in found))
-        while True:
-            try:
-                return _bind_all(addresses, port)
-            except OSError as error:
-                if port or error.errno != errno.EADDRINUSE or len(addresses) == 1:
-                    raise  # otherwise the port that was picked for one address is taken on another: pick again
-    except UnicodeError:
-        raise SetupError(f"cannot listen on {host}: that is not a host name") from None
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise SetupError(f"port {port} is in use; stop what is using it, or choose another with --port") from None
-        reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
-        raise SetupError(f"cannot listen on {host}:{port}: {reason}") from None
-
-
-def _bind_all(addresses: list[tuple[socket.AddressFamily, str]], port: int) -> list[socket.socket]:
-    sockets: list[socket.socket] = []
-    with contextlib.ExitStack() as undo:
-        for family, address in addresses:
-            try:
-                listener = socket.create_server(
-                    (address, port), family=family, backlog=_BACKLOG, dualstack_ipv6=address == "::"
-                )
-            except OSError as error:
-                if sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
-                    continue  # a machine without IPv6
-                raise
-            sockets.append(undo.enter_context(listener))
-            _probe_silent_peers(listener)
-            port = listener.getsockname()[1]
-        undo.pop_all()
-    return sockets
-
-
-def _probe_silent_peers(listener: socket.socket) -> None:
-    """Nothing else reveals that a phone with an idle stream has gone. Accepted connections inherit these options."""
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    timing = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4, "TCP_USER_TIMEOUT": _STALL_SECONDS * 1000}
-    for name, value in timing.items():
-        if hasattr(socket, name):  # each system has some of them
-            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
