@@ -1,11 +1,16 @@
 import grpc
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from firebrick.model.errors import PermissionDenied
 from firebrick.server.guard import Guard
 from firebrick.settings import Settings
+from tests.support.clients import new_project
+from tests.support.servers import embedded
 
 TUNNEL = {"x-forwarded-for": "203.0.113.9", "x-forwarded-host": "app.tunnel.example"}
+IMAGE = {"sec-fetch-site": "cross-site", "sec-fetch-dest": "image"}
 
 
 def verdict(headers, **settings):
@@ -27,6 +32,8 @@ def verdict(headers, **settings):
             for o in ["http://localhost:5173", "https://127.0.0.1", "http://[::1]:3", "capacitor://localhost"]
         ),
         {"host": "192.168.1.5:8080", "origin": "http://192.168.1.5:8080"},
+        {**IMAGE, "referer": "http://127.0.0.1:5173/"},
+        {**IMAGE, "sec-fetch-dest": "document", "referer": "https://wiki.example/a-link-to-the-console"},
     ],
     ids=str,
 )
@@ -46,6 +53,8 @@ def test_dev_admits_what_is_local(headers):
         ({"origin": "http://127.0.0.1.evil.example"}, "origin", "http://127.0.0.1.evil.example"),
         ({"origin": "http://192.168.1.5:5173"}, "origin", "http://192.168.1.5:5173"),
         ({"origin": "http://[2001:db8::1]:5173"}, "origin", "http://[2001:db8::1]:5173"),
+        ({**IMAGE, "referer": "https://evil.example/page"}, "origin", "https://evil.example"),
+        (IMAGE, "origin", "null"),
         (TUNNEL, "host", "app.tunnel.example"),
         ({"via": "1.1 proxy"}, "host", "localhost"),
         ({"forwarded": "for=203.0.113.9"}, "host", "localhost"),
@@ -79,6 +88,27 @@ def test_a_foreign_page_changes_and_learns_nothing(rest, db, database):
         response = rest.request(verb, path, headers={"origin": "https://evil.example"})
         assert response.status_code == 403 and "access-control-allow-origin" not in response.headers
     assert db.document("c/a").get().exists
+
+
+def test_a_foreign_page_cannot_embed_a_document_or_create_a_database(browser, server, rest):
+    project = new_project()
+    with browser.new_page() as page:
+        url = f"{server.url}/v1/projects/{project}/databases/(default)/documents/c/a"
+        page.goto(f"http://localhost:{server.port}/healthz")  # another site than 127.0.0.1, which will hide its name
+        with page.expect_response(url) as fetched:
+            page.set_content(f"<iframe referrerpolicy=no-referrer src='{url}'></iframe>")
+    assert fetched.value.status == 403 and project not in rest.get("/firebrick/v1/databases").text
+
+
+def test_no_page_can_open_a_websocket():
+    async def accept(scope, receive, send):
+        await receive()
+        await send({"type": "websocket.accept"})
+
+    with embedded() as server:
+        server.node.app.sockets["/peers"] = accept
+        with connect(f"ws://{server.address}/peers", proxy=None), pytest.raises(InvalidStatus):
+            connect(f"ws://{server.address}/peers", proxy=None, origin="http://localhost:5173")
 
 
 def test_grpc_is_told_the_flag_too(server, database):

@@ -1,9 +1,9 @@
 """Which web pages and host names may reach the server, and the CORS headers that tell a browser so.
 
 `dev` trusts `Bearer owner`, which any web page can send. So it refuses the three ways in which a stranger's page could
-reach a developer's port: directly (a foreign Origin), through a name of the stranger's that resolves to this machine
-(a foreign Host), and through a tunnel or proxy. `serve` trusts no one and uses no cookies, so, like hosted Firestore,
-it admits all unless `--allow-origin` narrows that.
+reach a developer's port: directly (a foreign Origin, or Referer), through a name of the stranger's that resolves to
+this machine (a foreign Host), and through a tunnel or proxy. `serve` trusts no one and uses no cookies, so, like hosted
+Firestore, it admits all unless `--allow-origin` narrows that.
 """
 
 import ipaddress
@@ -34,6 +34,8 @@ class Guard:
         host, origin = pair = headers.get(b"host"), headers.get(b"origin")
         if not self._production and not PROXY_HEADERS.isdisjoint(headers):
             self._check_proxied(_text(headers.get(b"x-forwarded-host", host)))
+        if origin is None and b"sec-fetch-site" in headers and not self._production:
+            self._check_embedded(headers)
         if pair not in self._admitted:
             self._check_host(_text(host))
             if origin is not None:
@@ -51,6 +53,12 @@ class Guard:
                 "This request came through a proxy, and anyone who reaches `firebrick dev` has full access. "
                 f"To accept that, start it with --allow-host {excerpt(name)}."
             )
+
+    def _check_embedded(self, headers: Headers) -> None:
+        """An image, a script or a frame is fetched without an Origin, and its page learns whether it was found."""
+        if headers[b"sec-fetch-site"] == b"cross-site" and headers.get(b"sec-fetch-dest") != b"document":
+            page = "/".join(_text(headers.get(b"referer")).split("/")[:3])
+            self._check_origin(page or "null", _text(headers.get(b"host")))
 
     def _check_host(self, host: str) -> None:
         name = _host_name(host)
