@@ -90,17 +90,16 @@ class Listener:
         return status(lambda: self.stream)
 
 
-def write_certificate(folder):
+def write_certificate(folder, common_name=None):
     """Write a new self-signed `cert.pem` for localhost, and its `key.pem`. Returns the flags that use them."""
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, uuid.uuid4().hex)])
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name or uuid.uuid4().hex)])
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-        .sign(key, hashes.SHA256())
-    )
+    draft = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
+    if not common_name:
+        draft = draft.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+    certificate = draft.sign(key, hashes.SHA256())
     (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     (folder / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
     return ["--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem"]

@@ -68,14 +68,20 @@ class KeyFile(msgspec.Struct, tag="service_account", kw_only=True, dict=True):
 def public_url(settings: Settings, port: int) -> str:
     """Where a backend reaches the server: as configured, or else by the first name on its certificate."""
     if settings.public_url:
-        return settings.public_url
+        return settings.public_url.rstrip("/")
     if not settings.tls_cert:
         return f"http://localhost:{port}"
     try:
-        certificate = x509.load_pem_x509_certificate(settings.tls_cert.read_bytes())
-        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    except (OSError, ValueError, x509.ExtensionNotFound) as error:
+        hosts = _names(x509.load_pem_x509_certificate(settings.tls_cert.read_bytes()))
+    except (OSError, ValueError) as error:
         raise SetupError(f"cannot use the certificate {settings.tls_cert}: {error}") from None
-    hosts = [name for name in names.get_values_for_type(x509.DNSName) if "*" not in name]
-    hosts += [f"[{ip}]" if ip.version == 6 else str(ip) for ip in names.get_values_for_type(x509.IPAddress)]
-    return f"https://{hosts[0] if hosts else 'localhost'}:{port}"
+    return f"https://{next((host for host in hosts if '*' not in host), 'localhost')}:{port}"
+
+
+def _names(certificate: x509.Certificate) -> list[str]:
+    try:
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:  # as from a plain `openssl req -x509`
+        return [str(name.value) for name in certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
+    addresses = [f"[{ip}]" if ip.version == 6 else str(ip) for ip in names.get_values_for_type(x509.IPAddress)]
+    return names.get_values_for_type(x509.DNSName) + addresses

@@ -1,5 +1,6 @@
 """Credentials in `serve`: none, a user's ID token, or a token signed with a service-account key."""
 
+import contextlib
 import functools
 import ipaddress
 import math
@@ -81,7 +82,7 @@ class Verifier:
 @functools.lru_cache(maxsize=4096)
 def _signed_out(host: str) -> Caller:
     """Quotas go by address, or for IPv6 by /64 network, since one subscriber has that many."""
-    address = ipaddress.ip_address(host)
-    if isinstance(address, ipaddress.IPv6Address):
+    with contextlib.suppress(ipaddress.AddressValueError):  # IPv4, or a proxy's word for it, such as `unknown`
+        address = ipaddress.IPv6Address(host)
         host = str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
     return Caller(identity=f"address {host}")
