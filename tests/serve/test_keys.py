@@ -1,10 +1,12 @@
 import json
+import os
 import stat
 
+import httpx
 import pytest
 
 from tests.support import engines
-from tests.support.production import DATABASE, PROJECT, Key, Listener, run_keys, serving
+from tests.support.production import DATABASE, PROJECT, Key, Listener, run_keys, serving, write_certificate
 from tests.support.servers import wait_until
 
 DOCUMENT = f"/v1/{DATABASE}/documents/c/a"
@@ -46,6 +48,27 @@ def test_revoking_a_key_ends_its_tokens_and_streams_only(serve):
     assert server.rest(granted["access_token"]).get(DOCUMENT).status_code == 401
     again = server.rest(None).post("/firebrick/v1/token", data={"grant_type": GRANT, "assertion": doomed.token})
     assert again.json()["error"] == "invalid_grant"
+
+
+def test_revoking_a_key_breaks_off_its_export(serve):
+    server = serve()
+    key = server.key()
+    stub = server.grpc(key.token)
+    for n in range(30):  # more than the sockets hold
+        fields = {"x": {"bytes_value": os.urandom(1_000_000)}}
+        stub.UpdateDocument(document={"name": f"{DATABASE}/documents/c/{n}", "fields": fields})
+    with server.rest(key.token).stream("POST", "/firebrick/v1/dump", json={}) as export:
+        assert export.is_success
+        key.revoke()
+        wait_until(lambda: not server.node.calls.running)
+        with pytest.raises(httpx.TransportError):
+            export.read()
+
+
+def test_a_certificate_may_name_its_host_in_the_old_way(serve, tmp_path):
+    _, certificate, _, key = write_certificate(tmp_path, common_name="db.example.com")
+    server = serve(tls_cert=certificate, tls_key=key)
+    assert server.key().file.token_uri == f"https://db.example.com:{server.port}/firebrick/v1/token"
 
 
 def test_servers_that_share_an_engine_share_keys(serve, tmp_path):

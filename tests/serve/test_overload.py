@@ -2,6 +2,8 @@
 
 import asyncio
 import collections
+import contextlib
+import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ from benchmarks.client import Client, RpcError
 from firebrick.model import protos, wire
 from firebrick.model.errors import Code
 from firebrick.model.limits import MIB
+from firebrick.server import protojson
 from tests.support.production import DATABASE, PROJECT, RULES, Key
 from tests.support.servers import Server
 
@@ -27,7 +30,7 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("overload")
     (folder / "rules").write_text(RULES)
     flags = ["--project", PROJECT, "--data", "data", "--rules", "rules", "--max-calls", 200, "--max-buffered-mib", 64]
-    with Server(*flags, command="serve", cwd=folder) as server:
+    with Server(*flags, "--max-rate-per-caller", 10**6, command="serve", cwd=folder) as server:
         server.token = Key(folder / "data", PROJECT).token
         yield server
         assert "Traceback" not in server.output
@@ -100,3 +103,21 @@ def test_endless_and_hollow_json(server, growth):
         assert set(threads.map(post, [b'{"writes":[' + b"[]," * (2 * MIB) + b"[]]}"] * 6)) <= {400, 429}
         assert set(threads.map(post, [b"[" * 5 * MIB] * 6)) <= {400, 429}
     assert growth() < 450
+
+
+@pytest.mark.parametrize("transport", ["grpc", "rest"])
+def test_clients_that_stop_reading(server, growth, transport):
+    backend, anyone, query = server.grpc(server.token), server.grpc(None), {"from": [{"collectionId": "public"}]}
+    for n in range(40):
+        fields = {"x": {"bytes_value": bytes(1_000_000)}}
+        backend.UpdateDocument(document={"name": f"{ROOT}/public/{n}", "fields": fields})
+    request = protojson.loads(protos.RunQueryRequest, json.dumps({"parent": ROOT, "structuredQuery": query}))
+    with contextlib.ExitStack() as stalled, server.rest(None) as http:
+        for _ in range(30):
+            if transport == "grpc":
+                stalled.callback((stream := anyone.RunQuery(request)).cancel)
+                stream.initial_metadata()
+            else:
+                stalled.enter_context(http.stream("POST", f"/v1/{ROOT}:runQuery", json={"structuredQuery": query}))
+        assert len(list(backend.RunQuery(request))) >= 40
+        assert growth() < 450  # the answers add up to 1,200 MB

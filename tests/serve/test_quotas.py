@@ -1,4 +1,6 @@
 import contextlib
+import gzip
+import shutil
 import socket
 import time
 
@@ -6,7 +8,7 @@ import pytest
 
 from firebrick.model import limits
 from tests.support.production import DATABASE, Listener, status
-from tests.support.servers import PATIENCE_SECONDS, wait_until
+from tests.support.servers import PATIENCE_SECONDS, Server, wait_until
 
 ROOT = f"{DATABASE}/documents"
 EXHAUSTED = "RESOURCE_EXHAUSTED"
@@ -56,6 +58,7 @@ def test_a_trusted_proxy_tells_signed_out_callers_apart(serve):
 
     behind_proxy = serve(max_rate_per_caller=1, trusted_proxy=("127.0.0.1",)).rest(None)
     assert {read(behind_proxy, f"203.0.113.{n}") for n in range(20)} == {404}
+    assert read(behind_proxy, "unknown") == 404
     assert 429 in (read(behind_proxy, f"2001:db8::{n}") for n in range(1000))
     direct = serve(max_rate_per_caller=1).rest(None)
     assert 429 in (read(direct, f"203.0.113.{n}") for n in range(250))
@@ -87,17 +90,49 @@ def test_transactions(serve):
     assert [status(backend.BeginTransaction, database=DATABASE) for _ in range(3)] == ["OK", "OK", EXHAUSTED]
 
 
-def test_a_connection_past_the_limit_waits_for_another_to_close(serve):
+def is_answered(server):
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE_SECONDS) as connection:
+        with contextlib.suppress(ConnectionError):
+            connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            return connection.recv(100).startswith(b"HTTP/1.1 200")
+        return False
+
+
+def test_a_connection_past_the_limit_is_closed(serve):
     server = serve(max_connections=2)
     with unfinished_upload(server), unfinished_upload(server):
         wait_until(lambda: len(server.node.calls.running) == 2)
-        third = socket.create_connection(("127.0.0.1", server.port), timeout=0.3)
-        third.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        with pytest.raises(TimeoutError):
-            third.recv(100)
-    with third:
-        third.settimeout(PATIENCE_SECONDS)
-        assert third.recv(100).startswith(b"HTTP/1.1 200")
+        assert not is_answered(server)
+    wait_until(lambda: is_answered(server))
+
+
+@pytest.mark.skipif(not shutil.which("prlimit"), reason="needs prlimit")
+def test_connections_cannot_use_up_the_open_files():
+    with Server("--project", "shop", command="serve", prefix=["prlimit", "--nofile=200"]) as server:
+        with contextlib.ExitStack() as crowd:
+            for _ in range(250):
+                with contextlib.suppress(ConnectionError):
+                    crowd.enter_context(unfinished_upload(server))
+            assert not is_answered(server)
+        wait_until(lambda: is_answered(server))
+        assert "Too many open files" not in server.output
+
+
+def test_a_large_request_spends_the_rate_by_its_size(serve, provider):
+    server = serve(provider, max_rate_per_caller=1)
+    ann, bob = server.rest(provider.token("ann")), server.grpc(provider.token("bob"))
+    packed = {"content": gzip.compress(b" " * 10 * limits.MIB), "headers": {"content-encoding": "gzip"}}
+    assert [ann.post(f"/v1/{ROOT}:commit", **packed).status_code for _ in range(2)] == [200, 429]
+    assert (commit(bob, 1_000_000), commit(bob)) == ("OK", EXHAUSTED)
+
+
+def test_one_caller_cannot_take_all_the_memory_for_requests(serve, provider):
+    server, size = serve(provider, max_rate_per_caller=10**6), 21 * limits.MIB
+    with unfinished_upload(server, size), unfinished_upload(server, size), unfinished_upload(server, size + 500_000):
+        wait_until(lambda: server.node.calls.quotas.buffered_bytes == 3 * size + 500_000)
+        assert commit(server.grpc(None), 900_000) == EXHAUSTED
+        assert commit(server.grpc(provider.token("ann")), 900_000) == "OK"
+    wait_until(lambda: commit(server.grpc(None), 900_000) == "OK")
 
 
 def test_a_crowd_is_shed_before_backends_are(serve):

@@ -179,6 +179,7 @@ def test_paths_that_lead_nowhere(rest, root):
     assert problem(rest.put(f"{root}/c/a"))[0] == "NOT_FOUND"
     assert problem(rest.delete(f"{root}/c"))[0] == "INVALID_ARGUMENT"
     assert problem(rest.post(f"{root}/c:runQuery", json={"structuredQuery": {}}))[0] == "INVALID_ARGUMENT"
+    assert "even number of segments" in rest.post(f"{root}/c:listCollectionIds", json={}).text
 
 
 def test_a_deadline(start):

@@ -1,6 +1,7 @@
 """The ASGI application: the guard, then gRPC, REST or a feature's own route."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from firebrick.model.errors import Code, FirestoreError, NotFound, PermissionDen
 from firebrick.server import grpc, rest
 from firebrick.server.asgi import (
     HTTP_STATUS,
+    LARGE_BYTES,
     Disconnected,
     Headers,
     Receive,
@@ -21,11 +23,14 @@ from firebrick.server.asgi import (
     as_status,
     respond,
     respond_error,
+    send_part,
 )
 from firebrick.server.calls import Calls
 from firebrick.server.guard import Guard, preflight_headers, with_cors
-from firebrick.service.api import Caller, Method, Service
+from firebrick.service.api import Caller, Kind, Method, Service
 from firebrick.settings import Settings
+
+_ENDPOINT = Method("/HttpEndpoint", Kind.UNARY, None, None, lambda: None)  # how quotas and metrics know any of `routes`
 
 
 class Application:
@@ -36,7 +41,7 @@ class Application:
         self.routes: list[BaseRoute] = self._router.routes
         """Other HTTP endpoints. They check credentials themselves, and may raise FirestoreError."""
         self.sockets: dict[str, ASGIApp] = {}
-        """WebSocket endpoints, by path. They are outside the guard, and work while the server is starting."""
+        """WebSocket endpoints, by path. No web page may use them, and they work while the server is starting."""
         self._is_open = False
         self._decided = asyncio.Event()
         self._service = service
@@ -55,13 +60,21 @@ class Application:
         """Have `load` add its methods and bindings when an unknown one is first asked for, to keep start-up short."""
         self._loaders.append(load)
 
-    async def caller(self, request: Request) -> Caller:
-        """Who sent a request to one of `routes`."""
-        return await self._calls.authenticate(dict(request.scope["headers"]).get(b"authorization"), request.scope)
+    def until_answered(self, request: Request) -> contextlib.AsyncExitStack:
+        """For what a streamed response needs closed. Starlette leaves that undone if the response is cut short."""
+        stack: contextlib.AsyncExitStack = request.scope["until_answered"]
+        return stack
 
     async def admin(self, request: Request, database: str | None = None, *, writes: bool = False) -> Caller:
-        """The same, for a route that takes a key. If the route is about a database, give its name."""
-        caller = await self.caller(request)
+        """Who sent a request to one of `routes` that takes a key. If the route is about a database, give its name.
+
+        From here to its last byte the request is a call like any other: quotas count it, and revoking the key ends it.
+        """
+        scope = request.scope
+        if "call" not in scope:
+            scope["call"] = self.until_answered(request).enter_context(self._calls.begin(_ENDPOINT))
+            await scope["call"].admit(dict(scope["headers"]).get(b"authorization"), scope)
+        caller: Caller = scope["call"].caller
         if not caller.admin:
             raise PermissionDenied("This needs a service-account key or, in dev, `Authorization: Bearer owner`.")
         if writes and caller.read_only:
@@ -74,7 +87,8 @@ class Application:
         headers = dict(scope["headers"])
         try:
             if scope["type"] != "http":
-                await self.sockets.get(scope["path"], self._router.not_found)(scope, receive, send)
+                endpoint = None if b"origin" in headers else self.sockets.get(scope["path"])
+                await (endpoint or self._router.not_found)(scope, receive, send)
             elif not (self._is_open or (await self._decided.wait() and self._is_open)):
                 await respond_error(send, Unavailable("The server failed to start."))
             elif not headers.get(b"content-type", b"").startswith(b"application/grpc"):
@@ -106,10 +120,13 @@ class Application:
     async def _serve_http(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         started = False
 
-        def answer(event: MutableMapping[str, Any]) -> Any:
+        async def answer(event: MutableMapping[str, Any]) -> None:
             nonlocal started
             started = True
-            return send(event)
+            if len(event.get("body", b"")) > LARGE_BYTES:
+                await send_part(send, event["body"])
+                event = {**event, "body": b""}
+            await send(event)
 
         try:
             self._guard.check(headers)
@@ -121,7 +138,8 @@ class Application:
                 method = self._find_method(match.binding.method)
                 await rest.serve(self._calls, method, match, scope, headers, receive, answer)
             else:
-                await self._router(scope, receive, answer)
+                async with contextlib.AsyncExitStack() as scope["until_answered"]:
+                    await self._router(scope, receive, answer)
         except (Disconnected, ClientDisconnect):
             if not started:  # or else h2corn logs an unfinished response
                 await respond(send, HTTP_STATUS[Code.CANCELLED], b"")
@@ -130,8 +148,8 @@ class Application:
         except Exception as error:
             if not started:
                 await respond_error(send, as_status(error))
-            elif not isinstance(error, OSError):  # which is how `send` says that the client has gone
-                raise  # h2corn then breaks the response off, so that it does not pass for complete
+            elif not isinstance(error, OSError | FirestoreError):  # the client has gone, or the call was ended
+                raise  # either way h2corn breaks the response off, so that it does not pass for complete
 
     def _match(self, scope: Scope) -> rest.Match | None:
         if match := self.bindings.match(scope):

@@ -12,6 +12,7 @@ ends the calls that are overdue and the streams whose credentials have lapsed.
 """
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -31,7 +32,7 @@ from firebrick.model.errors import (
     Unknown,
 )
 from firebrick.model.protos import Message
-from firebrick.server.asgi import Disconnected, Scope, as_status
+from firebrick.server.asgi import LARGE_BYTES, Disconnected, Scope, as_status
 from firebrick.server.metrics import Metrics
 from firebrick.server.quotas import USERS_SHARE, Quotas
 from firebrick.service.api import Caller, Kind, Method
@@ -41,6 +42,7 @@ SMALL_REQUEST_BYTES = 16 * limits.KIB
 """Requests up to this size need no weighing: the limit on calls bounds their memory."""
 
 _OVERLOADED = "The server is overloaded. Try again with back-off."
+_UNCOUNTED = contextlib.nullcontext()
 _SWEEP_SECONDS = 0.25
 _TIMEOUT_UNITS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
@@ -139,7 +141,7 @@ class Call:
         calls = self._calls
         (calls.streams if self._is_stream else calls.running).remove(self)
         if self._weight:
-            calls.quotas.buffered(-self._weight)
+            self._set_weight(0)
         if self._charged and self.caller:
             calls.quotas.calls.release(self.caller)
         if error is None:
@@ -181,9 +183,20 @@ class Call:
     def weigh(self, size: int, inflation: int = 1) -> None:
         """Check the size of what has arrived of the request in hand, and count it toward the server's memory."""
         self.check_size(size, inflation)
-        weight = size if size > SMALL_REQUEST_BYTES else 0
-        self._calls.quotas.buffered(weight - self._weight, by_user=self._charged)
+        self._set_weight(size if size > SMALL_REQUEST_BYTES else 0)
+
+    def _set_weight(self, weight: int) -> None:
+        if self._charged and self.caller:
+            self._calls.quotas.hold_request(self.caller, weight - self._weight)
+        else:
+            self._calls.quotas.buffered(weight - self._weight)
         self._weight = weight
+
+    def answering(self, size: int) -> contextlib.AbstractContextManager[None]:
+        """Count a large part of an end user's response until it is taken. The outcome of a write is never refused."""
+        if size > LARGE_BYTES and self._charged and self.caller and not self.method.writes:
+            return self._calls.quotas.holding(self.caller, size)
+        return _UNCOUNTED
 
     async def requests(self, source: AsyncIterator[Message]) -> AsyncIterator[Message]:
         """The requests of a stream, for its handler: they keep to the caller's rate, and `end` can interrupt them."""

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from firebrick.model import limits
 from firebrick.model.errors import FirestoreError, InvalidArgument
 from firebrick.model.protos import Message
-from firebrick.server.asgi import Disconnected, Headers, Receive, Scope, Send, inflate, respond
+from firebrick.server.asgi import LARGE_BYTES, Disconnected, Headers, Receive, Scope, Send, inflate, respond, send_part
 from firebrick.server.calls import Call, Calls
 from firebrick.service.api import Kind, Method
 
@@ -26,19 +26,18 @@ _UNESCAPED = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
 
 _HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"gzip,deflate")]
 _START = {"type": "http.response.start", "status": 200, "headers": _HEADERS[:1], "trailers": True}
-_FLUSH = {"type": "http.response.body", "more_body": True}
 _OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
 _CANCELLED = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"1")]}
 
 
 async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
-    started, held = False, b""
+    answer = _Answer(send)
     try:
         with Call(calls, method, headers.get(b"grpc-timeout")) as call:
             caller = await call.admit(headers.get(b"authorization"), scope)
             if method.kind is _DUPLEX:
-                request = call.requests(_messages(call, headers, receive, await _open(send)))
-                started = True
+                await answer.write(b"")  # some clients wait for the headers
+                request = call.requests(_messages(call, headers, receive, {"type": "http.request", "more_body": True}))
             else:
                 event = await receive()
                 body = event.get("body", b"")
@@ -50,55 +49,69 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
 
             if method.kind is _UNARY:
                 response = await method.handler(caller, request)
-                held = _prefix(len(response)) + response
+                if len(response) <= LARGE_BYTES or method.writes:
+                    answer.held = _prefix(len(response)) + response
+                else:
+                    await answer.add(call, _frames([response]))
             else:
                 batches = method.handler(caller, request)
                 try:
                     async for batch in batches:
-                        if not (started or held):
-                            held = _frames(batch)  # most answers are one batch, which should go with its status
-                            continue
-                        try:
-                            if not started:
-                                started = True
-                                await send(_START)
-                            await send({"type": "http.response.body", "body": held + _frames(batch), "more_body": True})
-                        except OSError:
-                            raise Disconnected from None
-                        held = batch = b""  # an idle stream should not keep its last one
+                        await answer.add(call, _frames(batch))
+                        del batch  # an idle stream should not keep its last one
                 finally:
                     await batches.aclose()
         trailers = _OK
     except FirestoreError as error:
-        if not (started or held):
+        if not (answer.started or answer.held):
             return await refuse(send, error)
         trailers = {"type": "http.response.trailers", "headers": _status(error)}
     except Disconnected:
         trailers = _CANCELLED  # h2corn logs a response that is left unfinished before it knows that nobody waits for it
-    last = {"type": "http.response.body", "body": held}
     try:
-        if not started:
+        if not answer.started:
             await send(_START)
-        await send(last)
+        await send({"type": "http.response.body", "body": answer.held})
         await send(trailers)
     except OSError:
         raise Disconnected from None
     return None
 
 
+class _Answer:
+    """Most answers are one batch, whose end must go with the status: the Python SDK cancels a read that lacks it."""
+
+    __slots__ = ("_send", "held", "started")
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.started = False
+        self.held = b""
+
+    async def add(self, call: Call, frames: bytes) -> None:
+        is_first = not (self.started or self.held)
+        if is_first and len(frames) <= LARGE_BYTES:
+            self.held = frames
+            return
+        with call.answering(len(frames)):
+            frames, end = (frames[:-1], frames[-1:]) if is_first else (self.held + frames, b"")
+            self.held = b""
+            await self.write(frames)
+            self.held = end
+
+    async def write(self, frames: bytes) -> None:
+        try:
+            if not self.started:
+                self.started = True
+                await self._send(_START)
+            await send_part(self._send, frames)
+        except OSError:
+            raise Disconnected from None
+
+
 async def refuse(send: Send, error: FirestoreError) -> None:
     """Answer with a status alone."""
     await respond(send, 200, b"", _HEADERS + _status(error))
-
-
-async def _open(send: Send) -> MutableMapping[str, Any]:
-    """Send a stream's headers at once, since some clients wait for them. Returns an empty first event."""
-    try:
-        await send(_START)
-        await send(_FLUSH)
-    except OSError:
-        raise Disconnected from None
-    return {"type": "http.request", "more_body": True}
 
 
 def _frames(batch: list[bytes]) -> bytes:

@@ -5,11 +5,13 @@ the server's totals.
 """
 
 import asyncio
+import contextlib
 import math
 import time
+from collections.abc import Iterator
 
 from firebrick.model.errors import ResourceExhausted
-from firebrick.model.limits import MIB
+from firebrick.model.limits import KIB, MIB
 from firebrick.service.api import Caller
 from firebrick.settings import Settings
 
@@ -18,6 +20,10 @@ USERS_SHARE = 0.75
 
 _BURST_SECONDS = 2  # a caller who has been quiet may spend this much of its rate at once
 _CALLERS_REMEMBERED = 100_000
+_BYTES_PER_REQUEST = (
+    4 * KIB
+)  # a large request spends the rate as one for each so many bytes, which take as long to parse
+_BYTES_PER_CALLER = 64 * MIB  # in memory at once: the largest request, but too little to crowd other users out
 
 
 class Allowance:
@@ -51,6 +57,7 @@ class Quotas:
         self.listeners = Allowance("listeners", settings.max_listeners, per_caller)
         self.calls = Allowance("open calls and streams", math.inf, settings.max_streams_per_caller)
         self.buffered_bytes = 0
+        self._buffered_by: dict[str, int] = {}
         self._buffer_limit = settings.max_buffered_mib * MIB
         self._rate = settings.max_rate_per_caller
         self._paid_until: dict[str, float] = {}
@@ -60,6 +67,30 @@ class Quotas:
         if change > 0 and self.buffered_bytes + change > self._buffer_limit * (USERS_SHARE if by_user else 1):
             raise ResourceExhausted("The server is busy with other large requests. Try again with back-off.")
         self.buffered_bytes += change
+
+    def hold_request(self, user: Caller, change: int) -> None:
+        """An end user pays for the bytes of a request out of their rate, whether or not there is room for them."""
+        if change > 0:
+            self._paid_until[user.identity], _ = self._next_mark(user, change / _BYTES_PER_REQUEST)
+        self.hold(user, change)
+
+    def hold(self, user: Caller, change: int) -> None:
+        """Note more or fewer bytes of an end user's requests and responses in memory."""
+        own = self._buffered_by.get(user.identity, 0) + change
+        if own > _BYTES_PER_CALLER:
+            raise ResourceExhausted("You have too many large requests or responses in progress.")
+        self.buffered(change, by_user=True)
+        self._buffered_by[user.identity] = own
+        if not own:
+            del self._buffered_by[user.identity]
+
+    @contextlib.contextmanager
+    def holding(self, user: Caller, size: int) -> Iterator[None]:
+        self.hold(user, size)
+        try:
+            yield
+        finally:
+            self.hold(user, -size)
 
     def spend(self, caller: Caller) -> None:
         """Count a call against the caller's rate."""
@@ -74,10 +105,10 @@ class Quotas:
         if excess > 0:
             await asyncio.sleep(excess)
 
-    def _next_mark(self, caller: Caller) -> tuple[float, float]:
+    def _next_mark(self, caller: Caller, requests: float = 1) -> tuple[float, float]:
         """Each request moves the caller's mark ahead in time. Returns its next place, and how much too far that is."""
         if len(self._paid_until) >= _CALLERS_REMEMBERED:
             self._paid_until.clear()  # at worst, callers get one more burst
         now = time.monotonic()
-        mark = max(self._paid_until.get(caller.identity, now), now) + 1 / self._rate
+        mark = max(self._paid_until.get(caller.identity, now), now) + requests / self._rate
         return mark, mark - now - _BURST_SECONDS

@@ -14,6 +14,7 @@ from firebrick.model.protos import Message
 from firebrick.server import protojson
 from firebrick.server.asgi import (
     JSON_TYPE,
+    LARGE_BYTES,
     Disconnected,
     Headers,
     Receive,
@@ -52,6 +53,7 @@ class Binding(NamedTuple):
 _DATABASE = "projects/*/databases/*"
 _ROOT = f"/v1/{{database={_DATABASE}}}/documents"
 _PARENT = f"/v1/{{parent={_DATABASE}/documents/**}}"
+_COLLECTION = f"/v1/{{parent={_DATABASE}/documents/**/*}}"
 _DOCUMENT = f"{_DATABASE}/documents/*/*/**"
 
 FIRESTORE_BINDINGS = [
@@ -67,6 +69,10 @@ FIRESTORE_BINDINGS = [
         ("POST", f"{_ROOT}:rollback", "Rollback", "*"),
         ("POST", f"{_PARENT}:partitionQuery", "PartitionQuery", "*"),
         ("POST", f"{_PARENT}:listCollectionIds", "ListCollectionIds", "*"),
+        # Asked of a collection, these must be refused, and not create a document in "c:listCollectionIds".
+        ("POST", f"{_COLLECTION}:listCollectionIds", "ListCollectionIds", "*"),
+        ("POST", f"{_COLLECTION}:runQuery", "RunQuery", "*"),
+        ("POST", f"{_COLLECTION}:runAggregationQuery", "RunAggregationQuery", "*"),
         ("POST", f"{_PARENT}/{{collection_id=*}}", "CreateDocument", "document"),
         ("GET", f"/v1/{{name={_DOCUMENT}}}", "GetDocument", ""),
         ("GET", f"{_PARENT}/{{collection_id=*}}", "ListDocuments", ""),
@@ -117,10 +123,11 @@ async def serve(
         del body
         if method.kind is Kind.UNARY:
             response = await method.handler(caller, request)
-            await respond(send, 200, await write_json(len(response), protojson.dumps, method.response, response))
+            with call.answering(len(response)):
+                await respond(send, 200, await write_json(len(response), protojson.dumps, method.response, response))
         else:
             async with aclosing(method.handler(caller, request)) as batches:
-                await _send_array(send, method, batches)
+                await _send_array(call, send, batches)
 
 
 def _timeout(headers: Headers) -> bytes | None:
@@ -196,33 +203,36 @@ def _nest(descriptor: Any, parameter: str, text: str) -> Any:
     return data
 
 
-async def _send_array(send: Send, method: Method, batches: AsyncGenerator[list[bytes], None]) -> None:
+async def _send_array(call: Call, send: Send, batches: AsyncGenerator[list[bytes], None]) -> None:
     """A stream's messages as one JSON array.
 
-    Each batch is held until the next is known, so a short answer goes out whole, and an early error gets its status.
+    A small batch is held until the next is known, so a short answer goes out whole, and an early error gets its status.
     """
     started, held = False, b""
     try:
         async for batch in batches:
             if not batch:
                 continue
-            if held:
-                await _send_part(send, held, started, more=True)
-                started = True
-            held = await write_json(sum(map(len, batch)), protojson.dumps_all, method.response, batch)
+            with call.answering(size := sum(map(len, batch))):
+                is_first = not (started or held)
+                held += b"[" if is_first else b","
+                held += await write_json(size, protojson.dumps_all, call.method.response, batch)
+                if size > LARGE_BYTES or not is_first:
+                    part, held, was_started, started = held, b"", started, True
+                    await _send_text(send, part, was_started, more=True)
     except FirestoreError as error:
         if not started:
             raise
         # The array stays open: the web SDK skips an element that it does not know, and would accept half a result.
-        await _send_part(send, error_json(error), started, more=False)
+        await _send_text(send, b"," + error_json(error), started, more=False)
     else:
-        await _send_part(send, held + b"]", started, more=False)
+        await _send_text(send, held + b"]" if started or held else b"[]", started, more=False)
 
 
-async def _send_part(send: Send, elements: bytes, started: bool, more: bool) -> None:
+async def _send_text(send: Send, text: bytes, started: bool, more: bool) -> None:
     try:
         if not started:
             await send({"type": "http.response.start", "status": 200, "headers": [JSON_TYPE]})
-        await send({"type": "http.response.body", "body": (b"," if started else b"[") + elements, "more_body": more})
+        await send({"type": "http.response.body", "body": text, "more_body": more})
     except OSError:
         raise Disconnected from None
