@@ -34,7 +34,7 @@ class Trends:
         self, series: bytes, key: Any
     ) -> Literal["advanced up", "advanced down", "rose", "fell", "same"] | None:
         """How a key stands to the earlier ones of its series, once there are enough of them."""
-        seen = self._series[series] = self._series.pop(series, None) or _Series(key, key)
+        seen = self._series[series] = self._series.pop(series) if series in self._series else _Series(key, key)
         if len(self._series) > _SERIES_MAX:
             del self._series[next(iter(self._series))]
         pool, lowest, highest = seen.pool, seen.lowest, seen.highest

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from firebrick.database import batches
-from firebrick.database.changelog import Change, Commit
+from firebrick.database.changelog import Commit
 from firebrick.database.config import Config, single_field_indexes
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft, Staged
@@ -19,6 +19,7 @@ from firebrick.database.layout import Layout
 from firebrick.database.mutations import Mutation
 from firebrick.insight.keynames import index_of, name_bound, name_key
 from firebrick.model import clock, order, paths
+from firebrick.model.documents import Change
 from firebrick.model.values import ABSENT
 from firebrick.storage import topology
 from firebrick.storage.topology import Topology
