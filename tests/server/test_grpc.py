@@ -94,6 +94,15 @@ def test_a_message_nested_thousands_deep(stub, database):
     assert code == Code.INVALID_ARGUMENT and "too deeply" in details
 
 
+def test_a_stream_that_fails_at_once_sends_headers_before_its_status(server):
+    """Or else the Node SDK sends the request twice more, and reports the error seconds later."""
+    headers = {"content-type": "application/grpc", "te": "trailers"}
+    response = httpx.post(
+        f"{server.url}/google.firestore.v1.Firestore/RunQuery", content=message(b""), headers=headers, trust_env=False
+    )
+    assert response.headers["content-type"] == "application/grpc" and "grpc-status" not in response.headers
+
+
 def test_an_unknown_method(stub):
     assert failure(stub.channel.unary_unary("/google.firestore.v1.Firestore/Nope"), b"")[0] == Code.UNIMPLEMENTED
 

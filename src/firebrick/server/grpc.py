@@ -4,6 +4,7 @@ This is the hot path of every server SDK, so the usual call (one small request, 
 that it can do without.
 """
 
+import base64
 import struct
 from collections.abc import AsyncIterator, MutableMapping
 from typing import Any
@@ -11,7 +12,7 @@ from urllib.parse import quote
 
 from google.protobuf.message import DecodeError
 
-from firebrick.model import limits
+from firebrick.model import limits, wire
 from firebrick.model.errors import FirestoreError, InvalidArgument
 from firebrick.model.protos import Message
 from firebrick.server.asgi import LARGE_BYTES, Disconnected, Headers, Receive, Scope, Send, inflate, respond, send_part
@@ -63,7 +64,8 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
                     await batches.aclose()
         trailers = _OK
     except FirestoreError as error:
-        if not (answer.started or answer.held):
+        # The Node SDK takes a stream that fails without headers for a lost request, and sends it twice more.
+        if method.kind is _UNARY and not answer.started:
             return await refuse(send, error)
         trailers = {"type": "http.response.trailers", "headers": _status(error)}
     except Disconnected:
@@ -127,7 +129,14 @@ def _status(error: FirestoreError) -> list[tuple[bytes, bytes]]:
     text = str(error).strip()[:_STATUS_MESSAGE_BYTES]
     while len(escaped := quote(text, _UNESCAPED, errors="replace")) > _STATUS_MESSAGE_BYTES:
         text = text[: len(text) * 3 // 4]
-    return [(b"grpc-status", b"%d" % error.code), (b"grpc-message", escaped.strip().encode())]
+    trailers = [(b"grpc-status", b"%d" % error.code), (b"grpc-message", escaped.strip().encode())]
+    if error.detail:  # it goes in a google.rpc.Status
+        status = (
+            wire.integer(1, error.code) + wire.field(2, text.encode(errors="replace")) + wire.field(3, error.detail)
+        )
+        if len(escaped) + len(encoded := base64.b64encode(status)) <= _STATUS_MESSAGE_BYTES:
+            trailers.append((b"grpc-status-details-bin", encoded))
+    return trailers
 
 
 def _parse(method: Method, payload: bytes) -> Message:
