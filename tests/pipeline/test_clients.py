@@ -5,10 +5,14 @@ import queue
 import re
 from pathlib import Path
 
+import grpc
+import pytest
 from google.cloud import firestore
 from google.cloud.firestore_v1.pipeline_expressions import Count, Field
 from google.protobuf.json_format import MessageToDict
+from grpc_status import rpc_status
 
+from firebrick.model import protos
 from firebrick.pipeline import stages
 from firebrick.pipeline.accumulators import ACCUMULATORS
 from firebrick.pipeline.functions import FUNCTIONS
@@ -91,6 +95,17 @@ def test_rest_keeps_the_status_of_a_late_error(db, rest, database):
         pipeline = MessageToDict(pipelines.nested(pipelines.collection("c"), *later).pipeline_value)
         body = {"structuredPipeline": {"pipeline": pipeline, "options": options}}
         assert rest.post(f"/v1/{database}/documents:executePipeline", json=body).status_code == status
+
+
+def test_an_analysis_that_meets_a_limit_tells_how_far_it_came(db, stub, database):
+    db.document("c/1").set({})
+    request = pipelines.request(database, [pipelines.collection("c"), pipelines.sort("n")], explain="analyze")
+    request.structured_pipeline.options["memory_limit"].integer_value = 1
+    with pytest.raises(grpc.RpcError) as raised:
+        list(stub.ExecutePipeline(request))
+    (detail,) = rpc_status.from_call(raised.value).details
+    assert detail.Unpack(stats := protos.ExplainStats())
+    assert b"Scan collection /c  [rows: 1;" in stats.data.value
 
 
 def test_a_writing_pipeline_answers_before_it_writes(db, stub, database):

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from time import perf_counter
 
-from google.protobuf import wrappers_pb2
+from google.protobuf import any_pb2, wrappers_pb2
 
 from firebrick.database import Database, Snapshot
 from firebrick.database.locks import RangeLock
@@ -95,13 +95,19 @@ class _Call:
                         results = batch
                 if self._commits and reading.transaction:
                     await self._invoke("Commit", transaction=reading.transaction.id)
-        except (DeadlineExceeded, ResourceExhausted):
+        except (DeadlineExceeded, ResourceExhausted) as error:
+            if pipeline.mode == "analyze":
+                (detail := any_pb2.Any()).Pack(self._explanation(frame))
+                error.detail = detail.SerializeToString()
             if not pipeline.write:
                 yield [wire.timestamp(_EXECUTION_TIME, time)]
             raise
         finally:
             await pipeline.close()
-        yield [self._response(reading, results, time) + self._explanation(frame)]
+        last = self._response(reading, results, time)
+        if pipeline.mode != "execute":
+            last += wire.field(_EXPLAIN_STATS, self._explanation(frame).SerializeToString())
+        yield [last]
 
     async def _locked_snapshot(self, reading: Reading) -> Snapshot:
         """A read-write transaction locks everything that the pipeline may read, so that one snapshot serves it all."""
@@ -176,14 +182,12 @@ class _Call:
         announcement = [] if self._commits else reading.announce(_TRANSACTION)
         return b"".join([*announcement, results, wire.timestamp(_EXECUTION_TIME, time)])
 
-    def _explanation(self, frame: Frame) -> bytes:
+    def _explanation(self, frame: Frame) -> Message:
         pipeline = self._pipeline
-        if pipeline.mode == "execute":
-            return b""
         text = explain.text(pipeline.plan, frame, pipeline.mode == "analyze", str(pipeline.write or ""))
         stats = protos.ExplainStats()
         stats.data.Pack(wrappers_pb2.StringValue(value=text))
-        return wire.field(_EXPLAIN_STATS, stats.SerializeToString())
+        return stats
 
 
 class _Reader(Reader):
