@@ -1,4 +1,4 @@
-"""A forwarded write is applied, and its answer is lost on the way back. The client must still get the real one."""
+"""The sequencer's answers are lost on their way to a follower. Its clients must still get the real outcomes."""
 
 import contextlib
 import socket
@@ -106,6 +106,18 @@ def test_the_single_document_writes(lose_answer, database):
     updated, [stored] = lose_answer("UpdateDocument", **request)
     assert updated == stored != created
     assert lose_answer("DeleteDocument", name=stored.name, current_document={"exists": True})[1] == []
+
+
+def test_an_old_enough_read_time_needs_no_answer_from_the_sequencer(cluster, database):
+    relay, _, direct, forwarded = cluster
+    name = f"{database}/documents/c/a"
+    then, _ = (direct.Commit(database=database, writes=[increment(database)]).commit_time for _ in range(2))
+    assert forwarded.GetDocument(name=name).fields["n"].integer_value == 2
+    relay.swallowing = True
+    try:
+        assert forwarded.GetDocument(name=name, read_time=then).fields["n"].integer_value == 1
+    finally:
+        relay.hang_up()
 
 
 def test_a_transaction_whose_sequencer_then_dies(lose_answer, cluster, database):

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import signal
 
 import pytest
 from msgspec import msgpack
@@ -11,7 +10,7 @@ from firebrick.cluster.members import PROTOCOL_VERSION, Member, Members
 from firebrick.model.errors import SetupError, Unavailable
 from firebrick.storage.engines import open_store
 from tests.support import clients
-from tests.support.cluster import sequencer_of, servers_on, status
+from tests.support.cluster import sequencer_of, status
 from tests.support.engines import storage_url
 from tests.support.servers import firebrick, wait_until
 
@@ -53,19 +52,6 @@ def test_databases_spread_over_the_servers_and_outlive_theirs(url, start_server)
     first.client().document("opened/on-one-server-only").set({})
     first.kill()
     wait_until(lambda: sequencers() == [second.address] * 5, "every database to be adopted unasked")
-
-
-def test_an_old_enough_read_time_needs_no_sequencer(url, project, database):
-    with servers_on(url, url) as servers:
-        then = servers[0].client(project).document("a/b").set({"n": 1}).update_time
-        leader = sequencer_of(database, servers)
-        follower = next(server for server in servers if server is not leader)
-        reference = follower.client(project).document("a/b")
-        reference.set({"n": 2})
-        assert reference.get().get("n") == 2
-        leader.process.send_signal(signal.SIGSTOP)
-        assert reference.get(read_time=then).get("n") == 1
-        assert status(follower)["databases"][0]["epoch"] == 1, "it had to wait and take over"
 
 
 def test_a_wrong_advertised_address_is_named(url, start_server):
