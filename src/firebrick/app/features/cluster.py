@@ -50,8 +50,7 @@ def _join(node: Node) -> "Cluster":
     async def join() -> None:
         cluster.forwarding.take_over_methods()
         node.app.sockets[link.PATH] = await cluster.join()
-        others = len(cluster.members.others())
-        node.notes["Cluster"] = f"joined as {me.address}, with {others} other server{'' if others == 1 else 's'}"
+        node.notes["Cluster"] = f"joined as {me.address}"
 
     node.on_join.append(join)
     node.on_drain.append(cluster.hand_over_all)
