@@ -11,7 +11,6 @@ from benchmarks import dataset, targets
 from benchmarks.client import Client, RpcError
 from benchmarks.harness import Bench, alone, new_database
 from firebrick.model import protos
-from firebrick.rules.limits import PRECEDENTS
 
 RULES = """
 rules_version = '2';
@@ -26,6 +25,9 @@ service cloud.firestore {
         && request.resource.data.keys().hasAll(['name', 'email', 'age'])
         && request.resource.data.name is string && request.resource.data.name.size() < 100
         && request.resource.data.age >= 18;
+    }
+    match /drafts/{id} { // it reads the id, so no grant can be reused for the next document
+      allow read: if id != 'template' && request.auth.uid == resource.data.owner;
     }
     match /shared/{id} {
       allow read: if get(/databases/$(database)/documents/members/$(request.auth.uid)).data.role == 'reader';
@@ -48,15 +50,17 @@ async def rules(bench: Bench) -> None:
 
 
 async def _measure(bench: Bench, target: targets.Target) -> None:
-    database, size = new_database(), max(bench.scale(10_000), PRECEDENTS + 1)  # so that no collection is remembered
+    database, size = new_database(), max(bench.scale(10_000), 20)
     owner, user = await bench.connect(target), await bench.connect(target, _TOKEN)
 
     def note(n: int) -> dict:
         return {**dataset.user(n), "owner": "ann"}
 
-    await dataset.load(owner, database, size, lambda n: (f"notes/{n}", note(n)))
-    await dataset.load(owner, database, size, lambda n: (f"shared/{n}", note(n)))
-    await dataset.load(owner, database, size, lambda n: (f"teams/{n}/notes/first", note(n)))
+    async def fill(path: str) -> None:
+        await dataset.load(owner, database, size, lambda n: (path.format(n), note(n)))
+
+    for path in ("notes/{}", "drafts/{}", "shared/{}", "teams/{}/notes/first"):
+        await fill(path)
     others = [("members/ann", {"role": "reader"}), ("notes/bobs", {"owner": "bob"})]
     await owner.call("Commit", dataset.commit_request(database, others))
     try:
@@ -94,6 +98,7 @@ async def _measure(bench: Bench, target: targets.Target) -> None:
     for label, operation in (
         ("Point reads under an owner rule", reader("notes/{}")),
         ("Point reads under an owner rule, each in another collection", reader("teams/{}/notes/first")),
+        ("Point reads under an owner rule that is evaluated every time", reader("drafts/{}")),
         ("Point reads under a rule with a look-up", reader("shared/{}")),
         ("Queries with limit 20 under an owner rule", query),
         ("Creates under a validating rule", create),

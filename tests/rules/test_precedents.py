@@ -7,7 +7,7 @@ CONDITIONS = {
     "text": """
         'ann' | 'a' | request.auth.uid | request.auth.uid | resource.data.owner | resource.data.owner | resource.data.b
         id | kind | resource.id | resource.data.get('owner', 'a') | request.path[4] | string(rest) | field(resource)
-        get(/databases/$(database)/documents/c/a).data.owner | string(request.time.toMillis())
+        get(/databases/$(database)/documents/c/a).data.owner | string(request.time.toMillis()) | rest[1]
     """,
     "test": """
         (resource == null) | (request.auth != null) | (resource.data.owner == request.auth.uid)
@@ -16,7 +16,7 @@ CONDITIONS = {
     """,
 }
 USERS = [None, *({"uid": uid, "token": {"sub": uid}} for uid in ("ann", "a"))]
-PATHS = ["c/a", "c/ann", "c/open", "c/b", "ann/a", "c/a/c/ann", "c/ann/c/ann"]
+PATHS = ["c/a", "c/ann", "c/open", "c/b", "ann/a", "a/a", "c/a/c/ann", "c/ann/c/ann", "c/a/a/a", "c/a/ann/a"]
 
 
 def test_a_precedent_grants_just_what_evaluation_would():
@@ -47,3 +47,11 @@ def test_a_precedent_grants_just_what_evaluation_would():
                 followed += 1
                 assert (precedent.verdict, [2 * count for count in recalled]) == (verdict, counts), (one, other, path)
     assert followed > 500
+
+
+def test_a_precedent_holds_under_other_parents_unless_the_rule_reads_them():
+    ruleset = rules.load("match /users/{user}/teams/{team}/notes/{id} { allow get: if user == request.auth.uid; }")
+    assert rules.decide(ruleset, "users/ann/teams/red/notes/a").allowed
+    paths = ["users/ann/teams/blue/notes/b", "users/bob/teams/red/notes/a", "users/ann/teams/red/keys/a", "users/ann"]
+    followed = [bool(ruleset.precedents.follow(rules.ANN["token"], path, None)) for path in paths]
+    assert followed == [True, False, False, False]

@@ -11,7 +11,7 @@ from firebrick.model.documents import Document
 from firebrick.model.values import ABSENT
 from firebrick.rules import limits, operators, partial, peek, syntax
 from firebrick.rules.coverage import ERROR, FALSE, OTHER, TRUE, Probe
-from firebrick.rules.evaluation import Exceeded, Operation
+from firebrick.rules.evaluation import ROOT_SEGMENTS, Exceeded, Operation
 from firebrick.rules.partial import Alike, Constrained
 from firebrick.rules.values import Failure, Value, adopt, type_name
 
@@ -204,8 +204,9 @@ def document_field(name: str, general: Closure, after: bool) -> Closure:
 def wildcard(name: str, position: int, after_recursive: bool) -> Closure:
     def run(op: Operation) -> Value:
         segments, at = op.segments(), position + op.span - 1 if after_recursive else position
-        op.used_id |= at == len(segments) - 1
         segment = segments[at]
+        if at >= ROOT_SEGMENTS:
+            op.used_segments[at - len(segments)] = segment
         if not segment:
             raise Failure(f"the query does not settle {name}")
         return segment

@@ -67,7 +67,7 @@ class Operation(Struct):
     blame: list[tuple[Any, Failure | None]] = []
     decoded: dict[Any, Value] = {}
     fetched: int = 0  # documents read for this operation
-    used_id: bool = False
+    used_segments: dict[int, str] = {}  # of the path, by their position from its end
     singular: bool = False  # it used something that `precedents` does not compare
 
     def segments(self) -> list[str]:
@@ -113,9 +113,10 @@ class Operation(Struct):
         return parts if self.method == "get" else {**parts, "resource": self.request_resource()}
 
     def part_of_path(self, start: int, end: int, label: str) -> Value:
-        self.used_id = True
         has_gap = self.gap and start <= self.gap <= end
-        segments = self.segments()[start : self.gap if has_gap else end]
+        whole = self.segments()
+        segments = whole[start : self.gap if has_gap else end]
+        self.used_segments.update((at - len(whole), whole[at]) for at in range(max(start, ROOT_SEGMENTS), end))
         if has_gap or "" in segments:
             return Constrained(label, Path, {i: segment for i, segment in enumerate(segments) if segment})
         return Path(tuple(segments))
