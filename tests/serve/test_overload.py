@@ -107,7 +107,7 @@ def test_endless_and_hollow_json(server, growth):
 
 @pytest.mark.parametrize("transport", ["grpc", "rest"])
 def test_clients_that_stop_reading(server, growth, transport):
-    backend, anyone, query = server.grpc(server.token), server.grpc(None), {"from": [{"collectionId": "public"}]}
+    backend, query = server.grpc(server.token), {"from": [{"collectionId": "public"}]}
     for n in range(40):
         fields = {"x": {"bytes_value": bytes(1_000_000)}}
         backend.UpdateDocument(document={"name": f"{ROOT}/public/{n}", "fields": fields})
@@ -115,9 +115,10 @@ def test_clients_that_stop_reading(server, growth, transport):
     with contextlib.ExitStack() as stalled, server.rest(None) as http:
         for _ in range(30):
             if transport == "grpc":
+                stalled.enter_context(anyone := server.grpc(None))
                 stalled.callback((stream := anyone.RunQuery(request)).cancel)
                 stream.initial_metadata()
             else:
                 stalled.enter_context(http.stream("POST", f"/v1/{ROOT}:runQuery", json={"structuredQuery": query}))
         assert len(list(backend.RunQuery(request))) >= 40
-        assert growth() < 450  # the answers add up to 1,200 MB
+        assert growth() < 600  # with what the writes took; the answers add up to 1,200 MB

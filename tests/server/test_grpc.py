@@ -227,3 +227,16 @@ def test_silence_ends_a_half_sent_call_but_not_a_stream_or_a_connection(server, 
     assert len(next(stream).write_results) == 1
     requests.put(None)
     never.put(None)
+
+
+def test_results_that_wait_to_be_read_do_not_hold_up_their_connection(stub, database):
+    root = f"{database}/documents"
+    for n in range(20):
+        stub.UpdateDocument(document={"name": f"{root}/c/{n}", "fields": {"x": {"bytes_value": bytes([n]) * 10**6}}})
+    streams = [stub.RunQuery(parent=root, structured_query={"from_": [{"collection_id": "c"}]}) for _ in range(3)]
+    seen = []
+    for response in streams[0]:
+        seen.append(response.document.fields["x"].bytes_value)
+        stub.Commit(database=database, writes=[{"update": {"name": f"{root}/done/{len(seen)}"}}], timeout=30)
+    assert sorted(seen) == [bytes([n]) * 10**6 for n in range(20)]
+    assert [len(list(stream)) for stream in streams[1:]] == [20, 20]

@@ -23,7 +23,7 @@ from firebrick.server.asgi import (
     as_status,
     respond,
     respond_error,
-    send_part,
+    send_large,
 )
 from firebrick.server.calls import Calls
 from firebrick.server.guard import Guard, preflight_headers, with_cors
@@ -124,7 +124,7 @@ class Application:
             nonlocal started
             started = True
             if len(event.get("body", b"")) > LARGE_BYTES:
-                await send_part(send, event["body"])
+                await send_large(send, event["body"])
                 event = {**event, "body": b""}
             await send(event)
 

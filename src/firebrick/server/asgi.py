@@ -39,7 +39,7 @@ LARGE_BYTES = 32 * 1024
 """A part of a response that is longer is waited for, and counted meanwhile."""
 
 _QUEUED_EVENTS = 32
-_NOTHING = {"type": "http.response.body", "more_body": True}
+NOTHING = {"type": "http.response.body", "more_body": True}
 
 log = logging.getLogger("firebrick")
 
@@ -61,15 +61,15 @@ def error_json(error: FirestoreError) -> bytes:
     return msgspec.json.encode({"error": details})
 
 
-async def send_part(send: Send, body: bytes) -> None:
-    """Send part of a response and, if it is large, wait until h2corn has written it.
+async def send_large(send: Send, body: bytes) -> None:
+    """Send part of a response, and wait until h2corn has written it.
 
     h2corn makes `send` wait only when 32 events are queued, whatever their size. So a client that stopped reading
     would hold 32 pages of results in memory, where no quota sees them. Empty events fill the queue instead.
     """
     await send({"type": "http.response.body", "body": body, "more_body": True})
-    for _ in range(_QUEUED_EVENTS + 1) if len(body) > LARGE_BYTES else ():
-        await send(_NOTHING)
+    for _ in range(_QUEUED_EVENTS + 1):
+        await send(NOTHING)
 
 
 async def respond(send: Send, status: int, body: bytes, headers: Iterable[tuple[bytes, bytes]] = (JSON_TYPE,)) -> None:

@@ -13,6 +13,7 @@ ends the calls that are overdue and the streams whose credentials have lapsed.
 
 import asyncio
 import contextlib
+import functools
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -66,6 +67,14 @@ class Calls:
     def begin(self, method: Method, timeout: bytes | None = None) -> "Call":
         """A call, to be entered by the task that serves it. `timeout` is in gRPC's form, such as `500m`."""
         return Call(self, method, timeout)
+
+    async def account_for_address(self, scope: Scope) -> Callable[[int], None]:
+        """For a request whose credentials are in its body. It counts against its address, as do the bytes reported."""
+        if not self.settings.production:
+            return self.quotas.buffered
+        visitor = await self.authenticate(None, scope)
+        self.quotas.spend(visitor)
+        return functools.partial(self.quotas.hold, visitor)
 
     async def sweep(self) -> None:
         while True:

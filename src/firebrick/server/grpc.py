@@ -15,8 +15,9 @@ from google.protobuf.message import DecodeError
 from firebrick.model import limits, wire
 from firebrick.model.errors import FirestoreError, InvalidArgument
 from firebrick.model.protos import Message
-from firebrick.server.asgi import LARGE_BYTES, Disconnected, Headers, Receive, Scope, Send, inflate, respond, send_part
+from firebrick.server.asgi import LARGE_BYTES, Disconnected, Headers, Receive, Scope, Send, inflate, respond
 from firebrick.server.calls import Call, Calls
+from firebrick.server.outflow import Outflow
 from firebrick.service.api import Kind, Method
 
 _UNARY, _DUPLEX = Kind.UNARY, Kind.DUPLEX  # looking a member up in its enum is slow
@@ -37,7 +38,7 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
         with Call(calls, method, headers.get(b"grpc-timeout")) as call:
             caller = await call.admit(headers.get(b"authorization"), scope)
             if method.kind is _DUPLEX:
-                await answer.write(b"")  # some clients wait for the headers
+                await answer.write(b"", may_idle=True)  # some clients wait for the headers
                 request = call.requests(_messages(call, headers, receive, {"type": "http.request", "more_body": True}))
             else:
                 event = await receive()
@@ -83,7 +84,7 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
 class _Answer:
     """Most answers are one batch, whose end must go with the status: the Python SDK cancels a read that lacks it."""
 
-    __slots__ = ("_send", "held", "started")
+    __slots__ = ("_outflow", "_send", "held", "started")
 
     def __init__(self, send: Send) -> None:
         self._send = send
@@ -98,15 +99,22 @@ class _Answer:
         with call.answering(len(frames)):
             frames, end = (frames[:-1], frames[-1:]) if is_first else (self.held + frames, b"")
             self.held = b""
-            await self.write(frames)
+            await self.write(frames, may_idle=call.method.kind is _DUPLEX)
             self.held = end
 
-    async def write(self, frames: bytes) -> None:
+    async def write(self, frames: bytes, may_idle: bool) -> None:
+        """A stream that may be idle afterwards must not be left with an Outflow, which keeps the last bytes."""
         try:
             if not self.started:
-                self.started = True
+                self.started, self._outflow = True, None if may_idle else Outflow(self._send)
                 await self._send(_START)
-            await send_part(self._send, frames)
+            if self._outflow:
+                await self._outflow.write(frames)
+            elif len(frames) <= LARGE_BYTES:
+                await self._send({"type": "http.response.body", "body": frames, "more_body": True})
+            else:
+                await (outflow := Outflow(self._send)).write(frames)
+                await outflow.drain()
         except OSError:
             raise Disconnected from None
 
