@@ -21,7 +21,7 @@ class Http:
 
     async def call(self, verb: str, path: str, body: bytes = b"") -> bytes:
         reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection(self._host, self._port)
-        head = f"{verb} /v1/{path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer owner\r\n"
+        head = f"{verb} {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer owner\r\n"
         writer.write(b"%bcontent-length: %d\r\n\r\n%b" % (head.encode(), len(body), body))
         status = (await reader.readuntil(b"\r\n\r\n")).lower()
         if length := status.partition(b"content-length:")[2].partition(b"\r")[0]:
@@ -98,10 +98,10 @@ async def transports(bench: Bench) -> None:
             return check
 
         def run_query(n: int) -> str:
-            return f"{database}/documents:runQuery"
+            return f"/v1/{database}/documents:runQuery"
 
         gets = [protos.GetDocumentRequest(name=name).SerializeToString() for name in names]
-        await compare("Point reads", "GetDocument", names.__getitem__, gets, expect(lambda n: [names[n]]), 64)
+        await compare("Point reads", "GetDocument", lambda n: f"/v1/{names[n]}", gets, expect(lambda n: [names[n]]), 64)
 
         starts = [n * 7919 % (size - 20) for n in range(2000)]
         ranges = [dataset.where(("number", "GREATER_THAN_OR_EQUAL", start)) for start in starts]
@@ -117,5 +117,5 @@ async def transports(bench: Bench) -> None:
             span = min(size, 10_000) // count * count
             users = [(f"written/{n % span}", dataset.user(n)) for n in range(2 * span)]
             commits = [dataset.commit_request(database, users[n : n + count]) for n in range(0, len(users), count)]
-            path = f"{database}/documents:commit"
+            path = f"/v1/{database}/documents:commit"
             await compare(label, "Commit", lambda n, path=path: path, commits, wrote(count), in_flight, count)

@@ -108,9 +108,9 @@ def test_endless_and_hollow_json(server, growth):
 @pytest.mark.parametrize("transport", ["grpc", "rest"])
 def test_clients_that_stop_reading(server, growth, transport):
     backend, query = server.grpc(server.token), {"from": [{"collectionId": "public"}]}
-    for n in range(40):
-        fields = {"x": {"bytes_value": bytes(1_000_000)}}
-        backend.UpdateDocument(document={"name": f"{ROOT}/public/{n}", "fields": fields})
+    for batch in range(8):
+        documents = [(f"public/{batch}-{n}", {"x": bytes(100_000)}) for n in range(50)]
+        backend.Commit(dataset.commit_request(DATABASE, documents))
     request = protojson.loads(protos.RunQueryRequest, json.dumps({"parent": ROOT, "structuredQuery": query}))
     with contextlib.ExitStack() as stalled, server.rest(None) as http:
         for _ in range(30):
@@ -120,5 +120,5 @@ def test_clients_that_stop_reading(server, growth, transport):
                 stream.initial_metadata()
             else:
                 stalled.enter_context(http.stream("POST", f"/v1/{ROOT}:runQuery", json={"structuredQuery": query}))
-        assert len(list(backend.RunQuery(request))) >= 40
-        assert growth() < 600  # with what the writes took; the answers add up to 1,200 MB
+        assert len(list(backend.RunQuery(request))) >= 400
+        assert growth() < 600  # the answers add up to 1,200 MB
