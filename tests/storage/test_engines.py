@@ -77,6 +77,45 @@ async def test_postgres_is_one_range_with_a_leader():
     await store.close()
 
 
+async def test_a_postgres_url_may_carry_libpq_options():
+    store = await open_store(storage_url("postgres") + "&connect_timeout=10&keepalives=1&keepalives_idle=30")
+    await store.apply({b"a": b"1"}, Swap(b"head", None, b"1"))
+    assert await store.reader().get(b"a") == b"1"
+    await store.close()
+
+
+async def test_a_postgres_host_that_went_back_under_the_same_start_time_is_not_read():
+    """As a standby does after one of its processes has crashed."""
+    store = await open_store(storage_url("postgres"))
+    [host] = store.hosts.all
+    position = await store.apply({b"a": b"1"}, Swap(b"head", None, b"1"))
+    earlier = store.reader(position)
+    assert await earlier.get(b"a") == b"1"
+    lost = host.reached = position + 2**40
+    await host.probe()
+    for reader in (store.reader(lost, nearest=True), earlier):
+        with pytest.raises(StorageError, match="restarted"):
+            await reader.get(b"a")
+    assert await store.reader(position).get(b"a") == b"1"
+    await store.close()
+
+
+async def test_mongodb_shards_with_an_arbiter_are_refused(monkeypatch):
+    from firebrick.storage.mongodb.ranges import Ranges
+
+    store, hello = await open_store(storage_url("mongodb")), Ranges._hello
+
+    async def with_an_arbiter(ranges, address):
+        return {**(await hello(ranges, address) or {"setName": "slow"}), "arbiters": ["127.0.0.1:1"]}
+
+    monkeypatch.setattr(Ranges, "_hello", with_an_arbiter)
+    with pytest.raises(StorageError, match="has an arbiter"):
+        await store.isolate(b"a", b"b")
+    with pytest.raises(SetupError, match="has an arbiter"):
+        await open_store(storage_url("mongodb"))
+    await store.close()
+
+
 async def test_a_mongodb_range_is_split_moved_and_moved_back():
     store = await open_store(storage_url("mongodb"))
     rows = {bytes([n]): b"row" for n in range(1, 255)}

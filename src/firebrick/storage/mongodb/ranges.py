@@ -41,9 +41,23 @@ class Ranges:
             shard = await self._shard(name, hello["hosts"])
             return Topology("mongodb", (shard,), (Range(b"", None, name),))
         chunks = await self._chunks()
-        listed = await self._config.shards.find(sort=[("_id", 1)]).to_list()
-        shards = [self._shard(shard["_id"], shard["host"].rpartition("/")[2].split(",")) for shard in listed]
+        shards = [self._shard(*shard) for shard in (await self._members()).items()]
         return Topology("mongodb", tuple(await asyncio.gather(*shards)), chunks)
+
+    async def refuse_arbiters(self) -> None:
+        """A shard with an arbiter aborts every two-phase commit, so a database that spread to it could not write."""
+        shards = await self._members()
+        if len(shards) > 1:
+            for hello in await asyncio.gather(*(self._hello(member) for shard in shards.values() for member in shard)):
+                if hello and hello.get("arbiters"):
+                    raise StorageError(
+                        f"MongoDB cannot commit across shards while {hello['setName']} has an arbiter; "
+                        "replace it with a member of priority 0"
+                    )
+
+    async def _members(self) -> dict[str, list[str]]:
+        listed = self._config.shards.find(sort=[("_id", 1)])
+        return {shard["_id"]: shard["host"].rpartition("/")[2].split(",") async for shard in listed}
 
     async def _chunks(self) -> tuple[Range, ...]:
         collection = await self._config.collections.find_one({"_id": self._name})
@@ -81,9 +95,10 @@ class Ranges:
             await client.close()
 
     async def isolate(self, start: bytes, end: bytes, shard: str | None) -> str:
-        shards = [listed["_id"] async for listed in self._config.shards.find()]
+        shards = await self._members()
         if len(shards) < 2 or start[:HEAD_BYTES] >= end[:HEAD_BYTES]:
             raise StorageError("there is no other shard to move to" if len(shards) < 2 else "the range is empty")
+        await self.refuse_arbiters()
         await self.release(start, end)
         start, end = start[:HEAD_BYTES], end[:HEAD_BYTES]
         chunks = await self._chunks()

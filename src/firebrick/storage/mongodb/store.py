@@ -75,6 +75,7 @@ class MongoStore(SharedStore):
             raise StorageError("a standalone MongoDB has no transactions; use a replica set or a sharded cluster")
         if not await self._writers.index_information():
             if sharded:
+                await self._ranges.refuse_arbiters()
                 await self.client.admin.command("shardCollection", self.rows.full_name, key={"_id": 1})
             else:
                 await self.rows.create_index("_id")

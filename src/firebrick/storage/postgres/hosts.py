@@ -26,6 +26,9 @@ CONNECTIONS_PER_PURPOSE = 6  # to each host, for reads and again for writes, so 
 
 DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
+# Options of libpq for what we do ourselves: choosing hosts, and noticing dead ones. The driver would send most of
+# them to the server as settings, and be refused.
+_SUPERSEDED = ("target_session_attrs", "load_balance_hosts", "connect_timeout", "keepalives", "tcp_user_timeout")
 _SESSION = {
     "application_name": "firebrick",
     "synchronous_commit": "on",
@@ -72,6 +75,7 @@ class Host:
         self.reached: Position = 0
         self.started: object = None
         """Changes when the server restarts, after which it may be behind where it was."""
+        self._start_time: object = None
         self._schema = schema
         self._round_trips: deque[float] = deque([0.0], maxlen=8)
         self._idle: list[Any] = []
@@ -119,10 +123,13 @@ class Host:
             raise StorageError(f"cannot read from {self.address}: {describe_failure(error, self.url)}") from None
 
     async def refresh(self, connection: Any) -> None:
-        started, timeline, offset, self.leads = await connection.fetchrow(_PROBE)
+        before = self.reached
+        start_time, timeline, offset, self.leads = await connection.fetchrow(_PROBE)
         reached = position_of(timeline, offset)
-        self.reached = max(reached, self.reached) if started == self.started else reached
-        self.started = started
+        # When one of its processes crashes, a server recovers under its old start time, and a standby replays again.
+        if start_time != self._start_time or reached < before:
+            self._start_time, self.started, self.reached = start_time, object(), reached
+        self.reached = max(reached, self.reached)
 
     async def probe(self) -> None:
         try:
@@ -151,8 +158,7 @@ class Hosts:
     def __init__(self, url: str) -> None:
         parts = urlsplit(url.replace("[", "%5B").replace("]", "%5D"))  # it takes a list of IPv6 hosts for a bad one
         credentials, at, addresses = parts.netloc.rpartition("@")
-        options = dict(parse_qsl(parts.query))
-        options.pop("target_session_attrs", None)  # we find the primary ourselves, and want the standbys too
+        options = {name: value for name, value in parse_qsl(parts.query) if not name.startswith(_SUPERSEDED)}
         self.patroni = [address for address in options.pop("patroni", "").split(",") if address]
         self.schema = options.pop("schema", "firebrick")
         if not (self.schema.isascii() and self.schema.isidentifier()):
