@@ -139,7 +139,7 @@ def test_a_bad_target_is_refused_and_the_stream_goes_on(database, listen):
     nearest = {"vector_field": {"field_path": "v"}, "distance_measure": "COSINE", "limit": {"value": 1}}
     listener = listen()
     for target in [
-        {},
+        {"documents": {}},
         document_target(database, "c"),
         document_target("projects/other/databases/(default)", "c/a"),
         query_target("projects/other/databases/(default)", "c"),
@@ -152,6 +152,8 @@ def test_a_bad_target_is_refused_and_the_stream_goes_on(database, listen):
     ]:
         listener.add(1, target)
         assert listener.read("REMOVE") == ["ADD [1]", "REMOVE [1] code 3"], target
+    listener.add(1, {})  # what gRPC makes of the web SDK's real-time pipelines
+    assert listener.read("REMOVE") == ["ADD [1]", "REMOVE [1] code 12"]
     listener.add(1, query_target(database, "c"))
     assert listener.read() == ["ADD [1]", "CURRENT [1]"]
     listener.add(1, query_target(database, "c"))

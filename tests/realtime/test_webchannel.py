@@ -42,6 +42,17 @@ def test_failures_travel_inside_the_channel(rest, database):
     assert answer["error"]["status"] == "INVALID_ARGUMENT"
 
 
+def test_a_real_time_pipeline_is_refused_and_the_stream_goes_on(rest, database):
+    stages = [{"name": "collection", "args": [{"referenceValue": "/c"}]}]
+    target = {"targetId": 4, "pipelineQuery": {"structuredPipeline": {"pipeline": {"stages": stages}}}}
+    channel = WebChannel(rest, "Listen", {"database": database, "addTarget": target})
+    _, removal = (answer["targetChange"] for answer in channel.read(2))
+    assert (removal["targetChangeType"], removal["targetIds"], removal["cause"]["code"]) == ("REMOVE", [4], 12)
+    assert "pipelines" in removal["cause"]["message"]
+    channel.send(add_target(database))
+    assert "CURRENT" in str(channel.read(3))
+
+
 def test_terminating_frees_the_listener_and_the_sid(start_server, database):
     with start_server("--ephemeral", "--max-listeners", 1).rest() as http:
         channel = WebChannel(http, "Listen", add_target(database))

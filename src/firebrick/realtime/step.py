@@ -20,6 +20,7 @@ from firebrick.model.errors import (
     PermissionDenied,
     ResourceExhausted,
     Unavailable,
+    Unimplemented,
 )
 from firebrick.realtime import messages
 from firebrick.realtime.access import Access
@@ -29,7 +30,7 @@ from firebrick.realtime.hub import Hub
 from firebrick.realtime.messages import Position
 from firebrick.realtime.targets import UNCONDITIONAL, Target
 
-REFUSALS = (InvalidArgument, PermissionDenied, FailedPrecondition, ResourceExhausted)
+REFUSALS = (InvalidArgument, PermissionDenied, FailedPrecondition, ResourceExhausted, Unimplemented)
 """These end one target. Any other failure ends the stream, and its client reconnects and resumes."""
 
 _BATCH_BYTES = 256 * limits.KIB

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from firebrick.database import Database, Snapshot
 from firebrick.model import clock, limits, paths
-from firebrick.model.errors import InvalidArgument
+from firebrick.model.errors import InvalidArgument, Unimplemented
 from firebrick.model.protos import Message
 from firebrick.query import Query
 from firebrick.query.parse import parse_query
@@ -47,7 +47,7 @@ class Target:
     )
 
     def __init__(self, owner: Owner, target_id: int, message: Message, hub: Hub) -> None:
-        """Raises InvalidArgument."""
+        """Raises InvalidArgument or Unimplemented."""
         self._owner = owner
         self.id = target_id
         self.once: bool = message.once
@@ -58,11 +58,13 @@ class Target:
             self._weight = (
                 max(message.ByteSize() // _LISTENER_BYTES, (len(self.query.clauses) - 1) // _LISTENER_CLAUSES) + 1
             )
+        elif not message.HasField("documents"):  # no published proto has the web SDK's third kind, so it arrives empty
+            raise Unimplemented("A target needs a query or documents. Real-time pipelines are not supported.")
         elif 0 < len(names := message.documents.documents) <= _DOCUMENTS_MAX:
             self.paths = tuple(dict.fromkeys(paths.parse_document(name, hub.database.name) for name in names))
             self._weight = len(self.paths)
         else:
-            raise InvalidArgument(f"A target needs a query, or from 1 to {_DOCUMENTS_MAX} documents.")
+            raise InvalidArgument(f"A target must name from 1 to {_DOCUMENTS_MAX} documents.")
 
         self.is_new = True  # until its first CURRENT
         self.held: Position | None = None  # while new: the result that the client says it has

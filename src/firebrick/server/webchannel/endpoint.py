@@ -143,11 +143,21 @@ class WebChannels:
 async def _parse(call: Call, texts: AsyncIterator[bytes]) -> AsyncIterator[Message]:
     async for text in texts:
         call.weigh(len(text), JSON_INFLATION)
-        request = await read_json(len(text), protojson.loads, call.method.request, text)
+        request = await read_json(len(text), _read_request, call.method.request, text)
         call.weigh(request.ByteSize())
         yield request
         del request, text  # an idle stream should not hold them
         call.weigh(0)
+
+
+def _read_request(kind: Any, text: bytes) -> Message:
+    """A failure here ends the stream, and the SDK sends the same again. So a pipeline is left for Listen to refuse."""
+    request, data = kind(), protojson.parse(text)
+    match data:
+        case {"addTarget": {"pipelineQuery": _} as target}:
+            del target["pipelineQuery"]
+    protojson.merge(request, data)
+    return request
 
 
 _shared_json = functools.lru_cache(maxsize=512)(protojson.dumps)
