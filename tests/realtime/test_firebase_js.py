@@ -109,6 +109,10 @@ def test_the_sdk_reconciles_an_old_cache_with_our_bloom_filter(page, project):
     assert reasons == {"limbo-document"}  # without a filter that fits, it would have run the query again
 
 
+def test_a_query_that_cannot_be_read_fails_alone(page, server, project):
+    assert run_in(page, "./steps.mjs", server, project, names=["unreadableQuery"]) == {}
+
+
 def test_more_streams_than_the_browser_has_connections(page, server, project):
     began = time.monotonic()
     assert run_in(page, "./steps.mjs", server, project, names=["fourTabs"]) == {}

@@ -26,6 +26,9 @@ IDLE_BOUNDARY_SECONDS = 30.0  # keeps resume tokens fresh; the Node SDK reconnec
 _REQUESTS_MAX, _REQUEST_BYTES = 256, 64 * limits.KIB  # read ahead while a step is under way
 _TARGET_ID_MAX = 2**31 - 1
 
+UNREADABLE = "firebrick-unreadable"
+"""A request's label, by which a transport says why it could read no more of a target than its id."""
+
 
 class ListenStream:
     def __init__(self, hubs: Hubs, access: Access) -> None:
@@ -188,6 +191,8 @@ class ListenStream:
         if target := self._targets.get(target_id):
             return [self._remove(target, AlreadyExists(f"The target id {target_id} is already in use."))]
         try:
+            if problem := request.labels.get(UNREADABLE):
+                raise InvalidArgument(problem)
             target = Target(self, target_id, request.add_target, self._hub)
             target.subscribe(self._hub, self._access)
         except REFUSALS as error:

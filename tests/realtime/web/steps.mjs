@@ -1,6 +1,6 @@
 // Scenarios that need something from the test around them.
 import * as fs from "firebase/firestore";
-import { connect, equal, ids, watch } from "./helpers.mjs";
+import { connect, equal, fails, ids, watch } from "./helpers.mjs";
 
 // The test has stored `count` documents, whose `n` counts from 0.
 export async function manyDocuments(server) {
@@ -44,4 +44,13 @@ export async function fourTabs(server) {
     for (const [n, db] of tabs.entries()) await fs.setDoc(fs.doc(db, `notes/${round}-${n}`), {});
     for (const listener of listeners) await listener.until((s) => s.size, 4 * round);
   }
+}
+
+export async function unreadableQuery(server) {
+  const db = connect(server);
+  const notes = fs.collection(db, "notes");
+  const all = watch(notes);
+  await fails(fs.getDocs(fs.query(notes, fs.where("text", ">=", "😀".slice(0, 1)))), "invalid-argument");
+  await fs.setDoc(fs.doc(connect(server), "notes/a"), {});
+  await all.until(ids, ["a"]);
 }

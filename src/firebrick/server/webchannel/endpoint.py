@@ -11,6 +11,7 @@ The SID is the only credential after the handshake, so it is long and random.
 import asyncio
 import contextlib
 import functools
+import json
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
@@ -19,6 +20,7 @@ from starlette.routing import Route
 
 from firebrick.model.errors import FirestoreError, InvalidArgument, ResourceExhausted
 from firebrick.model.protos import Message
+from firebrick.realtime.stream import UNREADABLE
 from firebrick.server import protojson
 from firebrick.server.asgi import Receive, Scope, Send, error_json, read_body, respond
 from firebrick.server.calls import Call, Calls
@@ -151,13 +153,21 @@ async def _parse(call: Call, texts: AsyncIterator[bytes]) -> AsyncIterator[Messa
 
 
 def _read_request(kind: Any, text: bytes) -> Message:
-    """A failure here ends the stream, and the SDK sends the same again. So a pipeline is left for Listen to refuse."""
-    request, data = kind(), protojson.parse(text)
-    match data:
-        case {"addTarget": {"pipelineQuery": _} as target}:
-            del target["pipelineQuery"]
-    protojson.merge(request, data)
-    return request
+    """A target that cannot be read is left for Listen to refuse.
+
+    A failure here ends the stream, and the SDK would send the same again for ever, with all its listeners offline.
+    """
+    try:
+        return protojson.loads(kind, text)
+    except InvalidArgument as error:
+        problem = str(error)
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(text):  # unlike our reader, this takes half of a surrogate pair
+            case {"database": database, "addTarget": {"targetId": target_id} as target}:
+                labels = {} if "pipelineQuery" in target else {UNREADABLE: problem}
+                bare = {"database": database, "addTarget": {"targetId": target_id}, "labels": labels}
+                return protojson.loads(kind, json.dumps(bare))
+    raise InvalidArgument(problem)
 
 
 _shared_json = functools.lru_cache(maxsize=512)(protojson.dumps)
