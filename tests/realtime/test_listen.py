@@ -100,6 +100,17 @@ def test_resuming_after_a_crash_sends_the_difference(start_server, project, data
     ]
 
 
+def test_a_window_that_may_be_half_updated_starts_afresh(db, database, listen):
+    numbers(db, a=1)
+    target, before, after = query_target(database, "c", order="n", limit=1), listen(), listen()
+    before.add(1, target)
+    before.read()
+    numbers(db, z=0)  # the client may have had this, without its boundary
+    db.document("c/z").delete()
+    after.add(1, target, resume_token=before.mirror.tokens[1])
+    assert after.read() == ["ADD [1]", "RESET [1]", "change c/a [1]", "CURRENT [1]"]
+
+
 def test_a_token_from_elsewhere_starts_afresh(db, database, listen):
     numbers(db, a=1)
     listener = listen()

@@ -125,7 +125,7 @@ async def test_a_document_that_leaves_a_query_shows_its_contents_only_to_those_w
     await listener.batch()
     token = (await listener.batch())[-1].target_change.resume_token
     await app.write({"c/a": {"owner": "ann", "open": False}, "c/b": {"owner": "bob", "open": True}})
-    seen = await (app.listen(target, resume_token=token) if resumed else listener).read()
+    seen = await (app.listen(target, resume_token=token, expected_count={"value": 2}) if resumed else listener).read()
     assert [line for line in seen if "c/" in line] == ["changed-out c/a [1]", "remove c/b [1]"]
 
 

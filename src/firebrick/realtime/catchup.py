@@ -85,7 +85,10 @@ class CatchUp:
         requirements.improve(database, execution.plan)
 
         is_window = query.limit is not None or query.offset > 0
-        is_kept = since >= self._oldest_time() and await self._might_have_seen(query, since)
+        # The server SDKs, which send no count, may have applied half of an update to a window. The existence filter
+        # would not notice a swap, and Python's listener does not survive one that differs, so they start afresh.
+        is_doubtful = is_window and target.is_new and target.expected_count is None
+        is_kept = not is_doubtful and since >= self._oldest_time() and await self._might_have_seen(query, since)
         bloom = None
         if since and not is_kept and not is_window and target.is_new and target.expected_count is not None:
             bloom = BloomFilter(await (await Execution.start(database.at(self.goal.time), query)).count())
@@ -93,9 +96,7 @@ class CatchUp:
             since = 0
             yield [messages.reset(target.id)]
         then, now = _Extent(query), _Extent(query)
-        # The server SDKs, which send no count, may have applied half of an update to a window. The existence filter
-        # would not notice a swap, so they get all of it.
-        if is_window and since and not (target.is_new and target.expected_count is None):
+        if is_window and since:
             async for page in self._pages_at(since, query):
                 then.extend(page)
 
