@@ -57,3 +57,19 @@ def test_verify_refuses_what_is_not_a_data_folder(tmp_path):
     result = firebrick("verify", "--data", tmp_path / "nothing")
     assert result.returncode == 1 and "not a Firebrick data folder" in result.stderr
     assert not (tmp_path / "nothing").exists()
+
+
+def test_a_damaged_log_is_refused_until_it_is_salvaged(start_server, project):
+    server = start_server()
+    db = server.client(project)
+    for n in range(40):
+        db.document(f"c/{n}").set({"n": n})
+    server.kill()
+    log = max((server.cwd / "firebrick-data" / "rocksdb").glob("*.log"))
+    content = bytearray(log.read_bytes())
+    content[content.index(b"/documents/c/20")] ^= 1
+    log.write_bytes(content)
+
+    refusal = firebrick("dev", "--port", 0, cwd=server.cwd)
+    assert refusal.returncode == 1 and "firebrick verify" in refusal.stderr
+    assert "20 documents, 40 index rows, ok" in firebrick("verify", "--salvage", cwd=server.cwd).stdout

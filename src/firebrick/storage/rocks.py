@@ -56,6 +56,8 @@ def _options() -> rocksdict.Options:
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(MIB)
     options.add_compact_on_deletion_collector_factory(16384, 8192, 0.5)  # so that scans need not walk tombstones
+    # RocksDB's default would silently drop everything after a damaged record, and not just a write that was cut short.
+    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
     table = rocksdict.BlockBasedOptions()
     table.set_bloom_filter(10, False)
     table.set_data_block_index_type(rocksdict.DataBlockIndexType.binary_and_hash())
@@ -89,11 +91,17 @@ class RocksStore(Store, Reader):
         return self
 
     async def get(self, key: bytes) -> bytes | None:
-        value: bytes | None = self._db.get(key)
+        try:
+            value: bytes | None = self._db.get(key)
+        except Exception as error:
+            raise _unreadable(error) from error
         return value
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
-        return list(map(self._db.get, keys))
+        try:
+            return list(map(self._db.get, keys))
+        except Exception as error:
+            raise _unreadable(error) from error
 
     async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
         if start >= end:
@@ -154,7 +162,7 @@ class RocksStore(Store, Reader):
         try:
             cursor.status()
         except Exception as error:
-            raise StorageError(f"cannot read the data folder: {error}") from error
+            raise _unreadable(error) from error
 
     async def apply(self, batch: Batch, swap: Swap) -> Position:
         if self._db.get(swap.key) != swap.expected:
@@ -186,6 +194,11 @@ class RocksStore(Store, Reader):
             self._scratch.cleanup()
 
 
+def _unreadable(error: Exception) -> StorageError:
+    """rocksdict raises nothing more particular than Exception."""
+    return StorageError(f"cannot read the data folder: {error}")
+
+
 def _below(end: bytes) -> rocksdict.ReadOptions:
     """RocksDB borrows `end` without copying it: the caller must keep it alive as long as the iterator."""
     options = rocksdict.ReadOptions()
@@ -204,8 +217,17 @@ def _open_folder(folder: Path, options: rocksdict.Options) -> rocksdict.Rdict:
     except OSError as error:
         raise SetupError(f"cannot use {folder} as the data folder: {error.strerror}") from None
     try:
-        return rocksdict.Rdict(str(engine), options)
+        # Unless the family is named, rocksdict reopens it with no Bloom filter and a small cache of its own.
+        return rocksdict.Rdict(str(engine), options, column_families={"default": options})
     except Exception as error:
         if "lock" in str(error).lower().replace("block", ""):
             raise SetupError(f"the data folder {folder} is in use by another Firebrick") from None
-        raise SetupError(f"cannot open the data folder {folder}: {error}") from None
+        advice = "; restore a backup, or see `firebrick verify --help`" if "Corruption" in str(error) else ""
+        raise SetupError(f"cannot open the data folder {folder}: {error}{advice}") from None
+
+
+def salvage(folder: Path) -> None:
+    """Cut a damaged log back to its last sound record."""
+    options = _options()
+    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.point_in_time())
+    _open_folder(folder, options).close()

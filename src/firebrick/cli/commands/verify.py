@@ -11,13 +11,19 @@ _PROBLEMS_SHOWN = 20
 @click.command()
 @click.option("--data", default="firebrick-data", show_default=True, metavar="DIR", help="The data folder.")
 @click.option("--storage", metavar="URL", help="Check a PostgreSQL or MongoDB storage instead. Servers may be running.")
-def verify(data: str, storage: str | None) -> None:
+@click.option("--salvage", is_flag=True, help="First cut a damaged log back, losing any commits after the damage.")
+def verify(data: str, storage: str | None, salvage: bool) -> None:
     """Check that documents and indexes agree.
 
-    It changes nothing, and exits with 1 if it finds a problem. Stop the server that uses the data folder first.
+    It exits with 1 if it finds a problem, and without --salvage changes nothing.
+    Stop the server that uses the data folder first.
     """
     if storage is None and not (Path(data) / "rocksdb" / "CURRENT").is_file():
         raise SetupError(f"{data} is not a Firebrick data folder")
+    if salvage and storage is None:
+        from firebrick.storage import rocks
+
+        rocks.salvage(Path(data))
     if asyncio.run(_verify(storage or Path(data))):
         raise SystemExit(1)
 
