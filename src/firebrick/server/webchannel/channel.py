@@ -37,7 +37,7 @@ _HELD_BYTES = 2 * POST_BYTES
 class Channel:
     def __init__(self, call: Call, on_close: Callable[[], object], account: Callable[[int], None]) -> None:
         """`account` is told of each change in the bytes of requests held, and raises ResourceExhausted to refuse."""
-        self._account = account
+        self.account = account
         self._on_close = on_close
         self._closed = False
         self._loop = asyncio.get_running_loop()
@@ -82,7 +82,7 @@ class Channel:
         self._arrived.notify()
 
     def _hold(self, size: int) -> None:
-        self._account(size)
+        self.account(size)
         self._request_bytes += size
         self._progressed.notify()
 

@@ -13,7 +13,7 @@ import contextlib
 import functools
 import json
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from typing import Any
 
 from starlette.routing import Route
@@ -48,7 +48,6 @@ class WebChannels:
         self._calls = calls
         self._channels: dict[bytes, Channel] = {}
         self._back_channels: dict[object, list[Channel]] = {}  # open over HTTP/1.1, by browser, oldest first
-        self._account = functools.partial(calls.quotas.buffered, by_user=True)
 
     def routes(self) -> list[Route]:
         return [Route(f"{FIRESTORE}{rpc}/channel", self, methods=["GET", "POST"]) for rpc in ("Listen", "Write")]
@@ -65,7 +64,9 @@ class WebChannels:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         query = framing.parse_form(scope["query_string"])
         if b"SID" not in query:
-            return await respond(send, 200, self._handshake(scope, query, await self._form(receive)), _HEADERS)
+            account = await self._calls.account_for_address(scope)
+            answer = self._handshake(scope, query, await self._form(receive, account), account)
+            return await respond(send, 200, answer, _HEADERS)
         channel = self._channels.get(query[b"SID"])
         if query.get(b"TYPE") == b"terminate":
             if channel:
@@ -75,7 +76,7 @@ class WebChannels:
             return await respond(send, 400, b"Error: Unknown SID", _HEADERS)
         channel.acknowledge(framing.number(query, b"AID", 0))
         if scope["method"] == "POST":
-            channel.receive(framing.parse_post(await self._form(receive)))
+            channel.receive(framing.parse_post(await self._form(receive, channel.account)))
             return await respond(send, 200, await channel.receipt(), _HEADERS)
         with self._taking_turns(scope, channel):
             return await _back_channel(channel, query, send)
@@ -98,22 +99,22 @@ class WebChannels:
             if not held:
                 del self._back_channels[browser]
 
-    async def _form(self, receive: Receive) -> Form:
+    async def _form(self, receive: Receive, account: Callable[[int], None]) -> Form:
         held = 0
 
         def check(size: int) -> None:
             nonlocal held
             if size > POST_BYTES:
                 raise InvalidArgument(f"A WebChannel request may be at most {POST_BYTES} bytes.")
-            self._account(size - held)
+            account(size - held)
             held = size
 
         try:
             return framing.parse_form(await read_body(receive, check))
         finally:
-            self._account(-held)
+            account(-held)
 
-    def _handshake(self, scope: Scope, query: Form, form: Form) -> bytes:
+    def _handshake(self, scope: Scope, query: Form, form: Form, account: Callable[[int], None]) -> bytes:
         if scope["method"] != "POST" or query.get(b"VER") != b"8":
             raise InvalidArgument("A WebChannel begins with a POST that has VER=8.")
         if len(self._channels) >= self._calls.settings.max_streams:
@@ -123,7 +124,7 @@ class WebChannels:
         method = self._service.methods[scope["path"].removesuffix("/channel")]
         sid = secrets.token_urlsafe(24).encode()
         call = functools.partial(self._call, method, authorization, scope)
-        self._channels[sid] = channel = Channel(call, lambda: self._channels.pop(sid), self._account)
+        self._channels[sid] = channel = Channel(call, lambda: self._channels.pop(sid), account)
         channel.receive(post)
         return framing.frame(b'[[0,["c","%b","",8,12,%d]]]' % (sid, BACK_CHANNEL_SECONDS * 1000))
 
