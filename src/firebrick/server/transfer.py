@@ -3,7 +3,7 @@
 Files stay on the command's side. It sends `transfer.loading` commands, and receives `transfer.frames`.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import TypeVar
 
@@ -59,9 +59,9 @@ def routes(app: Application, databases: Databases) -> list[Route]:
             await database.snapshot(wanted.time)  # refuses a time that is not kept
         keys = await _keys_of(databases, project) if wanted.keys else {}
         collection_ids = list(dict.fromkeys(map(paths.check_id, wanted.collections)))
-        return StreamingResponse(
-            _encoded(dumping.dump(selected, wanted.time, collection_ids), keys), media_type=_MSGPACK
-        )
+        content = _encoded(dumping.dump(selected, wanted.time, collection_ids), keys)
+        app.until_answered(request).push_async_callback(content.aclose)
+        return StreamingResponse(content, media_type=_MSGPACK)
 
     async def indexes(request: Request) -> Response:
         name = paths.database_name(**request.path_params)
@@ -90,7 +90,7 @@ async def _keys_of(databases: Databases, project: str | None) -> dict[str, bytes
     return {key: row for key, row in stored.items() if project in (None, msgspec.json.decode(row)["project"])}
 
 
-async def _encoded(stream: AsyncGenerator[Frame], keys: dict[str, bytes]) -> AsyncIterator[bytes]:
+async def _encoded(stream: AsyncGenerator[Frame], keys: dict[str, bytes]) -> AsyncGenerator[bytes]:
     try:
         async with aclosing(stream):
             async for frame in stream:

@@ -38,6 +38,6 @@ def install(node: Node) -> None:
     api.add("GET", "rules", Nothing, decisions)
     node.app.routes += site.ROUTES
 
-    url = node.notes["Console"] = f"{node.url}/console"
-    link = functools.partial(index_links.link, url)
+    node.notes["Console"] = f"{node.url}/console"
+    link = functools.partial(index_links.link, f"{node.public_url}/console")
     node.databases.options = dataclasses.replace(node.databases.options, index_link=link)
