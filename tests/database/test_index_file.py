@@ -10,7 +10,7 @@ FILE = """{
   "indexes": [
     {"collectionGroup": "posts", "queryScope": "COLLECTION_GROUP", "fields": [
       {"fieldPath": "tags", "arrayConfig": "CONTAINS"}, {"fieldPath": "meta.posted-at", "order": "DESCENDING"}]},
-    {"collectionId": "old", "fields": [{"fieldPath": "a", "mode": "ASCENDING"}]},
+    {"collectionId": "old", "fields": [{"fieldPath": "a", "mode": "ASCENDING"},{"fieldPath":"b","mode":"ASCENDING"}]},
     {"collectionGroup": "posts", "fields": [{"fieldPath": "v", "vectorConfig": {"dimension": 3, "flat": {}}}]},
   ],
   "fieldOverrides": [{"collectionGroup": "posts", "fieldPath": "*", "indexes": []}]

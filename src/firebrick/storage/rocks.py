@@ -58,10 +58,11 @@ def _options() -> rocksdict.Options:
     options.add_compact_on_deletion_collector_factory(16384, 8192, 0.5)  # so that scans need not walk tombstones
     # RocksDB's default would silently drop everything after a damaged record, and not just a write that was cut short.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    options.set_row_cache(rocksdict.Cache(96 * MIB))  # a get from it costs a third of one from a cached block
     table = rocksdict.BlockBasedOptions()
     table.set_bloom_filter(10, False)
     table.set_data_block_index_type(rocksdict.DataBlockIndexType.binary_and_hash())
-    table.set_block_cache(rocksdict.Cache(96 * MIB))
+    table.set_block_cache(rocksdict.Cache(64 * MIB))
     options.set_block_based_table_factory(table)
     return options
 
