@@ -91,6 +91,9 @@ class Database:
     async def snapshot(self, read_time: int | None = None) -> Snapshot:
         """A strong snapshot, which sees every commit acknowledged before this call; or one at a client's time."""
         if read_time is None:
+            if self.sequencer and not self.store.shared and (closed := self.sequencer.journal.fresh_time()):
+                self.closed = closed
+                return self.at(closed)
             return self.at(await self.strong_time())
         if read_time < self.earliest_time:
             raise too_old(max(read_time, 0))

@@ -81,6 +81,11 @@ class Journal:
         self.submit(pending)
         await pending.done
 
+    def fresh_time(self) -> int:
+        """The closed time, or 0 if it is so near the ceiling that `follow_clock` must come first."""
+        closed = self.close_time()
+        return closed if self._durable.ceiling - closed >= CEILING_LEAD // 2 else 0
+
     async def follow_clock(self) -> None:
         """Keep the ceiling ahead of the clock while there are reads but no writes."""
         ahead = self._durable.ceiling - clock.now()
@@ -102,8 +107,12 @@ class Journal:
     def close_time(self) -> int:
         """Let the closed time follow the clock as far as it safely can."""
         limit = self._open_times[0] - 1 if self._open_times else max(clock.now(), self.newest)
-        self.closed = max(self.closed, min(limit, self._durable.ceiling))
-        self.newest = max(self.newest, self.closed)
+        if limit > self._durable.ceiling:
+            limit = self._durable.ceiling
+        if limit > self.closed:
+            self.closed = limit
+            if limit > self.newest:
+                self.newest = limit
         return self.closed
 
     async def stop(self) -> None:

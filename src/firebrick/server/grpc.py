@@ -6,7 +6,8 @@ that it can do without.
 
 import base64
 import struct
-from collections.abc import AsyncIterator, MutableMapping
+import types
+from collections.abc import AsyncIterator, Generator, MutableMapping
 from typing import Any
 from urllib.parse import quote
 
@@ -73,12 +74,19 @@ async def serve(calls: Calls, method: Method, scope: Scope, headers: Headers, re
         trailers = _CANCELLED  # h2corn logs a response that is left unfinished before it knows that nobody waits for it
     try:
         if not answer.started:
+            await _next_turn()  # answers that leave together share h2corn's wake-ups and writes: a fifth more reads
             await send(_START)
         await send({"type": "http.response.body", "body": answer.held})
         await send(trailers)
     except OSError:
         raise Disconnected from None
     return None
+
+
+@types.coroutine
+def _next_turn() -> Generator[None, None, None]:
+    """`asyncio.sleep(0)`, at half the cost."""
+    yield
 
 
 class _Answer:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from time import perf_counter
 
+from firebrick.database import Database, Snapshot
 from firebrick.database.pacing import Pacer
 from firebrick.model import paths, wire
 from firebrick.model.documents import Document
@@ -42,16 +43,23 @@ async def get_document(service: Service, caller: Caller, request: Message) -> by
     paths.check_document_path(path)
     database = await service.open(caller, name)
     mask = parse_mask(request)
-    with await Reading.of(service, caller, database, request) as reading:
-        snapshot = await reading.snapshot((path,))
-        document = await snapshot.get(path)
-        if guard := service.guard_for(caller):
-            await guard.check_get(caller, database, snapshot, [(path, document)])
+    if request.HasField("consistency_selector"):
+        with await Reading.of(service, caller, database, request) as reading:
+            document = await _read(service, caller, database, await reading.snapshot((path,)), path)
+    else:
+        document = await _read(service, caller, database, await database.snapshot(), path)
     if service.observer:
         service.observer.lookup(database, (path,), perf_counter() - began)
     if document is None:
         raise NotFound(f'Document "{request.name}" not found.')
     return render(document, mask)
+
+
+async def _read(service: Service, caller: Caller, database: Database, snapshot: Snapshot, path: str) -> Document | None:
+    document = await snapshot.get(path)
+    if guard := service.guard_for(caller):
+        await guard.check_get(caller, database, snapshot, [(path, document)])
+    return document
 
 
 async def batch_get_documents(service: Service, caller: Caller, request: Message) -> AsyncIterator[list[bytes]]:
