@@ -2,9 +2,7 @@
 
 import base64
 import json
-import os
 import uuid
-from unittest import mock
 
 import grpc
 import httpx
@@ -32,8 +30,9 @@ def mock_token(uid, **claims):
 
 def sdk(address, project, database=None, kind=firestore.Client):
     """`kind` may be `firestore.AsyncClient`."""
-    with mock.patch.dict(os.environ, FIRESTORE_EMULATOR_HOST=address):
-        return kind(project=project, database=database, credentials=AnonymousCredentials())
+    client = kind(project=project, database=database, credentials=AnonymousCredentials())
+    client._emulator_host = address  # changing the environment could crash gRPC's threads, which read it
+    return client
 
 
 def rest(url, token="owner", **options):
