@@ -9,9 +9,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from typing import Any
-from unittest import mock
+from typing import Any, TypeVar
 
 import grpc
 import jwt
@@ -21,6 +19,8 @@ from google.cloud.firestore_v1.services.firestore import FirestoreClient
 from google.cloud.firestore_v1.services.firestore.transports import FirestoreGrpcTransport
 
 from firebrick.model.errors import SetupError
+
+AnyClient = TypeVar("AnyClient", firestore.Client, firestore.AsyncClient)
 
 _NO_CREDENTIALS = AnonymousCredentials()  # type: ignore[no-untyped-call]
 _STOP_SECONDS = 10
@@ -72,20 +72,18 @@ class Server:
         return self._client(token, database)
 
     def async_client(self, database: str | None = None) -> firestore.AsyncClient:
-        with self._in_environment():
-            return firestore.AsyncClient(self.project, _NO_CREDENTIALS, database)
+        return self._pointed_here(firestore.AsyncClient(self.project, _NO_CREDENTIALS, database))
 
     def _client(self, token: str | None, database: str | None) -> firestore.Client:
-        with self._in_environment():
-            client = firestore.Client(self.project, _NO_CREDENTIALS, database)
+        client = self._pointed_here(firestore.Client(self.project, _NO_CREDENTIALS, database))
         client._firestore_api_internal = self._api
         client._rpc_metadata_internal = [("authorization", f"Bearer {token}")] if token else []
         return client
 
-    @contextlib.contextmanager
-    def _in_environment(self) -> Iterator[None]:
-        with mock.patch.dict(os.environ, self.environment):
-            yield
+    def _pointed_here(self, client: AnyClient) -> AnyClient:
+        """The SDK takes this only from the environment, and changing that can crash gRPC's threads as they read it."""
+        client._emulator_host = self.address
+        return client
 
     def _answer(self) -> Any:
         assert self._process.stdout
