@@ -9,13 +9,14 @@ from firebrick.model import documents, protos
 from firebrick.model.documents import Document
 from firebrick.model.paths import FieldPath
 from firebrick.model.values import Vector
+from firebrick.query import vectors
 from firebrick.query.query import Measure, Nearest
 
 
-def distances(vectors: Sequence[Vector], target: Vector, measure: Measure) -> NDArray[np.float64]:
+def distances(points: Sequence[Vector], target: Vector, measure: Measure) -> NDArray[np.float64]:
     """From each vector to the target, whose dimension they must have. The cosine of a zero vector is NaN."""
     point = np.frombuffer(target.packed)
-    matrix = np.frombuffer(b"".join([vector.packed for vector in vectors])).reshape(len(vectors), len(point))
+    matrix = np.frombuffer(b"".join([vector.packed for vector in points])).reshape(len(points), len(point))
     with np.errstate(all="ignore"):
         if measure == "euclidean":
             return np.asarray(np.linalg.norm(matrix - point, axis=1))
@@ -32,7 +33,7 @@ async def search(pages: AsyncIterator[list[Document]], nearest: Nearest) -> list
     best: list[tuple[float, bytes]] = []
     size = len(nearest.vector.packed)
     async for page in pages:
-        values = [(document.get(nearest.field), document) for document in page]
+        values = [(vectors.read(document, nearest.field), document) for document in page]
         found = [(value, document) for value, document in values if type(value) is Vector and len(value.packed) == size]
         scores = sign * distances([vector for vector, _ in found], nearest.vector, nearest.measure)
         best += [(float(scores[at]), found[at][1].row) for at in np.flatnonzero(scores <= worst)]
