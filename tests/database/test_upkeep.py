@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from firebrick.database import backfill, indexes, trimming, verify
+from firebrick.database import backfill, changelog, indexes, trimming, verify
 from firebrick.database.config import IndexField, IndexSpec
 from firebrick.model.errors import FailedPrecondition
 from firebrick.storage.rocks import RocksStore
@@ -93,3 +93,13 @@ async def test_the_audit_finds_missing_and_stray_rows():
             "'c/a': 1 of its index rows are missing",
             *["'c/b': an index row has no such document, or no such value in it"] * 2,
         ]
+
+
+async def test_trimming_keeps_up_with_a_client_that_overwrites_as_fast_as_it_can():
+    async with embedded.open_database(retention_seconds=0.001) as database:
+        for round_number in range(24):
+            await embedded.write(
+                database, {f"c/{n}": dict.fromkeys("abcdefghijklmnop", round_number) for n in range(500)}
+            )
+        untrimmed, _ = await database.reader().count(*changelog.span_after(database.layout, 0), 100)
+        assert untrimmed < 8

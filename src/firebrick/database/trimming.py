@@ -10,7 +10,7 @@ from firebrick.database.database import Database
 from firebrick.model import clock, limits
 
 _INTERVAL_SECONDS = 30
-_KEYS_PER_BATCH = 2000
+_KEYS_PER_BATCH = 16_000  # more than a full batch of commits adds to History, or trimming would fall behind them
 
 
 async def trim_forever(database: Database) -> None:
