@@ -94,6 +94,10 @@ def test_the_demo_sends_traffic_but_never_to_other_data(db, rest, run):
     db.document("users/real").set({})
     assert "holds other data" in run("demo", "--seconds", "0.1").output
     db.document("users/real").delete()
-    for _ in range(2):
+    expected = {"write orders", "get stats"}
+    for attempt in range(15):  # the bill is sampled, so a short run may leave no mark on it
         assert run("demo", "--seconds", "0.3").exit_code == 0
-    assert {"write orders", "get stats"} <= {line["shape"] for line in console_api(rest, "billing", db)}
+        shapes = {line["shape"] for line in console_api(rest, "billing", db)}
+        if attempt and expected <= shapes:
+            break
+    assert expected <= shapes
