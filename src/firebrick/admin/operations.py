@@ -22,7 +22,7 @@ from firebrick.database.config import Config
 from firebrick.database.draft import Draft
 from firebrick.database.jobs import cancel_all
 from firebrick.database.tables import Table
-from firebrick.model import clock
+from firebrick.model import audit, clock
 from firebrick.model.errors import (
     Code,
     FailedPrecondition,
@@ -187,7 +187,11 @@ class Operations:
         while database.is_leading:
             with contextlib.suppress(Unavailable, Unknown):  # storage is away for now
                 code, message = await _attempt(operation, job)
-                return await _end(database, structs.replace(operation, done=job.done, total=job.total), code, message)
+                await _end(database, structs.replace(operation, done=job.done, total=job.total), code, message)
+                name = name_of(database.name, operation.id)
+                return audit.record(
+                    audit.SERVER, "EndOperation", name, outcome=Code(code).name, documents=job.done or None
+                )
             await asyncio.sleep(_RETRY_SECONDS)
         return None
 

@@ -4,6 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from firebrick.model import audit
 from firebrick.settings import Settings
 
 
@@ -34,4 +35,6 @@ def configure(settings: Settings) -> None:
         level=logging.WARNING, handlers=[handler], force=True
     )  # libraries log URLs and headers below it
     logging.getLogger("firebrick").setLevel(settings.log_level.upper())
+    if settings.production:
+        audit.logger.setLevel(logging.INFO)  # a quieter log must not hide who did what
     logging.captureWarnings(True)

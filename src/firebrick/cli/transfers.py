@@ -1,6 +1,7 @@
 """What `import`, `export`, `backup` and `restore` share: the server's end of `transfer`, reached over HTTP."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncGenerator, Collection
 from pathlib import Path
 from time import monotonic
@@ -27,9 +28,11 @@ def chosen_database(target: Target) -> str | None:
 
 
 def sender(target: Target, create: bool = False) -> Send:
+    query = f"?run={secrets.token_hex(8)}" + "&create" * create
+
     async def send(name: str, command: Command) -> Description:
         """A command may be repeated, so a long import outlasts a cluster's failover."""
-        url, content = quote(f"/firebrick/v1/{name}/load") + "?create" * create, msgspec.msgpack.encode(command)
+        url, content = quote(f"/firebrick/v1/{name}/load") + query, msgspec.msgpack.encode(command)
         deadline = monotonic() + _PATIENCE_SECONDS
         while True:
             try:

@@ -4,6 +4,7 @@ An endpoint is a function of a database and a struct of arguments. Those come fr
 JSON body of a POST; `?database=` names the database either way. Every endpoint needs an admin of that database.
 """
 
+import contextlib
 import importlib.metadata
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -14,7 +15,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from firebrick.database import Database
-from firebrick.model import paths
+from firebrick.model import audit, paths
+from firebrick.model.caller import Caller
 from firebrick.model.errors import InvalidArgument
 from firebrick.server import bodies
 from firebrick.server.application import Application
@@ -22,6 +24,8 @@ from firebrick.service.api import Service
 from firebrick.settings import Settings
 
 Arguments = TypeVar("Arguments")
+
+_AUDITED = ("path", "recursive", "after", "collection_id")  # other arguments may hold documents
 
 
 class Nothing(msgspec.Struct):
@@ -48,7 +52,8 @@ class Api:
             paths.parse_database(database)
             caller = await self._app.admin(request, database, writes=writes)
             arguments = _from_query(request, kind) if method == "GET" else await bodies.read_json(request, kind)
-            return _json(await handler(await self._service.open(caller, database), arguments))
+            with _recording(caller, name, database, arguments) if writes else contextlib.nullcontext():
+                return _json(await handler(await self._service.open(caller, database), arguments))
 
         self._app.routes.append(Route(f"/console/api/{name}", endpoint, methods=[method]))
 
@@ -83,6 +88,11 @@ class Api:
                 listed.append({"name": name, "enterprise": edition == "enterprise"})
         version = importlib.metadata.version("firebrick")
         return _json({"version": version, "production": settings.production, "databases": listed})
+
+
+def _recording(caller: Caller, name: str, database: str, arguments: Any) -> contextlib.AbstractContextManager[Any]:
+    details = {field: getattr(arguments, field, None) for field in _AUDITED}
+    return audit.recording(caller, name.title().replace("-", ""), database, **details)
 
 
 def _from_query(request: Request, kind: type[Arguments]) -> Arguments:

@@ -1,5 +1,6 @@
 """HTTP routes for derived fields and triggers: status, the check, set-aside events, and the emulator's calls."""
 
+import contextlib
 from functools import partial
 from typing import get_args
 
@@ -10,7 +11,7 @@ from starlette.routing import Route
 from firebrick.automation.supervisor import CheckRequest, Supervisor
 from firebrick.automation.triggers import registrations
 from firebrick.automation.triggers.requests import Action, Selection
-from firebrick.model import paths
+from firebrick.model import audit, paths
 from firebrick.model.errors import FailedPrecondition
 from firebrick.server import bodies
 from firebrick.server.application import Application
@@ -30,15 +31,19 @@ def routes(app: Application, service: Service, supervisor: Supervisor) -> list[R
         name = paths.database_name(**request.path_params)
         await app.admin(request, name)
         wanted = await bodies.read_json(request, CheckRequest)
-        database = await service.open(await app.admin(request, name, writes=wanted.fix), name)
-        return bodies.json_response(await supervisor.check(database, wanted))
+        caller = await app.admin(request, name, writes=wanted.fix)
+        with audit.recording(caller, "FixDerivedFields", name) if wanted.fix else contextlib.nullcontext():
+            return bodies.json_response(await supervisor.check(await service.open(caller, name), wanted))
 
     async def events(action: Action, request: Request) -> Response:
         name = paths.database_name(**request.path_params)
-        database = await service.open(await app.admin(request, name, writes=action != "list"), name)
-        return bodies.json_response(
-            await supervisor.events(database, action, await bodies.read_json(request, Selection))
+        caller = await app.admin(request, name, writes=action != "list")
+        chosen = await bodies.read_json(request, Selection)
+        recording = audit.recording(
+            caller, f"{action.title()}Events", name, trigger=chosen.trigger, document=chosen.document, id=chosen.id
         )
+        with contextlib.nullcontext() if action == "list" else recording:
+            return bodies.json_response(await supervisor.events(await service.open(caller, name), action, chosen))
 
     return [
         Route(f"{_DATABASE}/model", status),

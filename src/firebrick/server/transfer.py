@@ -3,8 +3,9 @@
 Files stay on the command's side. It sends `transfer.loading` commands, and receives `transfer.frames`.
 """
 
+import collections
+import contextlib
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 
 import msgspec
 from starlette.requests import Request
@@ -13,8 +14,9 @@ from starlette.routing import Route
 
 from firebrick.admin import index_report
 from firebrick.database import Databases, admin_record
-from firebrick.model import paths
-from firebrick.model.errors import NotFound
+from firebrick.model import audit, clock, paths
+from firebrick.model.caller import Caller
+from firebrick.model.errors import InvalidArgument, NotFound
 from firebrick.server import bodies
 from firebrick.server.application import Application
 from firebrick.server.statuses import as_status
@@ -24,6 +26,7 @@ from firebrick.transfer.frames import End, Failure, Frame, Keys
 DUMP_PATH = "/firebrick/v1/dump"
 
 _MSGPACK = "application/vnd.msgpack"
+_IMPORTS_REMEMBERED = 100
 
 
 class _Dump(msgspec.Struct):
@@ -35,13 +38,42 @@ class _Dump(msgspec.Struct):
     missing_ok: bool = False  # otherwise a misspelt name could replace a good export with an empty one
 
 
+class _Step(msgspec.Struct):
+    """As much of a `loading.Command` as the audit log needs."""
+
+    type: str
+    token: str = ""
+    rehearse: bool = False
+    replace: bool = False
+
+
 def routes(app: Application, databases: Databases) -> list[Route]:
+    imports: collections.deque[tuple[str, str, str]] = collections.deque(maxlen=_IMPORTS_REMEMBERED)
+
+    def recording(caller: Caller, name: str, command: bytes, run: str) -> contextlib.AbstractContextManager[object]:
+        """An import is many requests. Those that give the same `run` are recorded once."""
+        try:
+            step = msgspec.msgpack.decode(command, type=_Step)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InvalidArgument(f"This is not a transfer command: {error}") from None
+        match step:
+            case _Step("Begin"):
+                return audit.recording(caller, "BeginRestore", name, replace=step.replace)
+            case _Step("Finish"):
+                return audit.recording(caller, "FinishRestore", name)
+            case _Step("Load", token="", rehearse=False) if not run or (caller.identity, name, run) not in imports:
+                imports.append((caller.identity, name, run))
+                return audit.recording(caller, "Import", name)
+        return contextlib.nullcontext()
+
     async def load(request: Request) -> Response:
         name = paths.database_name(**request.path_params)
-        await app.admin(request, name, writes=True)
+        caller = await app.admin(request, name, writes=True)
         is_new = "create" in request.query_params and not databases.options.admits(name)  # as a restore may ask
         database = await (admin_record.create(databases, name) if is_new else databases.open(name))
-        return Response(await database.call(loading.CALL, await bodies.read(request)), media_type=_MSGPACK)
+        command = await bodies.read(request)
+        with recording(caller, name, command, request.query_params.get("run", "")):
+            return Response(await database.call(loading.CALL, command), media_type=_MSGPACK)
 
     async def dump(request: Request) -> Response:
         caller = await app.admin(request)
@@ -58,6 +90,9 @@ def routes(app: Application, databases: Databases) -> list[Route]:
             await database.snapshot(wanted.time)  # refuses a time that is not kept
         keys = await _keys_of(databases, project) if wanted.keys else {}
         collection_ids = list(dict.fromkeys(map(paths.check_id, wanted.collections)))
+        for database in selected:
+            act, at = "Backup" if wanted.keys else "Export", wanted.time and clock.rfc3339(wanted.time)
+            audit.record(caller, act, database.name, collections=collection_ids, at=at)
         content = _encoded(dumping.dump(selected, wanted.time, collection_ids), keys)
         app.until_answered(request).push_async_callback(content.aclose)
         return StreamingResponse(content, media_type=_MSGPACK)
@@ -91,7 +126,7 @@ async def _keys_of(databases: Databases, project: str | None) -> dict[str, bytes
 
 async def _encoded(stream: AsyncGenerator[Frame], keys: dict[str, bytes]) -> AsyncGenerator[bytes]:
     try:
-        async with aclosing(stream):
+        async with contextlib.aclosing(stream):
             async for frame in stream:
                 if keys and isinstance(frame, End):
                     yield frames.encode(Keys(keys))

@@ -38,7 +38,7 @@ def _verify(node: Node) -> None:
     from firebrick.server.auth.keyfile import public_url
     from firebrick.server.auth.local_access import LocalAccess
 
-    keyring = keys.Keyring(node.databases.system)
+    keyring = keys.Keyring(node.databases.system, audits=True)
     url = public_url(node.settings, node.port.number)
     checker = verifier.Verifier(node.settings, keyring, url)
     node.calls.recognise, node.calls.authenticate = checker.recognise, checker.authenticate

@@ -17,7 +17,7 @@ from firebrick.app import Node
 from firebrick.app.watching import Watch
 from firebrick.database import Database, admin_record, index_changes, index_file, indexes, provenance
 from firebrick.database.config import Config, IndexSpec, Override
-from firebrick.model import paths
+from firebrick.model import audit, paths
 from firebrick.model.errors import Aborted, FailedPrecondition, ResourceExhausted
 from firebrick.server import bodies
 from firebrick.settings import Settings
@@ -67,7 +67,7 @@ def install(node: Node) -> None:
     async def changes(request: Request) -> Response:
         """GET lists what waits. POST takes that list back and applies it, so that nothing unseen is applied."""
         name = paths.database_name(**request.path_params)
-        await node.app.admin(request, name, writes=request.method == "POST")
+        caller = await node.app.admin(request, name, writes=request.method == "POST")
         database = await node.databases.open(name)
         await database.strong_time()
         database.config.check_ready(name)
@@ -77,8 +77,8 @@ def install(node: Node) -> None:
         if request.method == "GET":
             return bodies.json_response(index_changes.waiting(database.config, *wanted))
         agreed = await bodies.read_json(request, list[str])
-        await database.call(_APPLY, msgpack.encode((wanted, agreed)))
-        logger.info("Applied %s to %s: %s", file, name, "; ".join(agreed))
+        with audit.recording(caller, "ApplyIndexes", name, file=str(file), changes=agreed):
+            await database.call(_APPLY, msgpack.encode((wanted, agreed)))
         return bodies.json_response([])
 
     async def follow(file: Path) -> None:

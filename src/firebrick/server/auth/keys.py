@@ -5,6 +5,7 @@ SDK first trades it at the key's `token_uri`, where it gets the same JWT back. S
 every server of a cluster accepts every token, and revoking a key ends all its tokens.
 """
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable
@@ -15,13 +16,17 @@ import msgspec
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from firebrick.database.system import SystemTable
+from firebrick.model import audit, clock
 from firebrick.model.caller import Caller
 from firebrick.model.errors import NotFound, Unauthenticated, excerpt
 from firebrick.server.auth.keyfile import EMAIL_DOMAIN, TOKEN_PATH, TOKEN_SECONDS
+from firebrick.storage.contract import StorageError
 
 CLOCK_SKEW_SECONDS = 300  # how far ahead of ours a signer's clock may be
 
 _PREFIX = "key/"
+_UNRECORDED = "unrecorded-key/"  # acts that wait for a server to put them in its audit log
+_OPERATOR = Caller(identity="operator")
 _AUDIENCES = (None, "", "https://oauth2.googleapis.com/token", "https://firestore.googleapis.com/")
 _SCOPES = {"https://www.googleapis.com/auth/datastore", "https://www.googleapis.com/auth/cloud-platform"}
 
@@ -38,8 +43,11 @@ class Key(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Keyring:
-    def __init__(self, system: SystemTable) -> None:
+    def __init__(self, system: SystemTable, *, audits: bool = False) -> None:
+        """A server's keyring `audits`: it records what was done to keys, here or by a command that has no log."""
         self._system = system
+        self._audits = audits
+        self._audited: list[Key] = []
         self.active: dict[str, Key] = {}
         self.on_revoke: Callable[[set[str]], None] = lambda key_ids: None
         self._revoked: set[str] = set()
@@ -56,6 +64,25 @@ class Keyring:
         self.active = {key.id: key for key in keys if key.id not in self._revoked}
         if newly_revoked:
             self.on_revoke(newly_revoked)
+        if self._audits and keys != self._audited:
+            with contextlib.suppress(StorageError):  # they wait for the next refresh
+                await self._record_acts()
+                self._audited = keys
+
+    async def _record_acts(self) -> None:
+        """Of a cluster's servers, the one that removes a row records it."""
+        rows: dict[str, bytes] = {}
+
+        async def take() -> dict[str, bytes | None]:
+            nonlocal rows
+            rows = await self._system.items(_UNRECORDED)
+            return dict.fromkeys(_UNRECORDED + name for name in rows)
+
+        await self._system.transact(take)
+        for name, row in rows.items():
+            (at, _, act), key = name.split("/"), msgspec.json.decode(row, type=Key)
+            details: dict[str, Any] = {"id": key.id, "name": key.name, "read_only": key.read_only}
+            audit.record(_OPERATOR, act, f"projects/{key.project}", at=clock.rfc3339(int(at)), **details)
 
     async def repeat_revocations(self) -> None:
         """For an engine that has gone back in time, and may have lost some."""
@@ -67,7 +94,7 @@ class Keyring:
         """Does nothing if there is, or was, a key with that id."""
 
         async def change() -> dict[str, bytes | None]:
-            return {} if await self._system.get(_PREFIX + key.id) else {_PREFIX + key.id: msgspec.json.encode(key)}
+            return {} if await self._system.get(_PREFIX + key.id) else _rows("CreateKey", key)
 
         await self._system.transact(change)
         await self.refresh()
@@ -76,8 +103,12 @@ class Keyring:
         key = await self._stored(key_id)
         if key is None:
             raise NotFound(f"There is no key {excerpt(key_id)}.")
-        revoked = msgspec.structs.replace(key, revoked_at=key.revoked_at or int(time.time()))
-        await self._system.put(_PREFIX + key_id, msgspec.json.encode(revoked))
+        revoked = msgspec.structs.replace(key, revoked_at=int(time.time()))
+
+        async def change() -> dict[str, bytes | None]:
+            return {} if key.revoked_at else _rows("RevokeKey", revoked)
+
+        await self._system.transact(change)
         await self.refresh()
 
     async def _stored(self, key_id: str) -> Key | None:
@@ -110,6 +141,10 @@ class Keyring:
             expires=expires,
             key=key.id,
         )
+
+
+def _rows(act: str, key: Key) -> dict[str, bytes | None]:
+    return dict.fromkeys([_PREFIX + key.id, f"{_UNRECORDED}{clock.now()}/{key.id}/{act}"], msgspec.json.encode(key))
 
 
 def is_account(issuer: str) -> bool:

@@ -3,9 +3,14 @@
 A handler checks a request and turns it into a `transfer.tasks` task, or describes what is stored as a resource.
 """
 
+import operator
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from google.protobuf.text_format import MessageToString
+
+from firebrick.model import audit
 from firebrick.model.caller import Caller
 from firebrick.model.errors import PermissionDenied
 from firebrick.model.protos import Message
@@ -92,7 +97,19 @@ def _checked(admin: Admin, rpc: Rpc) -> Callable[[Service, Caller, Message], Awa
         trusted = not admin.settings.production and caller.claims is None
         if not (caller.admin or trusted):
             raise PermissionDenied("The Admin API needs a service-account key. Security rules cannot grant access.")
-        response: bytes = (await rpc.handler(Context(admin, caller), request)).SerializeToString()
-        return response
+        if rpc.verb == "GET":
+            response = await rpc.handler(Context(admin, caller), request)
+        else:
+            with audit.recording(caller, rpc.name, resource_of(request), request=_text(request)) as details:
+                response = await rpc.handler(Context(admin, caller), request)
+                details["result"] = getattr(response, "name", None)
+        serialized: bytes = response.SerializeToString()
+        return serialized
 
+    resource_of = operator.attrgetter(re.split("[{=]", rpc.template)[1])
     return handle
+
+
+def _text(request: Message) -> str:
+    """No request of this API holds documents or secrets, so the audit log takes all of it."""
+    return MessageToString(request, as_one_line=True)
