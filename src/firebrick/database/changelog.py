@@ -22,6 +22,7 @@ class Commit(Struct, gc=False):
     imported: bool = False  # it fires no triggers
     request_id: bytes = b""  # of a forwarded request, whose answer may have been lost
     response: bytes | None = None
+    author: str = ""  # see `model.authors`
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -35,6 +36,7 @@ class Record(Struct, array_like=True, gc=False):
     imported: bool
     request_id: bytes
     response: bytes | None
+    author: str = ""
 
 
 class _Entry(Struct, array_like=True, gc=False):

@@ -81,6 +81,7 @@ class Changeset:
         self.receipt: tuple[bytes, bytes] | None = None  # a row to store the answer in, and what goes before it
         self.is_clients = False  # so it waits only so long for locks
         self.imported = False  # fires no triggers
+        self.author = ""  # see `model.authors`
         self.size = 0
         self.time = 0  # the commit time, once sequenced
         self._bounds: list[int] = []  # on the size of each changed document, were every field indexed
