@@ -1,11 +1,12 @@
 // Starts the console: the sidebar, and whichever page the address names.
 
-import { Database, session, signOut } from "./lib/api.js";
+import { Database, onSignedOut, session } from "./lib/api.js";
+import { signOut } from "./lib/credentials.js";
 import { fill, h } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
 import { currentRoute, go, href, remember } from "./lib/route.js";
-import { brand, dialog, empty, iconButton, labelled, problem, select, textInput } from "./lib/widgets.js";
-import { signInScreen } from "./sign-in.js";
+import { badge, brand, dialog, empty, iconButton, labelled, problem, select, textInput } from "./lib/widgets.js";
+import { signInAgain, signInScreen } from "./sign-in.js";
 
 /** Each page is `pages/NAME.js`. Its default export takes `{database, params, signal}` and returns its content. */
 const SECTIONS = {
@@ -68,10 +69,12 @@ function drawSidebar(server, name, page) {
     h(
       "footer",
       h("span", `${server.production ? "serve" : "dev"} · ${server.version}`),
+      server.read_only && badge("Read-only", "info"),
       iconButton("theme", "Switch between light and dark", switchTheme),
       server.production && iconButton("leave", "Sign out", signOut),
     ),
   );
+  sidebar.querySelector("[aria-current]").scrollIntoView({ block: "nearest", inline: "center" });
 }
 
 function welcome() {
@@ -113,14 +116,18 @@ async function drawPage() {
   }
   drawSidebar(server, name, page);
   const known = server.databases.find((database) => database.name === name);
-  fill(main, name ? draw({ database: new Database(known ?? { name }), params, signal }) : welcome());
+  const database = name && new Database({ name, ...known, writable: !server.read_only });
+  fill(main, database ? draw({ database, params, signal }) : welcome());
 }
 
+const start = () => drawPage().catch(showFailure);
+
 function showFailure(error) {
-  if (error.status === "UNAUTHENTICATED") fill(document.body, signInScreen(drawPage));
+  if (error.status === "UNAUTHENTICATED") fill(document.body, signInScreen(start));
   else fill(main.isConnected ? main : document.body, problem(error));
 }
 
 document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";
-addEventListener("hashchange", () => drawPage().catch(showFailure));
-drawPage().catch(showFailure);
+onSignedOut(signInAgain);
+addEventListener("hashchange", start);
+start();

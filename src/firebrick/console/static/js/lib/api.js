@@ -1,14 +1,14 @@
 // Calls to the server: Firestore's own REST API, and the console's API for what that lacks.
 
-const TOKEN_KEY = "firebrick-token";
+import { currentToken } from "./credentials.js";
+
 const SESSION = "api/session";
 
-export const setToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
+let signInAgain;
+let signingIn = null;
 
-export function signOut() {
-  sessionStorage.removeItem(TOKEN_KEY);
-  location.reload();
-}
+/** `ask` resolves once the user has signed in again, after a token has ended or its key was revoked. */
+export const onSignedOut = (ask) => (signInAgain = ask);
 
 /** JSON.stringify would write a negative zero as 0. */
 const stringify = (body) => JSON.stringify(body, (_, value) => (Object.is(value, -0) ? "-0" : value));
@@ -18,15 +18,16 @@ async function send(method, url, { body, params = {}, signal } = {}) {
   for (const [name, values] of Object.entries(params)) {
     for (const value of [values].flat()) if (value != null) query.append(name, value);
   }
-  const token = sessionStorage.getItem(TOKEN_KEY);
-  const headers = { Authorization: `Bearer ${token ?? "owner"}`, "Content-Type": "application/json" };
+  const token = await currentToken();
+  const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
   const response = await fetch(`${url}?${query}`, { method, headers, signal, body: stringify(body) }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
   if (response.ok) return response;
-  if (response.status === 401) {
-    sessionStorage.removeItem(TOKEN_KEY); // it has expired, or its key was revoked
-    if (url !== SESSION) location.reload();
+  if (response.status === 401 && url !== SESSION) {
+    if (token === (await currentToken())) await (signingIn ??= signInAgain().finally(() => (signingIn = null)));
+    if (method === "GET") return send(method, url, { params, signal });
+    throw new Error("Your sign-in ended before this was done. Try it again."); // a part of it may have been
   }
   throw failure(await response.json().catch(() => ({ error: { message: `The server answered ${response.status}.` } })));
 }
@@ -42,20 +43,27 @@ async function json(response) {
   return answer;
 }
 
-const encodePath = (path) => path.split("/").map(encodeURIComponent).join("/");
+/** A browser resolves "." and ".." in a URL, which would send the request to some other place. */
+function encodePath(path) {
+  const segments = path.split("/");
+  const odd = segments.find((segment) => /^\.{0,2}$/.test(segment));
+  if (odd !== undefined) throw new Error(`An id cannot be ${odd ? `"${odd}"` : "empty"}.`);
+  return segments.map(encodeURIComponent).join("/");
+}
 
 export const session = () => json(send("GET", SESSION));
 
 export const clusterStatus = () => json(send("GET", "../firebrick/v1/cluster"));
 
 export class Database {
-  constructor({ name, enterprise }) {
+  /** A page shows no control that changes anything unless the database is `writable`. */
+  constructor({ name, enterprise, writable }) {
     [, this.project, , this.id] = name.split("/");
-    Object.assign(this, { name, enterprise });
+    Object.assign(this, { name, enterprise, writable });
   }
 
   /** Firestore's API. `resource` is relative to the database, such as `documents/users/ann`. */
-  rest(method, resource, { verb, ...options } = {}) {
+  async rest(method, resource, { verb, ...options } = {}) {
     const path = encodePath(`${this.name}/${resource}`);
     return json(send(method, `../v1/${path}${verb ? `:${verb}` : ""}`, options));
   }
@@ -74,7 +82,7 @@ export class Database {
   }
 
   /** A status report of Firebrick's own, such as `indexes`. */
-  report(name) {
+  async report(name) {
     return json(send("GET", `../firebrick/v1/${encodePath(this.name)}/${name}`));
   }
 

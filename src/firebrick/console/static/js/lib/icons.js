@@ -22,6 +22,11 @@ const PATHS = {
   play: "M7 5l12 7l-12 7z",
   theme: "M20 14A8.5 8.5 0 1 1 10 4a7 7 0 0 0 10 10z",
   leave: "M10 4H5v16h5M15 8l4 4l-4 4M19 12H9",
+  upload: "M12 16V4M7 9l5-5l5 5M4 16v4h16v-4",
+  download: "M12 4v12M7 11l5 5l5-5M4 16v4h16v-4",
+  more: "M11 5a1 1 0 1 0 2 0a1 1 0 1 0-2 0M11 12a1 1 0 1 0 2 0a1 1 0 1 0-2 0M11 19a1 1 0 1 0 2 0a1 1 0 1 0-2 0",
+  previous: "M15 5l-7 7l7 7",
+  next: "M9 5l7 7l-7 7",
   refresh: "M20 5v5h-5M19.5 10A8 8 0 1 0 19 16",
 };
 

@@ -1,7 +1,10 @@
 // The parts that pages are made of.
 
+import { toast } from "./dialog.js";
 import { fill, h, repeat } from "./dom.js";
 import { icon } from "./icons.js";
+
+export { dialog, toast } from "./dialog.js";
 
 export const brand = () => h("div.brand", h("img", { src: "logo.svg", alt: "", width: 24, height: 24 }), "Firebrick");
 
@@ -25,7 +28,14 @@ export const iconButton = (name, label, onclick) =>
 export const addButton = (label, onclick) => h("button.quiet", { type: "button", onclick }, icon("plus"), label);
 
 export const textInput = (label, attributes = {}) =>
-  h("input.mono", { "aria-label": label, placeholder: label, spellcheck: "false", autocomplete: "off", ...attributes });
+  h("input.mono", {
+    "aria-label": label,
+    placeholder: label,
+    dir: "auto",
+    spellcheck: "false",
+    autocomplete: "off",
+    ...attributes,
+  });
 
 /** Reads a box that was given this text. A box changes line ends, so text that was not touched must not come from it. */
 export function readerOf(input, text) {
@@ -46,6 +56,11 @@ export function select(label, choices, value = Object.keys(choices)[0]) {
   return h("select", { "aria-label": label, value }, options);
 }
 
+export function checkbox(label, attributes = {}) {
+  const input = h("input", { type: "checkbox", ...attributes });
+  return { input, element: h("label.check", input, label) };
+}
+
 export function segmented(label, choices, value, onchange) {
   const buttons = Object.entries(choices).map(([key, text]) => {
     const onclick = ({ target }) => {
@@ -57,13 +72,13 @@ export function segmented(label, choices, value, onchange) {
   return h("div.segmented", { role: "group", "aria-label": label }, buttons);
 }
 
-/** Each column is `[heading, row => cell, optional class]`. */
+/** Each column is `[heading, row => cell, optional class]`. On a phone each row becomes a list. */
 export function table(columns, rows) {
   const heading = ([text, , style]) => h("th", { class: style, scope: "col" }, text);
   const line = (row) =>
     h(
       "tr",
-      columns.map(([, cell, style]) => h("td", { class: style }, [cell(row)])),
+      columns.map(([text, cell, style]) => h("td", { class: style, "data-heading": text }, [cell(row)])),
     );
   return h("div.table", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(line))));
 }
@@ -71,32 +86,6 @@ export function table(columns, rows) {
 export function snippet(text) {
   const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied"));
   return h("div.snippet", h("pre", { tabindex: 0 }, text), navigator.clipboard && iconButton("copy", "Copy", copy));
-}
-
-export function toast(message, tone = "good") {
-  const element = document.body.appendChild(h(`div.toast.notice.${tone}`, { role: "status" }, message));
-  setTimeout(() => element.remove(), 3000);
-}
-
-/** A modal form. It closes once `submit` succeeds, and shows the error if it throws. */
-export function dialog(title, body, action, submit) {
-  const failure = h("div", { hidden: true });
-  const confirm = h("button.primary", action);
-  const cancel = h("button", { type: "button", onclick: () => element.close() }, "Cancel");
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (confirm.disabled) return;
-    confirm.disabled = true;
-    try {
-      await submit();
-      element.close();
-    } catch (error) {
-      fill(failure, problem(error)).hidden = confirm.disabled = false;
-    }
-  }
-  const form = h("form.stack", { onsubmit }, h("h2", title), body, failure, h("footer", cancel, confirm));
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, form);
-  document.body.appendChild(element).showModal();
 }
 
 /** An element that shows `render(await load())` and keeps it fresh. It is left alone while the data is the same. */
