@@ -33,9 +33,9 @@ from firebrick.automation.derived.derivation import Derivation
 from firebrick.automation.derived.step import BATCH, Step
 from firebrick.automation.derived.writer import Outcome, Writer
 from firebrick.automation.patterns import any_of
-from firebrick.automation.tail import Tail
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft
+from firebrick.database.tail import Tail
 from firebrick.model.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, Unavailable
 
 logger = logging.getLogger(__name__)

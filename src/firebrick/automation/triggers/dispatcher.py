@@ -22,7 +22,6 @@ from time import monotonic
 
 from msgspec import structs
 
-from firebrick.automation.tail import Tail, size_of
 from firebrick.automation.triggers import cursors
 from firebrick.automation.triggers.cursors import Cursor
 from firebrick.automation.triggers.definitions import Trigger
@@ -33,6 +32,7 @@ from firebrick.automation.triggers.set_aside import SetAside
 from firebrick.database import provenance
 from firebrick.database.changelog import Commit
 from firebrick.database.database import Database
+from firebrick.database.tail import Tail, size_of
 from firebrick.model import clock
 from firebrick.model.errors import FailedPrecondition, FirestoreError, Unavailable
 from firebrick.model.limits import MIB
