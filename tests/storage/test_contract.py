@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from firebrick.storage.contract import KEY_BYTES_MAX, PAGE_BYTES, VALUE_BYTES_MAX, Conflict, Swap
+from firebrick.storage.contract import KEY_BYTES_MAX, PAGE_BYTES, VALUE_BYTES_MAX, Conflict, HintedBatch, Swap
 from firebrick.storage.engines import open_store
 from firebrick.storage.topology import describe
 from tests.support.engines import SHARED_ENGINES, storage_url
@@ -142,6 +142,28 @@ async def test_a_large_batch_may_mix_new_rows_with_stored_ones(store, write, rem
         await store.apply(dict.fromkeys(keys[:700], b"lost"), Swap(HEAD, b"0", b"lost"))
     wanted = sorted(row for row in (first | second).items() if row[1] is not None)
     assert await scan_all(store.reader(), b"", END, 5000) == wanted
+
+
+@pytest.mark.parametrize("hinted", [slice(None, None, 7), slice(0), slice(None)], ids=["right", "too few", "too many"])
+async def test_a_hint_never_changes_what_a_batch_does(store, write, hinted):
+    keys = [b"%c%03d" % (b"acz"[n % 3], n) for n in range(150)]
+    await write(dict.fromkeys(keys[::7], b"old"))
+    batch = HintedBatch(dict.fromkeys(keys, b"new") | {keys[0]: None}, set(keys[hinted]))
+    with pytest.raises(Conflict):
+        await store.apply(batch, Swap(HEAD, b"other", b"lost"))
+    await write(batch)
+    assert await scan_all(store.reader(), b"", END, 500) == [(key, b"new") for key in sorted(keys[1:])]
+
+
+async def test_batches_that_swap_their_own_rows_all_go_through(store):
+    async def write_some(slot):
+        for n, (before, after) in enumerate(itertools.pairwise([None, b"1", b"2", b"3"])):
+            rows = {b"%c%d %d" % (letter, slot, n): b"row" for letter in b"acz"}
+            position = await store.apply(rows, Swap(HEAD + b"%d" % slot, before, after))
+        return position
+
+    positions = await asyncio.gather(*map(write_some, range(8)))
+    assert await count_all(store.reader(max(positions), nearest=True), b"", END, 100) == 8 * 3 * 3
 
 
 async def test_scans_made_together_each_get_their_own_rows(store, write):

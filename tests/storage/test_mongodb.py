@@ -7,7 +7,7 @@ import time
 import pytest
 
 from firebrick.model.errors import SetupError
-from firebrick.storage.contract import Room, StorageError, Swap, Uncertain
+from firebrick.storage.contract import Conflict, Room, StorageError, Swap, Uncertain
 from firebrick.storage.engines import open_store
 from firebrick.storage.topology import Range
 from tests.support.engines import storage_url
@@ -70,6 +70,51 @@ async def test_a_move_that_a_transaction_thwarts_is_made_again(held):
     await store.close()
 
 
+def pause_once(monkeypatch, step):
+    """Hold up the next session that comes to this step. Returns the events that it has, and that it may go on."""
+    reached, resume, go_on = asyncio.Event(), asyncio.Event(), getattr(Session, step)
+
+    async def paused(session):
+        if session.in_transaction and not reached.is_set():
+            reached.set()
+            await resume.wait()
+        await go_on(session)
+
+    monkeypatch.setattr(Session, step, paused)
+    return reached, resume
+
+
+async def test_an_open_batch_holds_up_none_that_swaps_another_row(monkeypatch):
+    url = storage_url("mongodb")
+    slow, quick = await open_store(url), await open_store(url)
+    await slow.isolate(b"m", b"\xff")
+    reached, resume = pause_once(monkeypatch, "commit_transaction")
+    first = asyncio.create_task(slow.apply({b"a1": b"slow", b"z1": b"slow"}, Swap(b"slot 1", None, b"1")))
+    await reached.wait()
+    await quick.apply({b"a2": b"quick", b"z2": b"quick"}, Swap(b"slot 2", None, b"1"))
+    assert await quick.reader().get_many([b"z1", b"z2"]) == [None, b"quick"]
+    resume.set()
+    assert await quick.reader(await first).get_many([b"z1", b"z2"]) == [b"slow", b"quick"]
+    await slow.close()
+    await quick.close()
+
+
+async def test_a_fenced_writer_that_wakes_and_dies_holds_no_rows(monkeypatch):
+    url = storage_url("mongodb")
+    fenced, other = await open_store(url), await open_store(url)
+    await other.apply({}, Swap(b"slot 1", None, b"fenced"))
+    reached, resume = pause_once(monkeypatch, "end_session")
+    late = asyncio.create_task(fenced.apply({b"row": b"late"}, Swap(b"slot 1", b"ticketed", b"applied")))
+    await reached.wait()
+    await other.apply({b"row": b"other"}, Swap(b"slot 2", None, b"1"))
+    resume.set()
+    with pytest.raises(Conflict):
+        await late
+    assert await other.reader().get_many([b"row", b"slot 1"]) == [b"other", b"fenced"]
+    await fenced.close()
+    await other.close()
+
+
 @pytest.mark.parametrize("in_takeover", [False, True])
 async def test_a_paused_writer_does_not_block_another(monkeypatch, in_takeover):
     from firebrick.storage.mongodb import store
@@ -77,15 +122,7 @@ async def test_a_paused_writer_does_not_block_another(monkeypatch, in_takeover):
     url = storage_url("mongodb")
     paused, successor = await open_store(url), await open_store(url)
     await (successor if in_takeover else paused).apply({}, Swap(b"head", None, b"1"))
-    reached, resume, commit = asyncio.Event(), asyncio.Event(), Session.commit_transaction
-
-    async def pause_once(session):
-        if not reached.is_set():
-            reached.set()
-            await resume.wait()
-        await commit(session)
-
-    monkeypatch.setattr(Session, "commit_transaction", pause_once)
+    reached, resume = pause_once(monkeypatch, "commit_transaction")
     late = asyncio.create_task(paused.apply({b"late": b"row"}, Swap(b"head", b"1", b"paused")))
     await reached.wait()
     if in_takeover:

@@ -9,7 +9,7 @@ from firebrick.database.indexer import Indexer
 from firebrick.database.layout import Layout
 from firebrick.database.pacing import Pacer
 from firebrick.model.documents import Document
-from firebrick.storage.contract import Reader
+from firebrick.storage.contract import HintedBatch, Reader
 
 _KEYS_PER_READ = 2000
 _VERSIONS_PER_READ = 64  # bounds memory when they are large
@@ -27,7 +27,17 @@ async def build(
         batch.add(pending)
         if pacer.due():
             await pacer.rest()
-    return batch.finish()
+    rows = batch.finish()
+    return HintedBatch(rows, _replaced(waiting, stored)) if reader.remote else rows
+
+
+def _replaced(waiting: Sequence[Pending], stored: dict[bytes, bytes | None]) -> set[bytes]:
+    """The keys that may have rows already. Those of new documents, History and the Changelog have none."""
+    keys = {key for key, row in stored.items() if row}
+    for pending in waiting:
+        for changes in pending.changesets:
+            keys.update([staged.key for staged in changes.changed if staged.old], changes.rows)
+    return keys
 
 
 async def _stored_index_rows(waiting: Sequence[Pending], reader: Reader, horizon: int) -> dict[bytes, bytes | None]:

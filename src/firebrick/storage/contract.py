@@ -9,7 +9,7 @@ needs only that a reader is new enough and never goes back.
 import asyncio
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from firebrick.model.errors import ResourceExhausted, Unavailable
@@ -27,6 +27,14 @@ Batch: TypeAlias = Mapping[bytes, bytes | None]
 
 Position: TypeAlias = int
 """A point in the engine's own history, such as a log offset. Later points are greater; 0 is before all."""
+
+
+class HintedBatch(dict[bytes, bytes | None]):
+    """A batch that says which of its keys may have rows already. A wrong hint costs time, and nothing else."""
+
+    def __init__(self, rows: Batch, replaces: Container[bytes]) -> None:
+        super().__init__(rows)
+        self.replaces = replaces
 
 
 class Swap(NamedTuple):
@@ -157,7 +165,8 @@ class Store(ABC):
         """Write the batch and the swap, all or nothing, and return once they are durable.
 
         Raises Conflict, Uncertain or StorageError. A process that is paused inside this call must not keep
-        another from swapping the same row for more than a moment.
+        another from swapping the same row for more than a moment. Batches that share no key, their swaps' included,
+        do not wait for each other.
         """
 
     @abstractmethod

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pymongo
 
 ATTEMPT_SECONDS = 5  # a router keeps waiting on a leader that is cut off, but sends a retry to the new one
+INTERRUPTED = 11601  # another server has ended the session, which the driver may since have lent to a read
 
 
 @contextlib.contextmanager

@@ -12,9 +12,10 @@ from pymongo.errors import PyMongoError
 
 from firebrick.storage.contract import PAGE_BYTES, Position, Reader, Row, StorageError
 from firebrick.storage.gathering import Gatherer, share_of_keys, share_of_scan
-from firebrick.storage.mongodb.limits import ATTEMPT_SECONDS, within
+from firebrick.storage.mongodb.limits import ATTEMPT_SECONDS, INTERRUPTED, within
 from firebrick.storage.mongodb.positions import advance
 from firebrick.storage.mongodb.rows import HEAD_BYTES, in_chunks, past_head, row_id
+from firebrick.storage.mongodb.writing import code_of
 
 _LAST_ATTEMPT_SECONDS = 20  # in case the read is just large
 _NEAREST_SECONDS = 2
@@ -66,7 +67,7 @@ class MongoReader(Reader):
             try:
                 return await self._attempt(ATTEMPT_SECONDS, read, arguments)
             except PyMongoError as error:
-                if not error.timeout:
+                if not (error.timeout or code_of(error) == INTERRUPTED):
                     raise
             return await self._attempt(_LAST_ATTEMPT_SECONDS, read, arguments)
         except PyMongoError as error:

@@ -20,20 +20,21 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pymongo import AsyncMongoClient, ReadPreference, WriteConcern
-from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
+from pymongo.errors import BulkWriteError, PyMongoError
 from pymongo.read_concern import ReadConcern
 
 from firebrick.storage.contract import Batch, Conflict, Position, Reader, Room, StorageError, Swap, Uncertain
 from firebrick.storage.engines import explain
 from firebrick.storage.gathering import Gatherer
-from firebrick.storage.mongodb.limits import ATTEMPT_SECONDS, within
+from firebrick.storage.mongodb.limits import ATTEMPT_SECONDS, INTERRUPTED, within
 from firebrick.storage.mongodb.positions import advance, position_of
 from firebrick.storage.mongodb.ranges import Ranges
 from firebrick.storage.mongodb.reading import MongoReader
-from firebrick.storage.mongodb.writing import replacement, write
+from firebrick.storage.mongodb.writing import WrongHint, code_of, replacement, write
 from firebrick.storage.topology import SharedStore, Topology
 
-HELD_SECONDS = 0.5  # a row that another transaction holds for this long is taken from it
+HELD_SECONDS = 0.25  # a row that another transaction holds for this long is taken from it
+_ABORT_SECONDS = 0.5
 _SLOWEST_ROWS_PER_SECOND, _SLOWEST_BYTES_PER_SECOND = 500, 1_000_000  # a large batch is given longer
 RETRY_SECONDS = 10.0  # how long a batch is tried again while ranges move or a shard elects a leader
 _INSTALL_SECONDS = 120
@@ -48,10 +49,9 @@ _DEFAULTS = {
 }
 # What follows a message: the driver's settings, its view of the topology, and the whole command or reply.
 _APPENDIX = re.compile(r" \(configured timeouts|, full error|, Timeout:|, lsid: ")
-_DUPLICATE_KEY = 11000
 _WRITE_CONFLICT = 112
 _NO_SUCH_TRANSACTION = 251
-_TRANSIENT = (_WRITE_CONFLICT, 11601)  # the second: our session was ended by another server
+_TRANSIENT = (_WRITE_CONFLICT, INTERRUPTED)
 
 
 class MongoStore(SharedStore):
@@ -123,16 +123,17 @@ class MongoStore(SharedStore):
         while True:
             try:
                 return await self._transact(row, batch, swap, seconds)
+            except WrongHint:
+                batch = dict(batch)
+                continue
             except PyMongoError as error:
-                code = _code_of(error)
-                if code == _DUPLICATE_KEY:
-                    raise Conflict("the row has changed") from None
+                code = code_of(error)
                 transient = error.has_error_label("TransientTransactionError") or error.timeout or code in _TRANSIENT
                 if not transient or time.monotonic() - began > RETRY_SECONDS:
                     raise StorageError(f"cannot write to MongoDB: {self.explain(error)}") from None
             if code == _WRITE_CONFLICT and time.monotonic() > evict_at:
                 await self._evict(row)
-                evict_at = time.monotonic() + 4 * HELD_SECONDS
+                evict_at = time.monotonic() + 2 * HELD_SECONDS
             await asyncio.sleep(random.uniform(0.005, 0.05))
 
     async def _transact(self, row: bytes, batch: Batch, swap: Swap, seconds: float) -> Position:
@@ -147,7 +148,7 @@ class MongoStore(SharedStore):
             with within(seconds):
                 await self._commit(session)
         except BaseException:
-            with within(HELD_SECONDS):  # if the abort is lost, the next attempt evicts this one
+            with within(_ABORT_SECONDS):  # if the abort is lost, the next attempt evicts this one
                 await session.end_session()
             raise
         self._idle_sessions[row].append((session, since))
@@ -157,7 +158,7 @@ class MongoStore(SharedStore):
         try:
             await session.commit_transaction()
         except PyMongoError as error:
-            if _code_of(error) == _NO_SUCH_TRANSACTION and error.has_error_label("TransientTransactionError"):
+            if code_of(error) == _NO_SUCH_TRANSACTION and error.has_error_label("TransientTransactionError"):
                 raise
             raise Uncertain(f"cannot commit to MongoDB: {self.explain(error)}") from None
 
@@ -216,12 +217,6 @@ class MongoStore(SharedStore):
 
     async def close(self) -> None:
         await self.client.close()
-
-
-def _code_of(error: PyMongoError) -> int | None:
-    if isinstance(error, BulkWriteError) and error.details["writeErrors"]:
-        return int(error.details["writeErrors"][0]["code"])
-    return error.code if isinstance(error, OperationFailure) else None
 
 
 async def connect(url: str) -> MongoStore:
