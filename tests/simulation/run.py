@@ -1,0 +1,121 @@
+"""One seed: start the servers, let clients work while faults strike, end the faults, let things settle, and judge."""
+
+import asyncio
+import contextlib
+import hashlib
+
+from firebrick.database import backfill
+from firebrick.database.verify import Audit
+from firebrick.model.errors import FirestoreError
+from tests.simulation import checks, isolation
+from tests.simulation.checks import require
+from tests.simulation.engine import Engine
+from tests.simulation.faults import Faults
+from tests.simulation.plan import Plan
+from tests.simulation.record import Record
+from tests.simulation.servers import Fleet
+from tests.simulation.truth import Truth
+from tests.simulation.workload import Workload
+from tests.simulation.world import Violation, World
+
+_WORK_SECONDS = 300
+_RECOVERY_SECONDS = 40
+
+
+def run(seed, is_traced=False):
+    """Returns a digest of all that happened. Raises Violation, or whatever went wrong inside the product."""
+    isolation.reset(seed)
+    world = World(seed, is_traced)
+    plan = world.plan = Plan.draw(world.rng)
+    plan.set_constants()
+    world.trace(plan)
+    world.record, truth, faults = Record(world), Truth(), Faults(world)
+    engine = Engine(world, plan.staleness, plan.short_pages)
+    engine.on_landing = truth.hear
+    try:
+        world.run(_main(world, Fleet(world, engine, faults), truth))
+    finally:
+        _raise_uncollected(world)
+    checks.check(world.record, truth, plan, faults.has_struck)
+    ending = world.now, world.rng.random(), engine.position, [(call.ended, call.time) for call in world.record.calls]
+    return hashlib.sha256(repr(ending).encode()).hexdigest()[:16]
+
+
+def _raise_uncollected(world):
+    for task in world.tasks[1:]:
+        if task.done() and not task.cancelled() and (error := task.exception()) and not isolation.is_expected(error):
+            raise error
+
+
+async def _main(world, fleet, truth):
+    plan, workload = world.plan, Workload(world, fleet)
+    async with _within(_WORK_SECONDS, "the clients' calls did not end"):
+        for _ in range(plan.servers):
+            fleet.add()
+            await asyncio.sleep(plan.hop_seconds * world.rng.choice([0, 30, 30]))
+        await _until(lambda: len(fleet.serving) == plan.servers, plan.hop_seconds * 5)
+        await workload.prepare()
+        fleet.faults.left = plan.strikes
+        await asyncio.gather(*(workload.client() for _ in range(plan.clients)))
+
+    world.trace("the faults end")
+    fleet.faults.left = 0
+    for server in fleet.by_address.values():
+        server.route.heal()
+    async with _within(_RECOVERY_SECONDS, "commits did not resume"):
+        while fleet.faults.has_struck and not await workload.commit():
+            pass
+    while True:
+        landings = truth.landings
+        async with _within(_RECOVERY_SECONDS, "background work did not end"):
+            await _audit(fleet, truth)
+        async with _within(_RECOVERY_SECONDS, "a trigger missed a commit"):
+            await _until(lambda: "triggers" not in plan.work or not checks.events_owed(world.record.events, truth))
+        async with _within(_RECOVERY_SECONDS, "a listener missed a commit"):
+            await _until(lambda: all(_is_current(each, truth) for each in workload.listeners))
+        if landings == truth.landings:  # or else a batch has landed late, or the deriver had more to do
+            return
+
+
+@contextlib.asynccontextmanager
+async def _within(seconds, problem):
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise Violation(problem) from None
+
+
+async def _until(condition, seconds=0.005):
+    while not condition():
+        await asyncio.sleep(seconds := seconds * 1.5)
+
+
+def _is_current(listener, truth):
+    return listener.shown == listener.subject.result(truth.timeline.states[-1])
+
+
+async def _audit(fleet, truth):
+    """Wait for derived fields and index builds. Compare the indexes with the documents, and those with the truth."""
+
+    async def audit(server):
+        database = server.database
+        if server.supervisor.declarations:
+            await server.supervisor.status(database, wait=True)
+        snapshot = await database.snapshot()
+        if backfill._next_step(snapshot.config) or snapshot.time < max(truth.commits, default=0):
+            return False
+        problems = [problem async for problem in Audit(snapshot).problems()]
+        require(not problems, "the indexes differ from the documents", *problems)
+        found = {document.path: document.fields async for page in snapshot.documents() for document in page}
+        true = {path: version.fields for path, version in truth.timeline.at(snapshot.time).items()}
+        require(found == true, "the last state is not that of the last commits", found, true)
+        return True
+
+    pause = 0.005
+    while True:
+        server = await fleet.any()
+        with contextlib.suppress(FirestoreError):
+            if await server.run(audit(server)):
+                return
+        await asyncio.sleep(pause := pause * 1.5)
