@@ -61,7 +61,7 @@ WRITES = {"Commit", "BatchWrite", "CreateDocument", "UpdateDocument", "DeleteDoc
 BACKENDS_ONLY = {"ListCollectionIds", "PartitionQuery", "BeginTransaction", "BatchWrite"}
 DOORS = [(rpc, transport) for rpc in RPCS for transport in ("grpc", "rest")]
 DOORS += [(rpc, transport) for rpc in STREAMS for transport in ("grpc", "webchannel")]
-PUBLIC_ROUTES = re.compile(r"/healthz|/readyz|/firebrick/v1/token|.*/channel|/console(?!/api).*")
+PUBLIC_ROUTES = re.compile(r"/healthz|/readyz|/firebrick/v1/token|/oauth2/v3/token|.*/channel|/console(?!/api).*")
 
 
 @pytest.fixture(scope="module")

@@ -47,10 +47,20 @@ async def deployable(databases: Sequence[Database]) -> dict[str, list[Any]]:
 
 async def report(database: Database) -> dict[str, Any]:
     file = await deployable([database])
-    origins = indexes.of_overrides(database.config.overrides)
-    live = [index for index in database.config.indexes if not index.dropped]
-    described = [await _describe(database, index, origins.get(index.spec, index.origin)) for index in live]
+    described = [await _describe(database, index, origin) for index, origin in with_origins(database.config)]
     return {"indexes": described, "file": file}
+
+
+def with_origins(config: Config) -> list[tuple[Index, Origin]]:
+    """Each index, and who asked for it. That of a field override is asked for by whoever made the override."""
+    origins = indexes.of_overrides(config.overrides)
+    return [(index, origins.get(index.spec, index.origin)) for index in config.indexes if not index.dropped]
+
+
+async def progress(database: Database, index: Index) -> tuple[int, int]:
+    """How many documents a build has done, and of how many."""
+    done = (await backfill.progress(database, index)).documents
+    return done, await scans.count(database, [index.spec.collection_id])
 
 
 async def _describe(database: Database, index: Index, origin: Origin) -> dict[str, Any]:
@@ -67,6 +77,5 @@ async def _describe(database: Database, index: Index, origin: Origin) -> dict[st
     if index.failure:
         description["failure"] = index.failure
     elif not index.ready_at:
-        description["documentsDone"] = (await backfill.progress(database, index)).documents
-        description["documentsTotal"] = await scans.count(database, [spec.collection_id])
+        description["documentsDone"], description["documentsTotal"] = await progress(database, index)
     return description

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from firebrick.app import Node
 from firebrick.model.errors import FirestoreError, SetupError
 
 _POLL_SECONDS = 0.5
@@ -21,11 +22,26 @@ class Watch:
 
     def __init__(self, *files: Path) -> None:
         self._files = files
+        self._names = " and ".join(map(str, files))
         self._loaded = _status(files)
+
+    def start_despite(self, error: SetupError, node: Node) -> None:
+        """The first reading failed. `serve` goes on with what its databases took from the files earlier.
+
+        Raises the error if there is no such thing, now or as the node starts. A missing file is a wrong setting.
+        """
+
+        async def check() -> None:
+            if not await node.databases.names():
+                raise error
+            self._refused(error)
+
+        if not node.settings.production or None in self._loaded:
+            raise error
+        node.on_join.append(check)
 
     async def reload_forever(self, reload: Callable[[], Awaitable[None]]) -> None:
         """Call `reload` once a change has settled. If it refuses the files, it must leave the old state in force."""
-        names = " and ".join(map(str, self._files))
         while True:
             before = _status(self._files)
             await asyncio.sleep(_POLL_SECONDS)
@@ -33,9 +49,12 @@ class Watch:
                 self._loaded = before
                 try:
                     await reload()
-                    logger.info("Reloaded %s", names)
+                    logger.info("Reloaded %s", self._names)
                 except (SetupError, FirestoreError) as error:
-                    logger.error("Kept the previous %s: %s", names, error)
+                    self._refused(error)
+
+    def _refused(self, error: Exception) -> None:
+        logger.error("Kept the previous %s: %s", self._names, error)
 
 
 def _status(files: Sequence[Path]) -> list[tuple[int, int, int] | None]:

@@ -29,6 +29,12 @@ def line(*parts: Part) -> None:
     _console().print(_text(*parts), soft_wrap=True)
 
 
+def difference(unified: str) -> None:
+    colours = {"+": "green", "-": "red", "@": "cyan"}
+    for text in unified.splitlines():
+        click.secho(printable(text.expandtabs(4)), fg=colours.get(text[:1]))
+
+
 def paragraph(*parts: Part) -> None:
     from rich.padding import Padding
 

@@ -59,6 +59,15 @@ def folders_settings() -> Settings:
     return _load({}, False, Path(config) if config else None, {})[0]
 
 
+def folders_files(project_id: str, database_id: str | None, needs_indexes: bool) -> list[DatabaseSettings]:
+    """The rules and indexes that this folder's settings give one database, or else each that they name."""
+    config = os.environ.get("FIREBRICK_CONFIG")
+    settings, absent_indexes = _load({"projects": (project_id,)}, True, Path(config) if config else None, {})
+    if absent_indexes and needs_indexes:
+        raise SetupError(absent_indexes[0])
+    return [settings.database(each) for each in dict.fromkeys([database_id] if database_id else settings.database_ids)]
+
+
 def _load(
     flags: dict[str, Any], production: bool, config: Path | None, defaults: dict[str, Any]
 ) -> tuple[Settings, tuple[str, ...]]:

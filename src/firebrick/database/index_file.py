@@ -68,9 +68,13 @@ class _File(msgspec.Struct, rename="camel"):
 
 def read(file: Path) -> tuple[list[IndexSpec], list[Override]]:
     try:
-        content = jsonc.parse(data := file.read_bytes(), file)
+        return parse(file.read_bytes(), file)
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from None
+
+
+def parse(data: bytes, file: Path | str) -> tuple[list[IndexSpec], list[Override]]:
+    content = jsonc.parse(data, file)
     specs: list[IndexSpec] = []
     overrides: list[Override] = []
     place: jsonc.Place = ()

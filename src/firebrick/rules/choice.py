@@ -6,6 +6,7 @@ A database keeps one set of rules in its Config (`stored`). Only these events ch
     it is created again, or restored   `restored`, if there is a backup; then `Sources.choose`, without uploads
     its file changes                   the file's, which also end an upload to its project
     rules are uploaded to `dev`        those
+    rules are deployed or rolled back  those, until the file says something new (`is_overruled`)
     `dev` is reset                     its file's, or none
 
 A server does not choose again on taking over a database, which could undo a newer file on another server.
@@ -42,9 +43,11 @@ class Sources:
             return uploaded
         if of_file := self.filed_for(database):
             return of_file
+        if self.file_of(database):
+            return KEEP  # it has had a mistake since the server started
         stored = StoredRules.of(database.config)
         if stored is None or stored.origin != "file":
-            return KEEP  # an upload or a backup's rules last until they are replaced
+            return KEEP  # an upload, a deploy or a backup's rules last until they are replaced
         if database.store.shared:
             return KEEP  # the file may be another server's
         if _is_copy_with_particular_rules(database.config):
@@ -61,7 +64,7 @@ class Sources:
 
     def filed_for(self, database: Database) -> StoredRules | None:
         file = self.file_of(database)
-        return self.files[file] if file else None
+        return self.files.get(file) if file else None
 
     def uploaded_for(self, database: Database) -> StoredRules | None:
         """An upload to a project is for all its databases but the named ones with files of their own."""
@@ -85,14 +88,33 @@ def _is_copy_with_particular_rules(config: Config) -> bool:
 
 
 def restored(config: Config, backup: Config, is_new: bool) -> Config:
-    """A Config with the rules of a backup, unless it has been following a file: old rules must not displace those."""
+    """A Config with the rules of a backup, unless it has a file's or a deploy's: old rules must not displace those."""
     own, saved = StoredRules.of(config), StoredRules.of(backup)
+    by_api = bool(admin_record.read(config).source_operation)
     if saved is None or (own and own.origin == "file" and not is_new):
         return config
-    if saved.origin == "file":  # whoever restores a file of `dev`'s has chosen its rules, but a clone is only a copy
-        by_api = bool(admin_record.read(config).source_operation)
+    if own and own.origin == "deploy" and not (is_new and by_api):
+        return config
+    if saved.origin == "file" or saved.of_dev:
+        # Whoever restores a file of `dev`'s has chosen its rules, but a clone is only a copy.
         saved = structs.replace(saved, origin="backup", of_dev=saved.of_dev and by_api)
     return config.with_section(SECTION, saved.encode())
+
+
+def deployed(config: Config, rules: StoredRules) -> StoredRules:
+    """A deploy's rules, marked with the file that they replace."""
+    old = StoredRules.of(config)
+    if old is None:
+        return rules
+    return structs.replace(
+        rules, over=old.digest if old.origin == "file" else old.over, is_particular=old.is_particular
+    )
+
+
+def is_overruled(rules: StoredRules, config: Config) -> bool:
+    """Whether these are of a file that has not changed since a deploy replaced it."""
+    old = StoredRules.of(config)
+    return bool(old and rules.origin == "file" and (old.over, old.of_dev) == (rules.digest, rules.of_dev))
 
 
 def in_force(config: Config, unstored: bytes | None) -> bytes | None:

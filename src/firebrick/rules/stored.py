@@ -1,5 +1,6 @@
 """A database keeps its rules in its Config, so they change at a commit time, on every server, and are in backups."""
 
+import hashlib
 from pathlib import Path
 from typing import Literal
 
@@ -17,9 +18,10 @@ class StoredRules(Struct, frozen=True):
     text: str
     name: str  # of the file, for messages
     # What `choice` goes by:
-    origin: Literal["file", "endpoint", "backup"]  # "endpoint" is an upload to `dev`
-    of_dev: bool = False  # they are the file of a `dev` server
+    origin: Literal["file", "endpoint", "backup", "deploy"]  # "endpoint" is an upload to `dev`
+    of_dev: bool = False  # they are the file of a `dev` server, or were deployed to one
     is_particular: bool = False  # their file was named for a database, and is not the general one
+    over: str = ""  # of a deploy: the digest of the file whose rules it has replaced
 
     @staticmethod
     def read(file: Path) -> "StoredRules":
@@ -40,6 +42,10 @@ class StoredRules(Struct, frozen=True):
 
     def encode(self) -> bytes:
         return msgpack.encode(self)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
 
     @property
     def source(self) -> Source:

@@ -3,15 +3,14 @@
 They take no credentials, so only `dev` has them. Each is for a project, or with `/databases/{id}` for one database.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from firebrick.admin import deploys
 from firebrick.database import Databases
 from firebrick.model import paths
 from firebrick.model.errors import FailedPrecondition, InvalidArgument
@@ -19,7 +18,6 @@ from firebrick.rules import coverage_page, limits
 from firebrick.rules.coverage import Coverage
 from firebrick.rules.guard import RulesGuard
 from firebrick.rules.stored import StoredRules
-from firebrick.rules.syntax import Problem, RulesError
 from firebrick.server import bodies
 
 _BODY_BYTES = 7 * limits.SOURCE_BYTES  # JSON takes up to six bytes for one
@@ -44,21 +42,15 @@ def routes(
     databases: Databases, guard: RulesGuard, push: Callable[[str, str | None, StoredRules], Awaitable[None]]
 ) -> list[Route]:
     async def put_rules(request: Request) -> Response:
-        from firebrick.rules.ruleset import Ruleset  # lark is slow to import
-
         upload = await bodies.read_json(request, _Upload, _BODY_BYTES)
         (file,) = upload.rules.files
         rules = StoredRules(file.content.removeprefix("\ufeff"), file.name[:_NAME_LENGTH], "endpoint")
-        try:
-            ruleset = await asyncio.to_thread(Ruleset, rules.source)
-            ruleset.check_deployable()
-        except RulesError as error:
-            if not upload.ignore_errors:
-                raise InvalidArgument(f"Error compiling rules:\n{error}") from None
-            return JSONResponse({"issues": [_issue(error.problem, "ERROR")]})
-        await push(request.path_params["project"], request.path_params.get("database"), rules)
-        issues = [_issue(warning, "WARNING") for warning in ruleset.warnings]
-        return JSONResponse({"issues": issues} if issues else {})
+        issues = await deploys.issues_in(rules.source, production=False)
+        if not (error := deploys.mistake_among(issues, rules.source)):
+            await push(request.path_params["project"], request.path_params.get("database"), rules)
+        elif not upload.ignore_errors:
+            raise InvalidArgument(f"Error compiling rules:\n{error}")
+        return JSONResponse({"issues": [issue.as_googles() for issue in issues]} if issues else {})
 
     async def coverage_of(request: Request) -> Coverage:
         database = await databases.open(paths.database_name(**request.path_params))
@@ -82,8 +74,3 @@ def routes(
             ("GET", "ruleCoverage.html", get_coverage_page),
         )
     ]
-
-
-def _issue(problem: Problem, severity: str) -> dict[str, Any]:
-    position = {"line": problem.line, "column": problem.column}
-    return {"severity": severity, "description": problem.description, "sourcePosition": position}

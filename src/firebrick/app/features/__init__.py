@@ -8,6 +8,7 @@ from firebrick.app.features import (
     cluster,
     console,
     databases,
+    deploys,
     emulator,
     export_calls,
     exports,
@@ -34,6 +35,7 @@ def install(node: Node) -> None:
     insight.install(node, hubs)
     console.install(node)
     databases.install(node)
+    deploys.install(node)
     export_calls.install(node)
     exports.install(node)
     indexes.install(node)

@@ -6,7 +6,6 @@
 import logging
 import shlex
 from pathlib import Path
-from typing import TypeAlias
 
 from msgspec import msgpack
 from starlette.requests import Request
@@ -16,14 +15,13 @@ from starlette.routing import Route
 from firebrick.app import Node
 from firebrick.app.watching import Watch
 from firebrick.database import Database, admin_record, index_changes, index_file, indexes, provenance
-from firebrick.database.config import Config, IndexSpec, Override
+from firebrick.database.config import Config, Override
+from firebrick.database.index_changes import Declared
 from firebrick.model import audit, paths
-from firebrick.model.errors import Aborted, FailedPrecondition, ResourceExhausted
+from firebrick.model.errors import Aborted, FailedPrecondition, ResourceExhausted, SetupError
 from firebrick.server import bodies
 from firebrick.settings import Settings
 from firebrick.transfer import lifecycle
-
-_Declared: TypeAlias = tuple[list[IndexSpec], list[Override]]
 
 _APPLY = "apply-index-file"
 
@@ -34,7 +32,12 @@ def install(node: Node) -> None:
     settings = node.settings
     files = {settings.indexes, *(table.indexes for table in settings.databases)}
     watches = {file: Watch(file) for file in files if file}
-    declared = {file: index_file.read(file) for file in watches}
+    declared: dict[Path, Declared] = {}
+    for file, watch in watches.items():
+        try:
+            declared[file] = index_file.read(file)
+        except SetupError as error:
+            watch.start_despite(error, node)
 
     def file_of(database: Database) -> Path | None:
         return settings.database(paths.parse_database(database.name)[1]).indexes
@@ -43,19 +46,24 @@ def install(node: Node) -> None:
         if file_of(database):
             database.index_usage.mode = settings.index_mode or "enforce"
 
-    def declared_for(database: Database, file: Path) -> _Declared:
+    def declared_for(database: Database, file: Path) -> Declared:
         specs, overrides = declared[file]
         if not _takes_ttl_from_file(settings, database):
             overrides = _for_copy(database.config, overrides)
         return specs, overrides
 
     async def declare(database: Database, is_new: bool = False) -> None:
-        if not (file := file_of(database)):
+        if not (file := file_of(database)) or file not in declared:
             return
-        if is_new or not settings.production:
-            await indexes.declare(database, *declared_for(database, file))
-        else:
-            await _add_only(database, file, declared_for(database, file))
+        wanted = declared_for(database, file)
+        if is_new or not index_changes.is_taken(database.config, wanted):
+            if is_new or not settings.production:
+                await indexes.declare(database, *wanted)
+                await index_changes.note_taken(database, wanted)
+            else:
+                await _add_only(database, file, wanted)
+        if settings.production and not index_changes.is_deployed(database.config):
+            _warn_of_waiting(database, file, wanted)
 
     async def redeclare(database: Database) -> None:
         """It has just been created or copied, or else a backup is being restored over it."""
@@ -73,6 +81,8 @@ def install(node: Node) -> None:
         database.config.check_ready(name)
         if not (file := file_of(database)):
             raise FailedPrecondition(f"The server has no index file for {name}.")
+        if file not in declared:
+            raise FailedPrecondition(f"The server's index file {file} has a mistake, which its log shows.")
         wanted = declared_for(database, file)
         if request.method == "GET":
             return bodies.json_response(index_changes.waiting(database.config, *wanted))
@@ -102,11 +112,15 @@ def install(node: Node) -> None:
         node.notes["Indexes"] = f"{', '.join(sorted(map(str, watches)))} ({settings.index_mode or 'enforce'})"
 
 
-async def _add_only(database: Database, file: Path, wanted: _Declared) -> None:
+async def _add_only(database: Database, file: Path, wanted: Declared) -> None:
     try:
         await index_changes.add_only(database, *wanted)
+        await index_changes.note_taken(database, wanted)
     except ResourceExhausted as error:  # with what is kept there would be too many
         logger.error("Added nothing from %s to %s: %s", file, database.name, error)
+
+
+def _warn_of_waiting(database: Database, file: Path, wanted: Declared) -> None:
     if waiting := index_changes.waiting(database.config, *wanted):
         project, database_id = map(shlex.quote, paths.parse_database(database.name))
         logger.warning(
@@ -119,10 +133,11 @@ async def _add_only(database: Database, file: Path, wanted: _Declared) -> None:
 
 
 async def _apply(database: Database, request: bytes) -> bytes:
-    wanted, agreed = msgpack.decode(request, type=tuple[_Declared, list[str]])
+    wanted, agreed = msgpack.decode(request, type=tuple[Declared, list[str]])
     if index_changes.waiting(database.config, *wanted) != agreed:
         raise Aborted("The index file or the database has changed since those changes were listed. Nothing was done.")
     await indexes.declare(database, *wanted)
+    await index_changes.note_taken(database, wanted)
     return b""
 
 

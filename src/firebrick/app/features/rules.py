@@ -8,13 +8,14 @@ from pathlib import Path
 from firebrick.app import Node
 from firebrick.app.watching import Watch
 from firebrick.database import Database
+from firebrick.database.draft import Draft
 from firebrick.model import paths
 from firebrick.model.errors import FirestoreError, NotFound, SetupError
-from firebrick.rules import choice
+from firebrick.rules import choice, history
 from firebrick.rules.stored import SECTION, StoredRules
 from firebrick.server import rules as endpoints
 
-_STORE = "store-rules"
+_STORE, _RESET = "store-rules", "reset-rules"
 _RETRY_SECONDS = 1
 
 logger = logging.getLogger(__name__)
@@ -23,9 +24,9 @@ logger = logging.getLogger(__name__)
 def install(node: Node) -> None:
     loader = Loader(node)
     node.on_reset.append(loader.forget_uploads)
-    node.databases.duties.calls[_STORE] = _store
+    node.databases.duties.calls |= {_STORE: _store, _RESET: functools.partial(_store, ends_deploy=True)}
     node.databases.duties.on_open.append(loader.open)
-    node.databases.duties.on_redefine.append(functools.partial(loader.choose, with_uploads=False))
+    node.databases.duties.on_redefine += [functools.partial(loader.choose, with_uploads=False), _note_restored]
     if not node.settings.production:
         node.app.routes += endpoints.routes(node.databases, loader.guard, loader.upload)
     if loader.sources.files:
@@ -39,14 +40,21 @@ class Loader:
         self._node, settings = node, node.settings
         self.guard, self.sources = node.service.guard, choice.Sources(settings)
         self._databases: dict[str, Database] = {}  # those that are open, or being opened
+        self._mistakes: dict[Path, str] = {}  # in files that have yet to load
         for file in {settings.rules, *(table.rules for table in settings.databases)}:
             if file:
                 watch = Watch(file)
-                self.sources.files[file] = self._read(file)
+                try:
+                    self.sources.files[file] = self._read(file)
+                except SetupError as error:
+                    watch.start_despite(error, node)
+                    self._mistakes[file] = str(error)
                 node.spawn(watch.reload_forever(functools.partial(self._reload, file)))
 
     async def open(self, database: Database) -> None:
         self._databases[database.name] = database
+        if (file := self.sources.file_of(database)) and file not in self.sources.files:
+            self.guard.load_errors[database.name] = self._mistakes[file]
         await self.choose(database, with_uploads=True)
 
     async def choose(self, database: Database, with_uploads: bool) -> None:
@@ -67,7 +75,7 @@ class Loader:
         self.sources.uploads.clear()
         for database in list(self._node.databases.opened.values()):
             if (rules := self.sources.filed_for(database)) != StoredRules.of(database.config):
-                await _apply(database, rules)
+                await _apply(database, rules, _RESET)
 
     async def _reload(self, file: Path) -> None:
         try:
@@ -78,7 +86,7 @@ class Loader:
         followers = self._followers(file)
         for database in followers:
             self.guard.load_errors.pop(database.name, None)
-            self.guard.of(database).unstored = rules.encode()
+            self.guard.of(database).unstored = None if choice.is_overruled(rules, database.config) else rules.encode()
             self.sources.end_upload(database)
         storing = [self._node.spawn(self._apply_in_the_end(database.name, file)) for database in followers]
         if storing and (await asyncio.wait(storing, timeout=_RETRY_SECONDS))[1]:
@@ -117,10 +125,24 @@ class Loader:
         return rules
 
 
-async def _apply(database: Database, rules: StoredRules | None) -> None:
-    await database.call(_STORE, rules.encode() if rules else b"")
+async def _apply(database: Database, rules: StoredRules | None, call: str = _STORE) -> None:
+    await database.call(call, rules.encode() if rules else b"")
 
 
-async def _store(database: Database, section: bytes) -> bytes:
-    await database.configure(lambda config, time: config.with_section(SECTION, section or None))
+async def _store(database: Database, section: bytes, ends_deploy: bool = False) -> bytes:
+    rules = StoredRules.decode(section) if section else None
+
+    async def prepare(draft: Draft) -> None:
+        if rules and not ends_deploy and choice.is_overruled(rules, draft.config):
+            return
+        await history.add_current(draft)
+        await history.add(draft, rules, history.Cause("file"))
+        if draft.config.sections.get(SECTION, b"") != section:
+            draft.reconfigure = lambda config, time: config.with_section(SECTION, section or None)
+
+    await database.transact(prepare)
     return b""
+
+
+async def _note_restored(database: Database) -> None:
+    await database.transact(history.add_current)
