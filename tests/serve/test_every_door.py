@@ -269,7 +269,7 @@ def endpoints(routes, prefix=""):
 def test_every_other_endpoint_is_closed_to_users(server, callers):
     closed = [(verb, path) for verb, path in endpoints(server.node.app.routes) if not PUBLIC_ROUTES.fullmatch(path)]
     assert closed and not any(path.startswith("/emulator") for _, path in closed)
-    values = {"project": PROJECT, "database": "(default)"}
+    values = {"project": PROJECT, "database": "(default)", "number": "1"}
     for name in ("signed out", "ann", "owner", "revoked key", "alg none", "metrics token"):
         with server.rest(callers[name][0]) as http:
             for verb, path in closed:
