@@ -26,6 +26,10 @@ class Table(NamedTuple):
     async def get(self, database: Database, name: bytes = b"") -> bytes | None:
         return await database.reader().get(self._key(database.layout, name))
 
+    async def get_many(self, database: Database, names: Sequence[bytes]) -> list[bytes | None]:
+        base = self._key(database.layout)
+        return await database.reader().get_many([base + name for name in names])
+
     async def page(self, database: Database, limit: int, start: bytes = b"") -> tuple[dict[bytes, bytes], bool]:
         """The first rows from the name `start` on, and whether more may follow."""
         base = self._key(database.layout)

@@ -29,7 +29,7 @@ _VERSION_RECORD = b"\x33"
 _PART = Path("all_namespaces/all_kinds/all_namespaces_all_kinds.export_metadata")
 _FIREBASE_NAME = "firestore_export"
 # The releases whose layout we write. The Firebase CLI wants both keys.
-_CLI_VERSION, _EMULATOR_VERSION = "14.10.0", "1.19.9"
+CLI_VERSION, _EMULATOR_VERSION = "14.10.0", "1.19.9"
 
 
 def locate(path: Path) -> Path | None:
@@ -37,7 +37,7 @@ def locate(path: Path) -> Path | None:
     if path.is_file():
         return path
     if (path / FIREBASE_METADATA).is_file():
-        match _firebase_metadata(path):
+        match firebase_metadata(path):
             case {"firestore": {"metadata_file": str(name)}}:
                 overall = _named(path, name.encode(errors="replace"))
                 interrupted = files.previous_of(overall.parent) / overall.name
@@ -58,7 +58,7 @@ def is_of_other_emulators(path: Path) -> bool:
     return (path / FIREBASE_METADATA).is_file() and locate(path) is None
 
 
-def _firebase_metadata(folder: Path) -> dict[str, Any]:
+def firebase_metadata(folder: Path) -> dict[str, Any]:
     path = folder / FIREBASE_METADATA
     try:
         metadata = jsonc.parse(path.read_bytes(), path) if path.exists() else {}
@@ -121,7 +121,7 @@ def _check_replaceable(folder: Path) -> None:
 
 
 def check_for_firebase(folder: Path) -> None:
-    _firebase_metadata(folder)
+    firebase_metadata(folder)
     _check_replaceable(folder / _FIREBASE_NAME)
 
 
@@ -164,7 +164,7 @@ def writing_for_firebase(folder: Path) -> Iterator[Write]:
     """Write an export as the Firebase CLI does, leaving the other emulators' parts of the folder alone."""
     if folder.name == _FIREBASE_NAME and (folder.parent / FIREBASE_METADATA).is_file():
         folder = folder.parent  # an export nested in this one would be hidden by it, and go when it is replaced
-    metadata = {"version": _CLI_VERSION, **_firebase_metadata(folder)}
+    metadata = {"version": CLI_VERSION, **firebase_metadata(folder)}
     metadata["firestore"] = {
         "version": _EMULATOR_VERSION,
         "path": _FIREBASE_NAME,

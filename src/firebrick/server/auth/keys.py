@@ -115,11 +115,15 @@ class Keyring:
         row = await self._system.get(_PREFIX + key_id) if key_id.isascii() and len(key_id) <= 64 else None
         return msgspec.json.decode(row, type=Key) if row else None
 
-    async def verify(self, token: bytes, issuer: str, host: str) -> Caller:
-        """Raises Unauthenticated, or one of PyJWT's errors."""
+    async def find(self, issuer: str) -> Key | None:
+        """The key that a token's `iss` names, unless it has been revoked."""
         key_id = issuer.partition("@")[0]  # firebase-admin names no `kid`
         key = self.active.get(key_id) or await self._stored(key_id)
-        if key is None or key.revoked_at or key_id in self._revoked:
+        return None if key is None or key.revoked_at or key_id in self._revoked else key
+
+    async def verify(self, token: bytes, issuer: str, host: str) -> Caller:
+        """Raises Unauthenticated, or one of PyJWT's errors."""
+        if (key := await self.find(issuer)) is None:
             raise Unauthenticated("The key is unknown, or has been revoked.")
         claims = jwt.decode(
             token,
