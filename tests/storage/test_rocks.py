@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from firebrick.model.errors import SetupError
-from firebrick.storage import rocks
+from firebrick.storage import counted_runs, rocks
 from firebrick.storage.contract import StorageError, Swap, Uncertain
 from firebrick.storage.rocks import RocksStore
 
@@ -101,8 +101,8 @@ async def test_an_error_in_the_background_that_has_passed_fails_no_write(tmp_pat
     await store.close()
 
 
-async def test_counts_on_either_side_of_a_stride():
-    store, stride = RocksStore(None), rocks._COUNT_STRIDE
+async def test_counts_on_either_side_of_a_run():
+    store, stride = RocksStore(None), counted_runs._RUN_ROWS
     keys = [b"k%04d" % number for number in range(3 * stride)]
     await store.apply(dict.fromkeys(keys, b""), Swap(b"z", None, b""))
     sizes = [1, stride - 1, stride, stride + 1, 2 * stride, 2 * stride + 5]

@@ -40,13 +40,14 @@ from firebrick.storage.contract import (
     Swap,
     Uncertain,
 )
+from firebrick.storage.counted_runs import CountedRuns
 from firebrick.storage.folder import DataFolder
+from firebrick.storage.row_cache import RowCache
 
 logger = logging.getLogger(__name__)
 
 _ROWS_PER_SIZE_CHECK = 32
-_COUNT_STRIDE = 128
-_MULTI_GET_KEYS = 128  # for fewer, what it saves is not worth letting go of the GIL
+_CACHE_BYTES = 128 * MIB
 _SLOW_SEEK_SECONDS = 0.0005  # a hundred times the usual
 _SLOW_SEEKS_TOLERATED = 20
 _SLOW_SEEKS_REMEMBERED = 1000
@@ -76,10 +77,10 @@ def _options() -> rocksdict.Options:
     options.set_max_open_files(512)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(MIB)
-    options.add_compact_on_deletion_collector_factory(16384, 8192, 0.5)  # so that scans need not walk tombstones
+    # So that scans need not walk tombstones. One flush of ordinary updates has too few in a row to set this off.
+    options.add_compact_on_deletion_collector_factory(49_152, 48_000, 0.6)
     # RocksDB's default would silently drop everything after a damaged record, and not just a write that was cut short.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
-    options.set_row_cache(rocksdict.Cache(96 * MIB))  # a get from it costs a third of one from a cached block
     table = rocksdict.BlockBasedOptions()
     table.set_bloom_filter(10, False)
     table.set_data_block_index_type(rocksdict.DataBlockIndexType.binary_and_hash())
@@ -103,6 +104,8 @@ class RocksStore(Store, Reader):
         self._stalled = asyncio.Lock()  # held by the write that is next to try
         self._tried_bytes = (0, 0)  # of the last two writes, refused or not
         self._unmeasured_bytes = 0
+        self._cache = RowCache(_CACHE_BYTES)
+        self._counted = CountedRuns()
         self._fault = ""  # why RocksDB has to be opened afresh
         self._reopen_after = 0.0
         self._folder = DataFolder(folder) if folder else None
@@ -124,15 +127,14 @@ class RocksStore(Store, Reader):
 
     async def get(self, key: bytes) -> bytes | None:
         try:
-            value: bytes | None = self._db.get(key)
+            return self._cache.get(key, self._db.get)
         except Exception as error:
             self._check_open()
             raise _unreadable(error) from error
-        return value
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         try:
-            return self._db.get(list(keys)) if len(keys) >= _MULTI_GET_KEYS else list(map(self._db.get, keys))
+            return self._cache.get_many(keys, self._db.get)
         except Exception as error:
             self._check_open()
             raise _unreadable(error) from error
@@ -195,22 +197,14 @@ class RocksStore(Store, Reader):
         self._compact_after = perf_counter() + max(1, _REST_PER_COMPACTION * (perf_counter() - began))
 
     async def count(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes | None]:
-        if start >= end:
-            return 0, None
         self._check_open()
-        count, last, bounded = 0, None, _below(end)
-        keys = self._db.keys(from_key=start, read_opt=bounded)
-        while limit - count >= _COUNT_STRIDE:  # skipping is quicker than numbering, which is left for the last few
-            if (key := next(islice(keys, _COUNT_STRIDE - 1, None), None)) is None:
-                keys = self._db.keys(from_key=last + b"\x00" if last else start, read_opt=bounded)
-                break
-            count, last = count + _COUNT_STRIDE, key
-        for number, key in enumerate(islice(keys, limit - count), count + 1):
-            count, last = number, key
-        if count == limit:
-            return count, last
-        self._check_end(last, start, end, False)
-        return count, None
+        return self._counted.count(start, end, limit, self._walk)
+
+    def _walk(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes]:
+        keys = list(islice(self._db.keys(from_key=start, read_opt=_below(end)), limit))
+        if len(keys) < limit:
+            self._check_end(keys[-1] if keys else None, start, end, False)
+        return len(keys), keys[-1] if keys else start
 
     def _check_end(self, last: bytes | None, start: bytes, end: bytes, reverse: bool) -> None:
         """rocksdict's fast iterators end silently on a damaged block. Repeat the last step with one that tells."""
@@ -293,6 +287,7 @@ class RocksStore(Store, Reader):
 
     def _shut(self) -> None:
         """All that was acknowledged is in the log, so nothing is lost if this fails."""
+        self._forget()
         if self._db is not None:
             self._db.cancel_all_background(True)
             for thread in (self._syncer, self._compactor):
@@ -337,10 +332,10 @@ class RocksStore(Store, Reader):
 
     def _write(self, batch: Batch, swap: Swap) -> bool:
         """Writes nothing and returns False if RocksDB would make us wait, which would hold up the event loop."""
-        if self._db.get(swap.key) != swap.expected:
+        if self._cache.get(swap.key, self._db.get) != swap.expected:
             raise Conflict("the row has changed")
-        rows = rocksdict.WriteBatch(raw_mode=True)
-        for key in sorted(batch):  # the skip list takes neighbours faster
+        rows, keys = rocksdict.WriteBatch(raw_mode=True), sorted(batch)  # the skip list takes neighbours faster
+        for key in keys:
             value = batch[key]
             if value is None:
                 del rows[key]
@@ -355,8 +350,16 @@ class RocksStore(Store, Reader):
         except Exception as error:
             if "Write stall" in str(error):
                 return False
+            self._forget()
             raise
+        self._cache.note(batch)
+        self._cache.note({swap.key: swap.value})
+        self._counted.note([*keys, swap.key])
         return True
+
+    def _forget(self) -> None:
+        self._cache.clear()
+        self._counted.clear()
 
     async def close(self) -> None:
         self._reopen_after = math.inf
