@@ -29,6 +29,17 @@ async def test_the_index_rows_of_a_deleted_document_keep_the_time_they_began(dat
         assert await (await Execution.start(database.at(at), query)).count() == count
 
 
+@pytest.mark.parametrize("horizon", [False, True])
+async def test_a_row_that_outlasts_a_version_keeps_the_time_it_began(database, horizon):
+    versions = [{"a": 0, "b": 0}, {"a": 1, "b": 0}, {"a": 1, "b": 1}, {"a": 2, "b": 2}]
+    times = [await embedded.write(database, {"c/d": fields}) for fields in versions[:3]]
+    if horizon:
+        await database.leader().flush([], times[1])
+    times.append(await embedded.write(database, {"c/d": versions[3]}))
+    for time in times[horizon:]:
+        assert [problem async for problem in verify.Audit(database.at(time)).problems()] == []
+
+
 def random_write(database, random):
     path = f"c/{random.randrange(3)}"
     fields = {name: random.randrange(3) for name in "abcde" if random.random() < 0.9}

@@ -174,6 +174,7 @@ class Indexer:
         for index in config.indexes:
             if index.spec.unique and not (index.dropped or index.is_halted):
                 self.uniques.setdefault(index.spec.collection_id, []).append(index)
+        self.added_at: dict[bytes, int] = {}  # the rows that recent updates added, which `endings` keeps
         self._whole = config.enterprise
         self._groups: dict[str, Group] = {}
         self._collections: dict[str, tuple[Group, bytes]] = {}
