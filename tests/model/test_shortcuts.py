@@ -106,6 +106,37 @@ def test_replacing_values_in_place_gives_the_bytes_of_a_merge():
     assert replaced > 300
 
 
+def test_a_write_that_ends_like_an_earlier_one_means_what_it_would_alone():
+    def meaning(parse, write, enterprise):
+        try:
+            mutation = parse(write, DATABASE, enterprise)
+        except InvalidArgument as error:
+            return str(error)
+        transforms = [(each.field, each.kind, each.operand) for each in mutation.transforms]
+        qualifiers = mutation.mask, transforms, mutation.exists, mutation.update_time
+        return mutation.path, mutation.kind, mutation.body, qualifiers
+
+    nested = {"values": [codec.encode([1])]}  # which only Enterprise allows
+    endings = [
+        protos.Write(),
+        protos.Write(update_mask={"field_paths": ["a"]}),
+        protos.Write(current_document={"exists": False}),
+        protos.Write(current_document={"update_time": {"seconds": 5}}),
+        protos.Write(update_transforms=[{"field_path": "n", "increment": {"integer_value": 3}}]),
+        protos.Write(update_transforms=[{"field_path": "n", "append_missing_elements": nested}]),
+        protos.Write(delete=f"{NAME}-other"),
+    ]
+    rng, unopened = random.Random(0), protos.UNOPENED[protos.Write]
+    for _ in range(1000):
+        name, enterprise = NAME + rng.choice(["1", "2", "/odd"]), rng.random() < 0.5
+        message = document({rng.choice(NAMES): rng.choice(SCALARS)})
+        message.name = name
+        start = rng.choice([protos.Write(update=message), protos.Write(delete=name), protos.Write(verify=name)])
+        write = b"".join(part.SerializeToString() for part in (start, *rng.choices(endings, k=rng.randrange(3))))
+        general = meaning(mutations.parse_write, unopened.FromString(write), enterprise)
+        assert meaning(mutations.parse_serialized, write, enterprise) == general
+
+
 def test_a_request_of_more_fields_than_any_valid_one_is_refused_unparsed():
     others = b"\x78\x80\x01" + b"\x79" + bytes(8) + b"\x7d" + bytes(4) + b"\xfa\x01\x80\x01" + bytes(128)
     assert len(protos.parse_request(protos.CommitRequest, others + b"\x12\x02\x12\x00" * 300_000).writes) == 300_000

@@ -3,7 +3,7 @@
 Nothing here reads or waits. A `draft.Draft` adds the reading.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -13,6 +13,7 @@ from firebrick.database.changelog import Commit
 from firebrick.database.committed import Committed
 from firebrick.database.config import Config
 from firebrick.database.indexer import Indexer
+from firebrick.database.layout import locator
 from firebrick.database.mutations import Mutation
 from firebrick.model import admission, clock, codec, documents, limits, paths, protos, wire
 from firebrick.model.documents import Change, Document, Times
@@ -87,6 +88,35 @@ class Changeset:
         self._bounds: list[int] = []  # on the size of each changed document, were every field indexed
         self._exact = 0  # how many of them `_most` has exactly
         self._most = 0  # their sum
+
+    def unread(self, keys: Sequence[bytes], overlay: dict[bytes, bytes | None]) -> list[bytes]:
+        """The keys that have to be read from the engine. The others are in `reads` after this."""
+        unread = []
+        for key in keys:
+            if key in overlay:
+                self.reads.setdefault(key, overlay[key])
+            elif key not in self.reads:
+                unread.append(key)
+        return unread
+
+    def note_reads(self, keys: list[bytes], rows: list[bytes | None], overlay: dict[bytes, bytes | None]) -> None:
+        for at, key in enumerate(keys):
+            self.reads.setdefault(key, overlay.get(key, rows[at]))  # a commit may have come while they were read
+
+    def unstaged(self, paths: Iterable[str]) -> list[Staged]:
+        """Those of these documents that are not staged yet, to be read and given to `add_staged`."""
+        fresh = []
+        for path in dict.fromkeys(paths):
+            if path not in self.staged:
+                place = locator(path)
+                fresh.append(Staged(path, self.layout.documents + place, place, None))
+        return fresh
+
+    def add_staged(self, fresh: list[Staged], rows: list[bytes | None]) -> None:
+        for at, staged in enumerate(fresh):
+            if row := rows[at]:
+                staged.old = staged.new = Document(row, staged.path)
+            self.staged[staged.path] = staged
 
     def apply_one(self, mutation: Mutation) -> None:
         """Apply a mutation to its staged document. A failure is only noted, so that rules can have their say first."""

@@ -11,7 +11,6 @@ from typing import TypeAlias
 from firebrick.database import mutations
 from firebrick.database.changeset import Changeset, Staged
 from firebrick.database.indexer import Indexer
-from firebrick.database.layout import locator
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
 from firebrick.database.uniqueness import Claims, Move
@@ -34,7 +33,7 @@ class Postponed(Exception):
 
 
 class Draft(Changeset):
-    def __init__(self, database: str, indexer: Indexer, reader: Reader, overlay: Mapping[bytes, bytes | None]) -> None:
+    def __init__(self, database: str, indexer: Indexer, reader: Reader, overlay: dict[bytes, bytes | None]) -> None:
         super().__init__(database, indexer)
         self.looked_up: list[str] = []
         self._reader = reader
@@ -44,16 +43,9 @@ class Draft(Changeset):
 
     async def get_rows(self, keys: Sequence[bytes]) -> list[bytes | None]:
         """Documents, hidden rows or kept rows as they are before this commit."""
-        reads, overlay, unread = self.reads, self._overlay, []
-        for key in keys:
-            if key in overlay:
-                reads.setdefault(key, overlay[key])
-            elif key not in reads:
-                unread.append(key)
-        if unread:
-            for key, row in zip(unread, await self._reader.get_many(unread), strict=True):
-                reads.setdefault(key, overlay.get(key, row))  # a commit may have come while we waited
-        return list(map(reads.__getitem__, keys))
+        if unread := self.unread(keys, self._overlay):
+            self.note_reads(unread, await self._reader.get_many(unread), self._overlay)
+        return list(map(self.reads.__getitem__, keys))
 
     async def get_row(self, key: bytes) -> bytes | None:
         return (await self.get_rows((key,)))[0]
@@ -75,11 +67,8 @@ class Draft(Changeset):
 
     async def stage(self, paths: Iterable[str]) -> None:
         """Read documents that are about to be changed."""
-        prefix, staged = self.layout.documents, self.staged
-        fresh = [(path, locator(path)) for path in dict.fromkeys(paths) if path not in staged]
-        keys = [prefix + place for _, place in fresh]
-        for (path, place), key, row in zip(fresh, keys, await self.get_rows(keys), strict=True):
-            staged[path] = Staged(path, key, place, Document(row, path) if row else None)
+        fresh = self.unstaged(paths)
+        self.add_staged(fresh, await self.get_rows([staged.key for staged in fresh]))
 
     async def apply(self, writes: Sequence[Mutation], atomic: bool = True) -> None:
         """Apply mutations in order. Unless they are `atomic`, each is to a different document, and may fail alone."""

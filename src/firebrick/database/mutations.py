@@ -1,10 +1,10 @@
 """A `Write` message, checked once, and its effect on a document."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Final, Literal
 
 from firebrick.database.transforms import Transform, apply_transform, check_together, parse_transform, reported
-from firebrick.model import admission, clock, codec, documents, limits, paths, protos
+from firebrick.model import admission, clock, codec, decoding, documents, limits, paths, protos
 from firebrick.model.documents import Document
 from firebrick.model.errors import AlreadyExists, FailedPrecondition, FirestoreError, InvalidArgument, NotFound, excerpt
 from firebrick.model.paths import FieldPath
@@ -13,6 +13,11 @@ from firebrick.model.values import Fields, Value
 
 _FUTURE_SECONDS = 600  # commit times can run ahead of this clock, after a restart or a change of sequencer
 _SHORT_PATH = limits.MASK_PATH_BYTES // 4  # characters that fit the limit whatever their encoding
+_UPDATE: Final = 0x0A  # the tags of two of a `Write`'s operations
+_DELETE: Final = 0x12
+_REMAINDER_BYTES: Final = 512
+_REMAINDERS_MAX: Final = 1024
+_parse_unopened: Final = protos.UNOPENED[protos.Write].FromString
 
 
 class Mutation:
@@ -28,6 +33,9 @@ class Mutation:
         self.exists: bool | None = None  # preconditions
         self.update_time: int | None = None
         self.times: tuple[int, int] | None = None  # create and update times to keep, when restoring
+
+
+_by_remainder: Final[dict[tuple[int, bool, bytes], Mutation]] = {}
 
 
 def parse_write(write: Message, database: str, enterprise: bool) -> Mutation:
@@ -59,6 +67,35 @@ def parse_write(write: Message, database: str, enterprise: bool) -> Mutation:
         _parse_precondition(write.current_document, mutation)
     if kind == "verify" and mutation.exists is None and mutation.update_time is None:
         raise InvalidArgument("A verify must contain a precondition.")
+    return mutation
+
+
+def parse_serialized(write: bytes, database: str, enterprise: bool) -> Mutation:
+    """The same for a serialized `Write`. May raise IndexError, ValueError or DecodeError.
+
+    An app sends the same mask, transforms and precondition with one document after another. So what follows the
+    document is parsed once, and later writes that end in the same bytes share the outcome.
+    """
+    tag = write[0]
+    start, end = decoding.span(write, 1)
+    if tag not in (_UPDATE, _DELETE) or not start <= end <= len(write) <= end + _REMAINDER_BYTES:
+        return parse_write(_parse_unopened(write), database, enterprise)
+    remainder = tag, enterprise, write[end:]
+    like = _by_remainder.get(remainder)
+    if like is None:
+        whole = parse_write(_parse_unopened(write), database, enterprise)
+        if whole.update_time is None and not _parse_unopened(write[end:]).WhichOneof("operation"):
+            if len(_by_remainder) >= _REMAINDERS_MAX:
+                _by_remainder.clear()
+            _by_remainder[remainder] = _qualified(Mutation("", whole.kind), whole)
+        return whole
+    if tag == _UPDATE:
+        return _qualified(parse_update(write[start:end], database, enterprise, "write"), like)
+    return _qualified(Mutation(paths.parse_document(write[start:end].decode(), database), "delete"), like)
+
+
+def _qualified(mutation: Mutation, like: Mutation) -> Mutation:
+    mutation.mask, mutation.transforms, mutation.exists = like.mask, like.transforms, like.exists
     return mutation
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
+from librt.strings import BytesWriter, read_i64_be, write_i64_be
+
 from firebrick.model import codec, decoding, protos, wire
 from firebrick.model.decoding import DOCUMENT_ENTRY, Decoder
 from firebrick.model.paths import FieldPath
@@ -23,8 +25,13 @@ class Times:
     __slots__ = ("_header", "_trailer")
 
     def __init__(self, create: int, update: int, commit: int) -> None:
-        self._header = b"%b%b%b" % (commit.to_bytes(8, "big"), create.to_bytes(8, "big"), update.to_bytes(8, "big"))
-        self._trailer = wire.timestamp(3, create) + wire.timestamp(4, update)
+        header, trailer = BytesWriter(), BytesWriter()
+        write_i64_be(header, commit)
+        write_i64_be(header, create)
+        write_i64_be(header, update)
+        wire.write_timestamp(trailer, 3, create)
+        wire.write_timestamp(trailer, 4, update)
+        self._header, self._trailer = header.getvalue(), trailer.getvalue()
 
     def around(self, body: bytes) -> bytes:
         return b"%b%b%b" % (self._header, body, self._trailer)
@@ -60,15 +67,15 @@ class Document:
     @property
     def commit_time(self) -> int:
         """When this version was stored. That is its update time, unless it was restored from a backup."""
-        return int.from_bytes(self.row[:8])
+        return int(read_i64_be(self.row, 0))
 
     @property
     def update_time(self) -> int:
-        return int.from_bytes(self.row[16:24])
+        return int(read_i64_be(self.row, 16))
 
     @property
     def create_time(self) -> int:
-        return int.from_bytes(self.row[8:16])
+        return int(read_i64_be(self.row, 8))
 
     @property
     def wire(self) -> bytes:
@@ -160,13 +167,19 @@ class Document:
         return f"Document({self.path!r}, {self.fields!r})"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Change:
     """What one commit did to one document. `old` is None for a creation, and `new` for a deletion."""
 
     path: str
     old: Document | None
     new: Document | None
+
+    def __init__(self, path: str, old: Document | None, new: Document | None) -> None:
+        """The one that `dataclass` makes would not be compiled."""
+        self.path = path
+        self.old = old
+        self.new = new
 
 
 def find(entries: Message, field: Sequence[str]) -> Message | None:

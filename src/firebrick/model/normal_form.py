@@ -7,10 +7,13 @@ that do not start with "_", shallow nesting, and values that need no checks. `ad
 
 from typing import Final
 
+from librt.strings import BytesWriter
+
 from firebrick.model import decoding, limits
 
 _DEPTH: Final = 10
-_NAME_BYTES: Final = limits.FIELD_PATH_BYTES // (_DEPTH + 2)
+_NAME_BYTES: Final = limits.FIELD_PATH_BYTES // (_DEPTH + 2)  # which is under 128, so a length takes one byte
+_REMEMBERED_BYTES: Final = 4 * limits.MIB
 _UNDERSCORE: Final = 0x5F
 _FIRST: Final = 0x0A  # the tags of a message's first two fields, if they have lengths
 _SECOND: Final = 0x12
@@ -31,28 +34,56 @@ def of_document(data: bytes) -> tuple[str, bytes] | None:
         return None
 
 
+class _Orders:
+    """How to sort a map's entries, by their names. An app writes the same names in the same order again and again."""
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, list[int]] = {}
+        self._bytes = 0
+
+    def of(self, names: bytes) -> list[int]:
+        """Each name follows a byte with its length."""
+        order = self._known.get(names)
+        if order is None:
+            places: dict[str, int] = {}  # Latin-1 text sorts as its bytes do, and several times faster
+            at = count = 0
+            while at < len(names):
+                start = at + 1
+                at = start + names[at]
+                _check_text(names, start, at)
+                places[(names[start:at] + _LAST).decode("latin-1")] = count
+                count += 1
+            if count != len(places):
+                raise _Unusual
+            if self._bytes > _REMEMBERED_BYTES:
+                self._known, self._bytes = {}, 0
+            order = self._known[names] = [places[key] for key in sorted(places)]
+            self._bytes += len(names) + 40 * count + 200
+        return order
+
+
+_orders: Final = _Orders()
+
+
 def _entries(data: bytes, at: int, end: int, tag: int, depth: int) -> bytes:
-    entries: dict[str, bytes] = {}  # Latin-1 text sorts as its bytes do, and several times faster
-    count, is_typed = 0, False
+    entries: list[bytes] = []
+    names, is_typed = BytesWriter(), False
     while at < end:
         start, stop = _field(data, at, end, tag)
         name_start, name_end = _field(data, start, stop, _FIRST)
         value_start, value_end = _field(data, name_end, stop, _SECOND)
-        name = data[name_start:name_end]
         if value_end != stop or not 0 < name_end - name_start <= _NAME_BYTES:
             raise _Unusual
         if data[name_start] == _UNDERSCORE:
-            if name != _VECTOR_TYPE or not depth:
+            if data[name_start:name_end] != _VECTOR_TYPE or not depth:
                 raise _Unusual
             is_typed = True
-        _check_text(data, name_start, name_end)
+        for place in range(name_start - 1, name_end):
+            names.append(data[place])
         value = _value(data, value_start, stop, depth)
-        key = (name + _LAST).decode("latin-1")
-        entries[key] = data[at:stop] if value is None else data[at:value_start] + value
-        at, count = stop, count + 1
-    if count != len(entries):
-        raise _Unusual
-    result = b"".join([entries[key] for key in sorted(entries)])
+        entries.append(data[at:stop] if value is None else data[at:value_start] + value)
+        at = stop
+    result = b"".join([entries[place] for place in _orders.of(names.getvalue())])
     if is_typed:
         first, last = decoding.doubles_of_vector(result, 0, len(result))
         if not 0 < last - first <= limits.VECTOR_DIMENSIONS * decoding.DOUBLE_BYTES:

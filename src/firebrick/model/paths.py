@@ -19,6 +19,9 @@ FieldPath: TypeAlias = tuple[str, ...]
 NAME: FieldPath = ("__name__",)
 DEFAULT_DATABASE = "(default)"
 
+_SLASH: Final = 0x2F
+_DOT: Final = 0x2E
+_UNDERSCORE: Final = 0x5F
 _ID_ALPHABET: Final = string.ascii_letters + string.digits
 _DATABASE: Final = re.compile(r"projects/[^/\x00]{1,256}/databases/[^/\x00]{1,256}")
 _RESOURCE: Final = re.compile(rf"({_DATABASE.pattern})/documents(?:/(.+))?", re.DOTALL)
@@ -69,11 +72,12 @@ def parse_parent(name: str) -> tuple[str, str]:
 
 def parse_document(name: str, database: str) -> str:
     """The path of a document, which must be in `database`."""
-    start, found, path = name.partition(database + "/documents/")
-    if start or not found:
-        other, path = split_name(name)
-        if other != database:
-            raise InvalidArgument(f"Document {excerpt(name)} is not in database {excerpt(database)}.")
+    start = database + "/documents/"
+    if name.startswith(start):
+        return check_document_path(name[len(start) :])
+    other, path = split_name(name)
+    if other != database:
+        raise InvalidArgument(f"Document {excerpt(name)} is not in database {excerpt(database)}.")
     return check_document_path(path)
 
 
@@ -93,14 +97,20 @@ def check_document_path(path: str) -> str:
 
 
 def _is_ordinary(path: str) -> bool:
-    """Most paths are too short to pass any limit, and have no id that is empty or starts with "." or "_"."""
-    slashes, ids = path.count("/"), "/" + path
-    return (
-        slashes % 2 == 1
-        and slashes < 2 * limits.COLLECTION_DEPTH
-        and len(path) * (1 if path.isascii() else 4) <= limits.ID_BYTES
-        and not ("//" in ids or "/." in ids or "/_" in ids or ids.endswith("/"))
-    )
+    """Most paths are well within every limit, and have no id that is empty or starts with "." or "_"."""
+    data, slashes, previous = path.encode(), 0, _SLASH
+    if len(data) > 2 * limits.ID_BYTES:
+        return False
+    longest = start = 0
+    for at in range(len(data)):
+        byte = data[at]
+        if previous == _SLASH and (byte == _SLASH or byte == _DOT or byte == _UNDERSCORE):  # noqa: SIM109 (this is hot)
+            return False
+        if byte == _SLASH:
+            slashes, longest, start = slashes + 1, max(longest, at - start), at + 1
+        previous = byte
+    is_short = max(longest, len(data) - start) <= limits.ID_BYTES and slashes < 2 * limits.COLLECTION_DEPTH
+    return is_short and slashes % 2 == 1 and previous != _SLASH
 
 
 def check_id(segment: str, within: str = "") -> str:

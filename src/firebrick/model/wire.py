@@ -4,8 +4,9 @@ Concatenating serialized fields gives a valid message, so `field(1, document) + 
 RunQueryResponse.
 """
 
-import functools
 from typing import Final
+
+from librt.strings import BytesWriter, write_u32_le
 
 _SHORT_VARINTS: Final = [bytes([n]) if n < 0x80 else bytes([n & 0x7F | 0x80, n >> 7]) for n in range(1 << 14)]
 
@@ -61,14 +62,23 @@ def integer(number: int, value: int) -> bytes:
 
 
 def timestamp(number: int, micros: int) -> bytes:
-    """A Timestamp field, for a time since 1970. Its nanos always take five bytes, which parsers allow."""
-    n = micros % 1_000_000 * 1000
-    digits = n & 0x7F | (n & 0x3F80) << 1 | (n & 0x1FC000) << 2 | (n & 0xFE00000) << 3 | n >> 28 << 32 | 0x80808080
-    start: bytes = _timestamp_start(micros // 1_000_000)
-    return b"%b%b%b" % (_SHORT_VARINTS[number << 3 | 2], start, digits.to_bytes(5, "little"))
+    """A Timestamp field, for a time since 1970."""
+    out = BytesWriter()
+    write_timestamp(out, number, micros)
+    return out.getvalue()
 
 
-@functools.lru_cache(maxsize=256)
-def _timestamp_start(seconds: int) -> bytes:
-    digits = varint(seconds)
-    return b"%b\x08%b\x10" % (varint(len(digits) + 7), digits)
+def write_timestamp(out: BytesWriter, number: int, micros: int) -> None:
+    """Its nanos always take five bytes, which parsers allow."""
+    seconds, n = micros // 1_000_000, micros % 1_000_000 * 1000
+    out.write(_SHORT_VARINTS[number << 3 | 2])
+    start = len(out)
+    out.write(b"\x00\x08")
+    while seconds >= 0x80:
+        out.append(seconds & 0x7F | 0x80)
+        seconds >>= 7
+    out.append(seconds)
+    out.append(0x10)
+    write_u32_le(out, n & 0x7F | (n & 0x3F80) << 1 | (n & 0x1FC000) << 2 | (n & 0xFE00000) << 3 | 0x80808080)
+    out.append(n >> 28)
+    out[start] = len(out) - start - 1
