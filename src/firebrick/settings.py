@@ -55,13 +55,22 @@ class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="ke
     )
 
 
+class BackupSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    """The `[backup]` table."""
+
+    target: Annotated[str, msgspec.Meta(min_length=1)]  # a folder, or an s3:// URL
+    schedule: str = "0 3 * * *"
+    time_zone: str = "UTC"
+    retention_days: Annotated[float, msgspec.Meta(gt=0, le=36_500)] = 14
+
+
 def _option(default: Any, help: str, metavar: str = "", *, name: str = "") -> Any:
     return field(default=default, metadata={"help": help, "metavar": metavar, "name": name})
 
 
-def _tables(name: str) -> Any:
-    """An array of tables, which only firebrick.toml can give."""
-    return field(default=(), metadata={"help": "", "metavar": "", "name": name})
+def _tables(name: str, default: tuple[()] | None = ()) -> Any:
+    """An array of tables or, if its default is None, one table. Only firebrick.toml can give these."""
+    return field(default=default, metadata={"help": "", "metavar": "", "name": name})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +169,7 @@ class Settings:
 
     databases: tuple[DatabaseSettings, ...] = _tables("database")
     issuers: tuple[Issuer, ...] = _tables("issuer")
+    backup: BackupSettings | None = _tables("backup", None)
     # The features that own these tables check them.
     copy: Tables = _tables("copy")
     count: Tables = _tables("count")
@@ -189,6 +199,15 @@ class Settings:
     def folder(self) -> Path | None:
         """The data folder, if that is where the data is."""
         return None if self.ephemeral or self.storage else self.data
+
+    @property
+    def backup_target(self) -> Path | str | None:
+        """A folder, or a URL."""
+        if not self.backup:
+            return None
+        if "://" in self.backup.target:
+            return self.backup.target
+        return ((self.config.parent if self.config else Path()) / Path(self.backup.target).expanduser()).absolute()
 
     @property
     def memory_mib(self) -> int:
@@ -324,8 +343,9 @@ def _read_file(path: Path) -> dict[str, Any]:
         if key not in options:
             raise SetupError(f"{path}: unknown setting {key!r}{_suggestion(key, options)}")
         option = options[key]
-        if not option.help and not isinstance(value, list):
-            raise SetupError(f"{path}: {key}: write [[{key}]] above each table")
+        if not option.help and not isinstance(value, list if option.repeats else dict):
+            advice = f"[[{key}]] above each table" if option.repeats else f"[{key}] above its one table"
+            raise SetupError(f"{path}: {key}: write {advice}")
         one_of_many = option.repeats and isinstance(value, str)
         values[option.field] = _convert(option, [value] if one_of_many else value, f"{path}: {key}", path.parent)
     ids = [table.id for table in values.get("databases", ())]

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec import Struct, msgpack, structs
 
-from firebrick.admin import index_report
+from firebrick.admin import backup_health, index_report
 from firebrick.database import Database, Databases, admin_record
 from firebrick.database.admin_record import Schedule
 from firebrick.database.config import Config
-from firebrick.model import clock, paths
+from firebrick.model import audit, clock, paths
 from firebrick.model.errors import FirestoreError, NotFound, excerpt
 from firebrick.transfer import archive, dumping, exporting, files, progress
 
@@ -22,8 +22,8 @@ logger = logging.getLogger(__name__)
 DAY = 86_400 * clock.SECOND
 RETENTION_MAX = 14 * 7 * DAY  # Firestore's
 
-_RETRY_SECONDS = 300  # a backup that failed is costly to try again
-_LONGEST_WAIT_SECONDS = 600  # timers stand still while a laptop sleeps, and the calendar does not
+RETRY_SECONDS = 300  # a backup that failed is costly to try again
+LONGEST_WAIT_SECONDS = 600  # timers stand still while a laptop sleeps, and the calendar does not
 
 
 class Backup(Struct, frozen=True):
@@ -90,6 +90,7 @@ class Backups:
             time, config = await database.strong_time(), database.config
             counts = await exporting.save(dumping.dump([database], time), archive.writing(path), progress.ignore)
             documents = counts.total()
+            await asyncio.to_thread(archive.verify, path)  # older ones are removed on the strength of it
         backup = Backup(
             id=backup_id,
             database=database.name,
@@ -112,10 +113,10 @@ class Backups:
                 upcoming = [*await self._run_schedules(database), *await self._remove_expired(database)]
             except FirestoreError as error:
                 logger.error("The backup of %s failed and will be tried again: %s", database.name, error)
-                upcoming = [clock.now() + _RETRY_SECONDS * clock.SECOND]
+                upcoming = [clock.now() + RETRY_SECONDS * clock.SECOND]
             if upcoming:
                 seconds = (min(upcoming) - clock.now()) / clock.SECOND
-                await database.feed.next_config(config, min(seconds, _LONGEST_WAIT_SECONDS))
+                await database.feed.next_config(config, min(seconds, LONGEST_WAIT_SECONDS))
             else:  # most databases: stay out of storage until there is a schedule
                 while not admin_record.read(database.config).schedules:
                     await database.feed.next_config(database.config)
@@ -124,7 +125,9 @@ class Backups:
         schedules = admin_record.read(database.config).schedules
         for schedule in schedules:
             if next_run(schedule) <= clock.now() and database.config.state == "ready":
-                backup = await self._take(database, schedule)
+                async with backup_health.attempt(self.databases.system, database.name):
+                    with audit.recording(audit.SERVER, "CreateBackup", database.name):
+                        backup = await self._take(database, schedule)
                 await database.configure(_noting(schedule.id, backup.snapshot_time))
         retry = clock.now() + clock.SECOND
         return [max(next_run(schedule), retry) for schedule in schedules]
@@ -135,7 +138,8 @@ class Backups:
         now = clock.now()
         for backup in own:
             if not _is_kept(backup, own, now):
-                await self.delete(backup)
+                with audit.recording(audit.SERVER, "DeleteBackup", backup.name):
+                    await self.delete(backup)
         return [backup.expire_time for backup in own if backup.expire_time > now]
 
 

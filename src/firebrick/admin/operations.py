@@ -15,7 +15,7 @@ from typing import TypeAlias
 from msgspec import Struct, msgpack, structs
 
 from firebrick.admin.backups import Backups
-from firebrick.admin.tasks import Bulk, DeleteDatabase, Job, Task
+from firebrick.admin.tasks import Bulk, DeleteDatabase, Job, Rewind, Task
 from firebrick.commits import Committer
 from firebrick.database import Database, Databases
 from firebrick.database.config import Config
@@ -150,6 +150,8 @@ class Operations:
         unfinished = [other for other in earlier if not other.ended]
         if isinstance(task, Bulk) and sum(isinstance(other.task, Bulk) for other in unfinished) >= _BULK_MAX:
             raise ResourceExhausted(f"A database may run {_BULK_MAX} imports, exports and bulk deletes at once.")
+        if isinstance(task, Rewind) and any(isinstance(other.task, Rewind) for other in unfinished):
+            raise FailedPrecondition("This database is being rewound already. Wait until that ends.")
 
         def change(config: Config, time: int) -> Config:
             return task.configure(config, time, name_of(database.name, operation.id))

@@ -31,7 +31,17 @@ from firebrick.model.errors import (
     excerpt,
 )
 from firebrick.model.paths import FieldPath
-from firebrick.transfer import archive, dumping, exporting, google_export, importing, lifecycle, progress, staging
+from firebrick.transfer import (
+    archive,
+    changes,
+    dumping,
+    exporting,
+    google_export,
+    importing,
+    lifecycle,
+    progress,
+    staging,
+)
 from firebrick.transfer.moving import Move
 
 _PROGRESS_SECONDS = 1
@@ -316,6 +326,19 @@ class BulkDelete(_Task, frozen=True, kw_only=True):
             job.done = done + deleter.count
 
 
+class Rewind(_Task, frozen=True, kw_only=True):
+    time: int
+
+    async def run(self, job: Job) -> None:
+        async with dumping.Holds([job.database], self.time) as holds:
+
+            async def report(done: int, total: int) -> None:
+                job.done, job.total = done, total
+                await holds.renew()
+
+            await changes.rewind(job.committer, job.database, self.time, report)
+
+
 # Backup schedules
 
 
@@ -354,5 +377,5 @@ def find_schedule(config: Config, schedule_id: str) -> Schedule:
 Bulk: TypeAlias = Export | Import | BulkDelete
 Task: TypeAlias = (
     CreateDatabase | UpdateDatabase | DeleteDatabase | Restore | Clone | CreateIndex | DeleteIndex | UpdateField
-    | Bulk | PutSchedule | DeleteSchedule
+    | Bulk | Rewind | PutSchedule | DeleteSchedule
 )  # fmt: skip

@@ -16,6 +16,9 @@ _POLL_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
+refused: dict[str, float] = {}
+"""For each watch of this process, by its files' names: 1 if what they hold now is not in force, and otherwise 0."""
+
 
 class Watch:
     """Make one just before reading the files for the first time."""
@@ -42,6 +45,7 @@ class Watch:
 
     async def reload_forever(self, reload: Callable[[], Awaitable[None]]) -> None:
         """Call `reload` once a change has settled. If it refuses the files, it must leave the old state in force."""
+        refused.setdefault(self._names, 0)
         while True:
             before = _status(self._files)
             await asyncio.sleep(_POLL_SECONDS)
@@ -49,11 +53,13 @@ class Watch:
                 self._loaded = before
                 try:
                     await reload()
+                    refused[self._names] = 0
                     logger.info("Reloaded %s", self._names)
                 except (SetupError, FirestoreError) as error:
                     self._refused(error)
 
     def _refused(self, error: Exception) -> None:
+        refused[self._names] = 1
         logger.error("Kept the previous %s: %s", self._names, error)
 
 

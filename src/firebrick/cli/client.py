@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,11 +21,15 @@ from firebrick.model.errors import Code, FirestoreError, SetupError, Unauthentic
 from firebrick.settings import Settings
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx
 
     from firebrick.server.auth.keyfile import KeyFile
 
 Command = Callable[..., Any]
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 class Target:
@@ -33,7 +38,7 @@ class Target:
     def __init__(self, server: str | None, project: str | None, database: str, key: Path | None) -> None:
         self._key = _read_key(key) if key else None
         self.key_id = self._key.private_key_id if self._key else None
-        self.url = _url(server, self._key)
+        self.url, self._certificate = _find(server, self._key)
         self.chosen_project = project or (self._key and self._key.project_id) or None
         """The project of `--project` or `--key`, if either was given."""
         self.database = database
@@ -74,12 +79,13 @@ class Target:
             request.headers["authorization"] = self.authorization()
             return request
 
+        is_public = self.url.startswith("https:") and not self._certificate
         return httpx.Client(
             base_url=self.url,
             auth=sign,
             timeout=httpx.Timeout(None, connect=10),
-            trust_env=self.url.startswith("https:"),  # a proxy is no way to a development server
-            verify=self.url.startswith("https:"),  # loading certificates takes a while
+            trust_env=is_public,  # a proxy is no way to this machine's server
+            verify=_trusting(self._certificate) if self._certificate else is_public,  # loading authorities is slow
             event_hooks={"response": [raise_for_error]},
         )
 
@@ -135,8 +141,7 @@ def _reaching(url: str, has_key: bool) -> Iterator[None]:
             advice = "to trust a private authority, name its certificate in SSL_CERT_FILE"
         raise SetupError(f"cannot reach {url} ({error}); {advice}") from None
     except httpx.TransportError as error:
-        is_garbled = isinstance(error, httpx.RemoteProtocolError) and "illegal" in str(error)
-        advice = "; if the server uses TLS, give --server https://..." if is_garbled else ""
+        advice = "; if the server uses TLS, give --server https://..." if url.startswith("http:") else ""
         raise SetupError(f"lost the connection to {url}: {error}{advice}") from None
     except Unauthenticated:
         if has_key:
@@ -150,20 +155,53 @@ def _read_key(path: Path) -> "KeyFile":
     return KeyFile.read(path)
 
 
-def _url(server: str | None, key: "KeyFile | None") -> str:
-    """A key travels over TLS, unless a URL says otherwise or it stays on this machine."""
+def _find(server: str | None, key: "KeyFile | None") -> tuple[str, str | None]:
+    """The server's URL and, if it is this folder's and uses TLS, its certificate.
+
+    A key travels over TLS, unless a URL says otherwise or it stays on this machine.
+    """
     issuer = urlsplit(key.token_uri if key else "")
-    server = server or issuer.netloc or os.environ.get("FIRESTORE_EMULATOR_HOST") or _local_server()
-    if "://" in server:
-        return server.rstrip("/")
+    server = server or issuer.netloc or os.environ.get("FIRESTORE_EMULATOR_HOST")
+    if server and "://" in server:
+        return server.rstrip("/"), None
+    try:
+        settings = folders_settings()
+    except SetupError:
+        if not server:
+            raise
+        settings = Settings()
+    own_host = "localhost" if settings.host in ("0.0.0.0", "::", "[::]") else settings.host.strip("[]")
+    own_host, own_port = f"[{own_host}]" if ":" in own_host else own_host, settings.port or Settings.port
+    server = server or f"{own_host}:{own_port}"
+    if settings.tls_cert and server in (f"{host}:{own_port}" for host in (own_host, *_LOOPBACK)):
+        return f"https://{server}", _first_certificate(settings.tls_cert)
     if server == issuer.netloc:
-        return f"{issuer.scheme}://{server}"
-    is_local = server.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]")
-    return f"{'https' if key and (issuer.scheme == 'https' or not is_local) else 'http'}://{server}"
+        return f"{issuer.scheme}://{server}", None
+    is_local = server.rpartition(":")[0] in _LOOPBACK
+    return f"{'https' if key and (issuer.scheme == 'https' or not is_local) else 'http'}://{server}", None
 
 
-def _local_server() -> str:
-    return f"localhost:{folders_settings().port or Settings.port}"
+def _first_certificate(chain: Path) -> str | None:
+    """None if it is not ours to read. The server is then checked as any other is."""
+    try:
+        found = re.search(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----", chain.read_bytes())
+    except OSError:
+        return None
+    return found[0].decode() if found else None
+
+
+def _trusting(certificate: str) -> "ssl.SSLContext":
+    """Only the holder of this very certificate. It need not name this machine, or have a known authority."""
+    import ssl
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        context.load_verify_locations(cadata=certificate)
+    except ssl.SSLError as error:
+        raise SetupError(f"cannot use the certificate of this folder's tls-cert: {error}") from None
+    return context
 
 
 def raise_for_error(response: "httpx.Response") -> None:

@@ -7,7 +7,7 @@ only to write the page.
 import collections
 import logging
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, Final
 
@@ -49,6 +49,9 @@ class Metrics:
     def __init__(self) -> None:
         self._methods: dict[str, _Tally] = collections.defaultdict(_Tally)
         self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self._labelled: list[tuple[str, str, str, Callable[[], Mapping[str, float]]]] = []
+        self.before_page: list[Callable[[], Awaitable[None]]] = []
+        """Awaited at each scrape, to fetch what a gauge needs from storage."""
         self._logs_calls = logger.isEnabledFor(logging.DEBUG)
 
     def record(self, path: str, code: Code, seconds: float, caller: Caller | None) -> None:
@@ -65,6 +68,10 @@ class Metrics:
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         """Publish `firebrick_<name>`, which is read at each scrape."""
         self._gauges.append((name, meaning, read))
+
+    def gauges(self, name: str, meaning: str, label: str, read: Callable[[], Mapping[str, float]]) -> None:
+        """The same, with a value for each value of a label."""
+        self._labelled.append((name, meaning, label, read))
 
     def page(self) -> bytes:
         import prometheus_client
@@ -90,3 +97,8 @@ class Metrics:
         yield times
         for name, meaning, read in self._gauges:
             yield core.GaugeMetricFamily(f"firebrick_{name}", meaning, read())
+        for name, meaning, label, read_each in self._labelled:
+            family = core.GaugeMetricFamily(f"firebrick_{name}", meaning, labels=[label])
+            for key, value in read_each().items():
+                family.add_metric([key], value)
+            yield family

@@ -20,8 +20,8 @@ from firebrick.model.errors import InvalidArgument, NotFound
 from firebrick.server import bodies
 from firebrick.server.application import Application
 from firebrick.server.statuses import as_status
-from firebrick.transfer import dumping, frames, loading
-from firebrick.transfer.frames import End, Failure, Frame, Keys
+from firebrick.transfer import changes, dumping, frames, loading
+from firebrick.transfer.frames import Failure, Frame
 
 DUMP_PATH = "/firebrick/v1/dump"
 
@@ -34,7 +34,8 @@ class _Dump(msgspec.Struct):
     database: str | None = None
     collections: list[str] = []
     time: int | None = None
-    keys: bool = False
+    since: int | None = None
+    keys: bool = False  # which makes it a backup, of every collection
     missing_ok: bool = False  # otherwise a misspelt name could replace a good export with an empty one
 
 
@@ -88,12 +89,20 @@ def routes(app: Application, databases: Databases) -> list[Route]:
             )
         for database in selected if wanted.time is not None else ():
             await database.snapshot(wanted.time)  # refuses a time that is not kept
-        keys = await _keys_of(databases, project) if wanted.keys else {}
+        if wanted.since is not None:
+            if wanted.time is not None and wanted.time < wanted.since:
+                raise InvalidArgument("--since must be before --at.")
+            for database in selected:
+                await changes.check_kept(database, wanted.since)
         collection_ids = list(dict.fromkeys(map(paths.check_id, wanted.collections)))
+        at, since = (clock.rfc3339(time) if time else None for time in (wanted.time, wanted.since))
         for database in selected:
-            act, at = "Backup" if wanted.keys else "Export", wanted.time and clock.rfc3339(wanted.time)
-            audit.record(caller, act, database.name, collections=collection_ids, at=at)
-        content = _encoded(dumping.dump(selected, wanted.time, collection_ids), keys)
+            act = "Backup" if wanted.keys else "Export"
+            audit.record(caller, act, database.name, collections=collection_ids, at=at, since=since)
+        if wanted.keys:
+            content = _encoded(dumping.backup(databases, selected, project, wanted.time))
+        else:
+            content = _encoded(dumping.dump(selected, wanted.time, collection_ids, wanted.since))
         app.until_answered(request).push_async_callback(content.aclose)
         return StreamingResponse(content, media_type=_MSGPACK)
 
@@ -119,17 +128,10 @@ def routes(app: Application, databases: Databases) -> list[Route]:
     ]
 
 
-async def _keys_of(databases: Databases, project: str | None) -> dict[str, bytes]:
-    stored = await databases.system.items("key/")
-    return {key: row for key, row in stored.items() if project in (None, msgspec.json.decode(row)["project"])}
-
-
-async def _encoded(stream: AsyncGenerator[Frame], keys: dict[str, bytes]) -> AsyncGenerator[bytes]:
+async def _encoded(stream: AsyncGenerator[Frame]) -> AsyncGenerator[bytes]:
     try:
         async with contextlib.aclosing(stream):
             async for frame in stream:
-                if keys and isinstance(frame, End):
-                    yield frames.encode(Keys(keys))
                 yield frames.encode(frame)
     except Exception as error:
         status = as_status(error)

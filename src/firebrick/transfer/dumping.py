@@ -5,17 +5,17 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from time import monotonic
 
-from msgspec import structs
+from msgspec import json, structs
 
 from firebrick.database import Database, Databases, scans
 from firebrick.database.bulk import batches
 from firebrick.database.config import Config
 from firebrick.database.leftovers import without_leftovers
+from firebrick.database.snapshot import Snapshot
 from firebrick.model import limits, paths
-from firebrick.model.documents import Document
 from firebrick.model.errors import FirestoreError
-from firebrick.transfer import frames, loading
-from firebrick.transfer.frames import Definition, End, Frame, Header, Page
+from firebrick.transfer import changes, frames, loading
+from firebrick.transfer.frames import Definition, End, Frame, Header, Keys, Page
 
 _PAGE_BYTES = limits.MIB
 
@@ -34,11 +34,15 @@ async def select(databases: Databases, project: str | None = None, database_id: 
 
 
 async def dump(
-    databases: Sequence[Database], time: int | None = None, collection_ids: Collection[str] = ()
+    databases: Sequence[Database],
+    time: int | None = None,
+    collection_ids: Collection[str] = (),
+    since: int | None = None,
 ) -> AsyncGenerator[Frame]:
     """The databases as they all were at one time, by default now; and of them, perhaps only some collection groups.
 
-    What a cascade had yet to delete at that time is left out, since nothing could delete it in a copy.
+    What a cascade had yet to delete at that time is left out, since nothing could delete it in a copy. With
+    `since`, the documents are only those that `changes.since` gives.
     """
     if time is None:
         time = max([await database.strong_time() for database in databases], default=0)
@@ -47,17 +51,41 @@ async def dump(
         await database.strong_time(time)
         database.config.check_ready(database.name)
         snapshots.append(database.at(time))
-    async with _Holds(databases, time) as holds:
-        yield Header(frames.VERSION, time, sum([await scans.count(each, collection_ids) for each in databases]))
+    async with Holds(databases, time if since is None else since) as holds:
+        estimates = [await scans.count(each, collection_ids) for each in databases if since is None]
+        yield Header(frames.VERSION, time, sum(estimates))
         total = 0
         for database, snapshot in zip(databases, snapshots, strict=True):
             yield Definition(snapshot.database, definition(snapshot.config, time))
-            found = scans.documents_in_groups(snapshot, collection_ids) if collection_ids else snapshot.documents()
-            async for page in _pages(await without_leftovers(database, time, each) async for each in found):
+            if since is None:
+                found = _documents(database, snapshot, collection_ids)
+            else:
+                found = changes.since(database, since, time, collection_ids)
+            async for page in _pages(found):
                 total += len(page)
                 yield Page(snapshot.database, page)
                 await holds.renew()
         yield End(total)
+
+
+async def backup(
+    databases: Databases, selected: Sequence[Database], project: str | None, time: int | None = None
+) -> AsyncGenerator[Frame]:
+    """A dump, with what else belongs to the project, or to every project."""
+    stored = await databases.system.items("key/")
+    keys = {key: row for key, row in stored.items() if project in (None, json.decode(row)["project"])}
+    async with contextlib.aclosing(dump(selected, time)) as dumped:
+        async for frame in dumped:
+            if keys and isinstance(frame, End):
+                yield Keys(keys)
+            yield frame
+
+
+async def _documents(
+    database: Database, snapshot: Snapshot, collection_ids: Collection[str]
+) -> AsyncIterator[list[bytes]]:
+    async for found in scans.documents_in_groups(snapshot, collection_ids) if collection_ids else snapshot.documents():
+        yield [document.wire for document in await without_leftovers(database, snapshot.time, found)]
 
 
 def definition(config: Config, time: int) -> Config:
@@ -66,18 +94,18 @@ def definition(config: Config, time: int) -> Config:
     return structs.replace(config, indexes=tuple(known))
 
 
-async def _pages(found: AsyncIterator[list[Document]]) -> AsyncIterator[list[bytes]]:
+async def _pages(found: AsyncIterator[list[bytes]]) -> AsyncIterator[list[bytes]]:
     """Of one size, whatever the documents' own. In a restore, each becomes a request."""
     rest: list[bytes] = []
     async for documents in found:
-        *full, rest = list(batches([*rest, *(document.wire for document in documents)], _PAGE_BYTES)) or [[]]
+        *full, rest = list(batches([*rest, *documents], _PAGE_BYTES)) or [[]]
         for page in full:
             yield page
     if rest:
         yield rest
 
 
-class _Holds(contextlib.AbstractAsyncContextManager["_Holds"]):
+class Holds(contextlib.AbstractAsyncContextManager["Holds"]):
     """Keeps the versions at a time from being trimmed. A hold is a lease, so a reader that dies holds nothing back."""
 
     def __init__(self, databases: Sequence[Database], time: int) -> None:
@@ -91,7 +119,7 @@ class _Holds(contextlib.AbstractAsyncContextManager["_Holds"]):
             for database in self._databases:
                 await loading.send(database, self._hold)
 
-    async def __aenter__(self) -> "_Holds":
+    async def __aenter__(self) -> "Holds":
         await self.renew()
         return self
 

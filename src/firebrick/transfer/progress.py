@@ -20,8 +20,8 @@ def counted(count: int, noun: str = "document") -> str:
 
 
 @contextlib.contextmanager
-def shown(noun: str = "document") -> Iterator[Report]:
-    """A progress bar, if standard error is a terminal."""
+def shown(noun: str | None = "document") -> Iterator[Report]:
+    """A progress bar, if standard error is a terminal. With no noun, it shows no count."""
     if not sys.stderr.isatty():
         yield ignore
         return
@@ -36,7 +36,7 @@ def shown(noun: str = "document") -> Iterator[Report]:
             if step not in bars:
                 bars[step] = display.add_task(step, total=total, note="")
             display.update(
-                bars[step], completed=done, total=total, note="" if step == CHECKING else counted(done, noun)
+                bars[step], completed=done, total=total, note=counted(done, noun) if noun and step != CHECKING else ""
             )
 
         yield report

@@ -5,6 +5,7 @@ from functools import partial
 from firebrick.admin import operations
 from firebrick.admin.backups import Backups
 from firebrick.app import Node
+from firebrick.app.features import backups as project_backups
 from firebrick.deletion import expiry
 from firebrick.server import rest, transfer
 from firebrick.transfer import loading
@@ -18,6 +19,7 @@ def install(node: Node) -> None:
     databases.duties.calls |= {loading.CALL: partial(loading.handle, committer), operations.CALL: runner.handle}
     databases.duties.jobs += [runner.resume_forever, partial(expiry.expire_forever, committer), backups.keep_forever]
     node.app.routes += transfer.routes(node.app, databases)
+    project_backups.install(node, backups)
 
     def register() -> None:
         from firebrick.service import admin

@@ -89,7 +89,7 @@ class Step:
             self.since = min(self.since, commit.time) if commit.changes else self.since
             for change in commit.changes:
                 is_refresh = commit.time in own and change.new is not None  # so only derived fields changed
-                relinked = self._record(change, commit.time, self._downstream if is_refresh else everyone)
+                relinked = self._record(change, commit, self._downstream if is_refresh else everyone)
                 self._suspects.pop(change.path, None)
                 if change.new and (relinked or not is_refresh) and derivation.holds(change.path):
                     self._suspects[change.path] = change.new
@@ -97,9 +97,9 @@ class Step:
                     await pacer.rest()
         self.cursor = reached
 
-    def _record(self, change: Change, time: int, declarations: Iterable[Declaration]) -> bool:
+    def _record(self, change: Change, commit: Commit, declarations: Iterable[Declaration]) -> bool:
         """Account for a change, and tell whether it gave the document another source to copy from."""
-        path, relinked = change.path, False
+        path, time, relinked = change.path, commit.time, False
         for declaration in declarations:
             pointer = declaration.pointer
             if pointer.origin.matches(path) and self.builds[declaration.id].accounts_for(path):
@@ -107,6 +107,8 @@ class Step:
                 relinked |= recorded and isinstance(declaration, Copy)
             if isinstance(declaration, Cascade) and time <= self._in_force_since[declaration.id]:
                 continue  # the cursor may be older than the cascade, which must not take existing orphans
+            if isinstance(declaration, Cascade) and commit.imported:
+                continue  # a rewind deletes exactly what was not there before
             if not isinstance(declaration, Total) and pointer.target.matches(path) and _spreads(declaration, change):
                 sweep = Sweep(declaration.id, path, time)
                 begun = self.tasks.get(sweep.key, self._backlog.sweeps.get(sweep.key))

@@ -1,23 +1,22 @@
-from pathlib import Path
-
 import click
 
 from firebrick.cli.client import Target, target_options
-from firebrick.cli.parameters import LocalPath
+from firebrick.cli.parameters import Place
 
 
 @click.command()
-@click.argument("file", type=LocalPath(dir_okay=False))
+@click.argument("file", type=Place())
 @click.option("--replace", is_flag=True, help="Replace an earlier backup that this data does not carry on from.")
 @target_options
-def backup(target: Target, file: Path, replace: bool) -> None:
-    """Save one consistent snapshot of a running server.
+def backup(target: Target, file: str, replace: bool) -> None:
+    """Save one consistent snapshot of a running server, to a file or an s3:// URL.
 
     It holds indexes, rules and keys too, for every project and database that you may read, unless --project or
     --database names one. An earlier backup in FILE is not replaced by an empty or an unrelated one.
     """
-    from firebrick.cli import transfers
+    from firebrick.cli import places, transfers
     from firebrick.transfer import archive
 
-    counts = transfers.save(target, file, archive.writing(file), replace, keys=True)
+    with places.writing(file) as path:
+        counts = transfers.save(target, path, archive.writing(path), replace, keys=True)
     transfers.summarize("Backed up", counts, "from", f" to {file}")

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -7,7 +6,7 @@ import msgspec
 
 from firebrick.cli.client import Target, target_options
 from firebrick.cli.options import describe_storage, server_options
-from firebrick.cli.parameters import LocalPath
+from firebrick.cli.parameters import Place
 from firebrick.model import paths
 from firebrick.model.errors import SetupError
 from firebrick.settings import Settings
@@ -21,7 +20,7 @@ _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 @click.command()
-@click.argument("file", type=LocalPath(dir_okay=False))
+@click.argument("source", metavar="FILE", type=Place())
 @click.option("--replace", is_flag=True, help="Discard the documents that a database has now.")
 @click.option("--with-key", "key_ids", metavar="ID", multiple=True, help="Bring back this key too.")
 @click.option("--with-ttl", is_flag=True, help="Bring back TTL policies, which then delete what has expired.")
@@ -31,25 +30,28 @@ _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 def restore(
     target: Target,
     settings: Settings,
-    file: Path,
+    source: str,
     replace: bool,
     key_ids: tuple[str, ...],
     with_ttl: bool,
     keys_only: bool,
 ) -> None:
-    """Restore a backup to a running server. A database refuses clients until it is complete.
+    """Restore a backup, from a file or an s3:// URL, to a running server.
 
-    Data goes where it came from, unless --project or --database names another place. If the backup holds several, they
-    pick one. A key may have been revoked since, so only those of --with-key and --key come back. That happens as
-    `firebrick keys` makes them: where the server's storage is.
+    A database refuses clients until it is complete. Data goes where it came from, unless --project or --database names
+    another place. If the backup holds several, they pick one.
+
+    A key may have been revoked since, so only those of --with-key and --key come back. That happens as `firebrick keys`
+    makes them: where the server's storage is.
     """
     import asyncio
 
-    from firebrick.cli import keyrings, transfers
+    from firebrick.cli import keyrings, places, transfers
     from firebrick.server.auth.keys import Key
     from firebrick.transfer import archive, importing, progress
     from firebrick.transfer.moving import Move
 
+    file = click.get_current_context().with_resource(places.reading(source))
     summary = archive.verify(file)
     keys = [msgspec.json.decode(row, type=Key) for row in summary.keys.values()]
     usable = {key.id: key for key in keys if not key.revoked_at}

@@ -96,6 +96,8 @@ async def _metadata_and_response(database: Database, operation: Operation) -> tu
             return metadata, pb.BulkDeleteDocumentsResponse()
         case tasks.Restore(backup=backup):
             metadata = pb.RestoreDatabaseMetadata(**copying, backup=backup)
+        case tasks.Rewind():
+            metadata = pb.RestoreDatabaseMetadata(**copying)
         case tasks.Clone(source=source, time=time):
             snapshot = {"database": source, "snapshot_time": timestamp(time)}
             metadata = pb.CloneDatabaseMetadata(**copying, pitr_snapshot=snapshot)
