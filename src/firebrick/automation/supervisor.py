@@ -21,6 +21,7 @@ from firebrick.database.changeset import Changeset
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft
 from firebrick.database.leftovers import CALL as LEFTOVERS_CALL
+from firebrick.database.tickets import Terms
 from firebrick.model.errors import InvalidArgument, SetupError
 from firebrick.model.paths import FieldPath
 from firebrick.settings import Settings, Tables
@@ -60,6 +61,7 @@ class Supervisor:
         if self.declarations:
             databases.duties.on_lead.append(self._load_deriver)
             databases.duties.jobs.append(self._derive)
+            databases.duties.terms = self._terms
         if self.triggers or settings.functions_emulator:
             databases.duties.on_lead.append(self._load_roster)
             databases.duties.jobs.append(self._dispatch)
@@ -94,6 +96,16 @@ class Supervisor:
     def concerns(self, database: Database, changes: Changeset) -> bool:
         """Whether any of the three steps below may have something to do."""
         return any(map(self._derivation(database).concerns, changes.staged.values()))
+
+    def needs_sequencer(self, database: Database, path: str) -> bool:
+        """Whether a write to a document may have removals to finish, which only the sequencer can wait for."""
+        return self._derivation(database).is_mirrored_from(path)
+
+    def _terms(self, database: Database) -> Terms:
+        """Another server cannot postpone a write. So while a cascade may be pending, it gets no ticket for one."""
+        derivation, deriver = self._derivation(database), self._derivers.get(database.name)
+        is_pending = deriver is not None and deriver.may_have_cascaded_after(database.closed)
+        return Terms(derivation.ids, derivation.may_have_owner if is_pending else None)
 
     async def postpone_for_cascades(self, database: Database, draft: Draft) -> None:
         if deriver := self._derivers.get(database.name):

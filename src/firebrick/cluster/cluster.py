@@ -45,6 +45,7 @@ class Cluster:
         self._handle_for_role("strong-time", Role.strong_time)
         self._handle_for_role("next-commit", Role.next_commit)
         self._handle_for_role("call", Role.run_call)
+        self._handle_for_role("office", Role.answer_writer)
         self._handle_for_role("take", Role.take)
 
     @property

@@ -19,8 +19,8 @@ BEAT_SECONDS = 0.5
 LEASE_BEATS = 5
 _FORGOTTEN_BEATS = 120  # until then, `cluster status` shows a lost server
 
-PROTOCOL_VERSION = 2
-OLDEST_PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
+OLDEST_PROTOCOL_VERSION = 3
 """A release that changes what servers say to each other raises the first, and the second once it drops the old way."""
 
 MEMBER_PREFIX = "server/"

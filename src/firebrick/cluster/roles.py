@@ -11,6 +11,7 @@ answer is a closed time and a position, and the follower reads the commits from 
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +26,7 @@ from firebrick.database import Database
 from firebrick.database.head import Head
 from firebrick.database.jobs import cancel_all
 from firebrick.database.leader import Leader
+from firebrick.database.tickets import pack
 from firebrick.model.errors import FirestoreError, Unavailable, Unimplemented, Unknown
 from firebrick.storage.contract import Position
 
@@ -36,6 +38,8 @@ _RETRY_SECONDS_MAX = 0.25
 _WATCH_SECONDS = 20  # an open question is answered after this long even if nothing was committed
 _UNHEARD_PAUSE_SECONDS = 0.1  # between questions, while nobody here listens
 _AWAY_GRACE_BEATS = 2  # servers outside the primary region let those in it go first
+_FAR_SECONDS = 0.002  # a sequencer is far if none of its answers to a writer has come sooner
+_FAR_SAMPLES = 16
 
 _T = TypeVar("_T")
 
@@ -45,6 +49,15 @@ class Seat(NamedTuple):
 
     epoch: int
     peer: Peer | None  # None: here
+
+
+class _Trips:
+    """How long the round trips to one sequencer have taken."""
+
+    def __init__(self, seat: Seat | None) -> None:
+        self.seat = seat
+        self.count = 0
+        self.least_seconds = math.inf
 
 
 class Role:
@@ -62,6 +75,7 @@ class Role:
         self._head = Head()  # as of the last beat
         self._question: asyncio.Task[tuple[int, Position]] | None = None  # one that has not yet been sent
         self._tasks: set[asyncio.Task[object]] = set()
+        self._trips = _Trips(None)
 
     async def start(self) -> None:
         await self.at_sequencer(self._load_config)
@@ -160,7 +174,7 @@ class Role:
             if (seat := self.seat) and seat.peer is None:
                 self.seat = None
                 await self.database.resign()
-                await peer.call("take", msgpack.encode((name, seat.epoch, _pack(self._feed.position))))
+                await peer.call("take", msgpack.encode((name, seat.epoch, pack(self._feed.position))))
                 self.seat = Seat(seat.epoch + 1, peer)
                 logger.info("handed %s to the server at %s", name, peer.member.address)
 
@@ -216,6 +230,28 @@ class Role:
             await self.database.strong_time()  # so that this server sees at once what the call changed
         return bytes(answer)
 
+    async def ask_office(self, request: bytes) -> bytes:
+        seat, began = self.seat, monotonic()
+        if seat is None or seat.peer is None:
+            raise Unavailable("No other server is sequencing this database just now.")
+        answer = await self._call_office(seat, request)
+        trips = self._trips = self._trips if self._trips.seat == seat else _Trips(seat)
+        trips.count, trips.least_seconds = trips.count + 1, min(trips.least_seconds, monotonic() - began)
+        return answer
+
+    async def tell_office(self, request: bytes) -> bytes:
+        return await self.at_sequencer(lambda seat: self._call_office(seat, request))
+
+    def _call_office(self, seat: Seat, request: bytes) -> Awaitable[bytes]:
+        if seat.peer is None:
+            return self.answer_writer(request)
+        return seat.peer.call("office", msgpack.encode((self.database.name, request)))
+
+    @property
+    def is_far(self) -> bool:
+        trips = self._trips
+        return trips.least_seconds > _FAR_SECONDS and trips.count >= _FAR_SAMPLES and trips.seat == self.seat
+
     async def _follow(self) -> None:
         database = self.database
 
@@ -247,7 +283,10 @@ class Role:
         return self._closed()
 
     def _closed(self) -> bytes:
-        return msgpack.encode((self._feed.closed, _pack(self._feed.position)))
+        return msgpack.encode((self._feed.closed, pack(self._feed.position)))
+
+    async def answer_writer(self, request: bytes) -> bytes:
+        return await self.database.answer_writer(request)
 
     async def run_call(self, epoch: int, name: str, request: bytes) -> bytes:
         self.leader_of(epoch)
@@ -257,7 +296,3 @@ class Role:
             return msgpack.encode((True, await self.database.duties.calls[name](self.database, request)))
         except FirestoreError as error:  # passed on as an answer, since the call began and must not be repeated
             return msgpack.encode((False, (error.code, str(error), error.reason)))
-
-
-def _pack(position: Position) -> bytes:
-    return position.to_bytes((position.bit_length() + 7) // 8)

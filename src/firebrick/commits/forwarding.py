@@ -12,6 +12,7 @@ import asyncio
 import math
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import TypeAlias
 
 from msgspec import Struct, msgpack
@@ -23,6 +24,8 @@ from firebrick.database import Database
 from firebrick.database.changeset import Changeset
 from firebrick.database.committed import Committed
 from firebrick.database.leader import Leader
+from firebrick.database.tickets import Closed
+from firebrick.database.writer import DOUBT_SECONDS, UNDECIDED
 from firebrick.model import protos
 from firebrick.model.caller import Caller
 from firebrick.model.errors import FailedPrecondition, FirestoreError, Unavailable, Unknown
@@ -31,8 +34,6 @@ from firebrick.sharing import waiting
 _CALL = "commit"
 _ID_BYTES = 12
 _WRITE = protos.UNOPENED[protos.Write]
-_DOUBT_SECONDS = 40  # how long a write whose fate is open is pursued: enough for an engine's failover
-_UNDECIDED = "The write may or may not have been applied: "
 
 CommitHere: TypeAlias = Callable[[Leader, Caller, Database, Writes], Awaitable[Committed]]
 
@@ -47,6 +48,7 @@ class _Attempt(Struct, array_like=True):
 
 
 _decode = msgpack.Decoder(_Attempt).decode
+_decode_answer = msgpack.Decoder(tuple[Committed, Closed]).decode
 
 
 class Forwarder:
@@ -110,7 +112,10 @@ class Forwarder:
                 writes = [message.SerializeToString() for message in request.messages]
                 options = request.transaction, request.atomic, request.returns_document, request.id
                 sent = _Attempt(database.name, seat.epoch, after, caller.encode(), writes, options)
-                return Committed.decode(await seat.peer.call(_CALL, msgpack.encode(sent)))
+                sent_at = monotonic()
+                committed, now_closed = _decode_answer(await seat.peer.call(_CALL, msgpack.encode(sent)))
+                database.writer.learn(now_closed, sent_at)
+                return committed
             except Unknown as error:
                 doubt = doubt or str(error)
                 raise Unavailable(str(error)) from None
@@ -121,10 +126,10 @@ class Forwarder:
             if not doubt:
                 raise
         try:
-            async with asyncio.timeout(_DOUBT_SECONDS - PATIENCE_SECONDS):  # one attempt can take longer than that
+            async with asyncio.timeout(DOUBT_SECONDS - PATIENCE_SECONDS):  # one attempt can take longer than that
                 return await role.at_sequencer(attempt, math.inf)
         except TimeoutError:
-            raise Unknown(f"{_UNDECIDED}{doubt.removeprefix(_UNDECIDED)}") from None
+            raise Unknown(f"{UNDECIDED}{doubt.removeprefix(UNDECIDED)}") from None
 
     async def _serve(self, message: bytes) -> bytes:
         sent = _decode(message)
@@ -133,22 +138,25 @@ class Forwarder:
         with waiting.working_for(role.database.options.ledger.account_of(caller)):
             await waiting.turn()
             request = Writes([protos.parse(_WRITE, write) for write in sent.writes], *sent.options)
-            return (await self._run(leader, caller, role.database, request, sent.retried_after)).encode()
+            committed = await self._run(leader, caller, role.database, request, sent.retried_after)
+        return msgpack.encode((committed, leader.office.closed))
 
     async def _run(
         self, leader: Leader, caller: Caller, database: Database, request: Writes, retried_after: int | None
     ) -> Committed:
         try:
-            if retried_after is not None and (committed := await _earlier_answer(database, request, retried_after)):
-                return committed
+            if retried_after is not None:
+                await leader.flush()
+                if committed := await _earlier_answer(database, request, retried_after):
+                    return committed
         except FailedPrecondition as error:  # the database has been cleared or trimmed since
             raise Unknown(str(error)) from None
         return await self._commit_here(leader, caller, database, request)
 
 
 async def _earlier_answer(database: Database, request: Writes, after: int) -> Committed | None:
-    """Of a write whose attempts all began after the closed time `after`, and have all ended."""
-    until = await database.strong_time()
+    """Of a write whose attempts all began after the closed time `after`, and have all been closed or given up."""
+    until = database.closed
     while after < until:
         commits, after = await database.changes(after, until, lambda path: False)
         for commit in commits:

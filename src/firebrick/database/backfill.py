@@ -51,14 +51,14 @@ async def settled(database: Database) -> None:
 async def build_forever(database: Database) -> None:
     duplicates: dict[int, Sequence[str]] = {}  # by the id of the index that they keep from being built
 
-    def concerns(commit: Commit) -> bool:
-        return commit.configured or any(
-            change.path in pair for pair in duplicates.values() for change in commit.changes
-        )
+    def is_duplicate(path: str) -> bool:
+        return any(path in pair for pair in duplicates.values())
 
-    with database.feed.watch(concerns) as news:
-        while True:
-            news.clear()
+    def concerns(commit: Commit) -> bool:
+        return commit.configured or any(is_duplicate(change.path) for change in commit.changes)
+
+    while True:
+        with database.feed.watch(concerns, is_duplicate if duplicates else None) as news:
             if step := _next_step(database.config):
                 duplicates |= await step(database) or {}
             else:

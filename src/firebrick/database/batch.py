@@ -20,12 +20,26 @@ class Pending:
         self.changesets: list[Changeset] = []
         self.commits: list[Commit] = []  # one for each of those
         self.config: Config | None = None  # what its commit sets, if that is its only one
+        self.slots: tuple[int, dict[bytes, bytes]] | None = None  # how many there are to be, and the new ones' rows
         self.size = 0
+        self.first = 0  # the time of its first commit
+        self.follows_ticket = False  # one has been given since the commits before these
+        self.is_durable = False
 
     def add(self, changes: Changeset, commit: Commit) -> None:
+        self.first = self.first or commit.time
+        commit.author = changes.author
         self.changesets.append(changes)
         self.commits.append(commit)
         self.size += changes.size
+
+    # As a `timeline.Run`
+
+    def is_ready(self) -> bool:
+        return self.is_durable
+
+    def news(self) -> list[Commit]:
+        return [commit for commit in self.commits if commit.changes or commit.configured]
 
 
 class Batch:
@@ -41,6 +55,8 @@ class Batch:
         self._time = 0
 
     def add(self, pending: Pending) -> None:
+        if pending.follows_ticket:
+            self._end_entry()
         for key in pending.removals:
             self._rows[key] = None
         for at, changes in enumerate(pending.changesets):
@@ -71,15 +87,17 @@ class Batch:
         self._time = time
         if changes.changed or config or changes.request_id:
             paths = [staged.path for staged in changes.changed]
-            cleared, imported, request_id = commit.cleared, changes.imported, changes.request_id
-            self._records.append(
-                Record(time, layout.generation, paths, cleared, bool(config), imported, request_id, commit.response)
-            )
+            origin = changes.imported, changes.request_id, commit.response, changes.author
+            self._records.append(Record(time, layout.generation, paths, commit.cleared, bool(config), *origin))
 
     def finish(self) -> dict[bytes, bytes | None]:
+        self._end_entry()
+        return self._rows
+
+    def _end_entry(self) -> None:
         if self._records or self._ended:
             self._rows.update(changelog.entry_rows(self._layout, self._time, self._records, self._ended))
-        return self._rows
+            self._records, self._ended = [], []
 
     def _current(self, key: bytes) -> bytes | None:
         return self._rows[key] if key in self._rows else self._stored[key]

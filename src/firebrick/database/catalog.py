@@ -59,6 +59,7 @@ class Databases:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._opening.values(), return_exceptions=True)
+        await asyncio.gather(*(database.writer.stop() for database in self.opened.values()))
         await asyncio.gather(*(database.resign() for database in self.opened.values()))
 
     async def names(self) -> list[str]:
@@ -84,11 +85,12 @@ class Databases:
         return await self.open(name)
 
     async def inspect(self, name: str) -> Snapshot:
-        """A stored database as of its last commit, read without taking any role in it."""
+        """A stored database as of its last commit, or just before if several servers are writing. It takes no role."""
         database = Database(name, await self.id_of(name), self.store, self.options, Duties())
         head = await database.head(self.store.reader())
-        await database.follower.catch_up(head.last, 0)
-        return database.at(head.last)
+        time = head.closed if head.slots else head.last
+        await database.follower.catch_up(time, 0)
+        return database.at(time)
 
     async def _lead_alone(self, database: Database) -> None:
         await database.lead()

@@ -1,6 +1,7 @@
 """The Changelog: for each batch, which documents its commits changed and which History rows it added.
 
-It holds no document contents: the versions before and after a commit are in History or still live.
+It holds no document contents: the versions before and after a commit are in History or still live. Entries do not
+overlap in time, so a batch with another server's commits between its own has an entry for each run of them.
 """
 
 from collections.abc import Callable, Iterator
@@ -53,8 +54,7 @@ Subscriber = Callable[[list[Commit], int], None]
 
 
 def entry_rows(layout: Layout, time: int, records: list[Record], ended: list[bytes]) -> Iterator[Row]:
-    """The rows for one batch, keyed by its last commit time. A long list of History keys is cut into parts."""
-    key = layout.changelog(time)
+    """The rows for one run of commits, keyed by its last time. A long list of History keys is cut into parts."""
     parts = [ended]
     if sum(map(len, ended)) > PAGE_BYTES:
         parts, size = [[]], 0
@@ -65,7 +65,11 @@ def entry_rows(layout: Layout, time: int, records: list[Record], ended: list[byt
             parts[-1].append(history_key)
             size += len(history_key)
     for number, part in enumerate(parts):
-        yield key + number.to_bytes(2), msgpack.encode((() if number else records, part))
+        yield entry_key(layout, time, number), msgpack.encode((() if number else records, part))
+
+
+def entry_key(layout: Layout, time: int, part: int = 0) -> bytes:
+    return layout.changelog(time) + part.to_bytes(2)
 
 
 def time_of(key: bytes) -> int:

@@ -1,7 +1,7 @@
 """One database, as this server sees it.
 
 Its `role` is a `Leader` while this server sequences it, and otherwise a `Follower`. Either can be read, and both supply
-the same `feed` of commits. Only a leader can write.
+the same `feed` of commits. A leader can commit anything, and a follower's `writer` what it gets a ticket for.
 """
 
 import asyncio
@@ -23,8 +23,10 @@ from firebrick.database.leader import Leader
 from firebrick.database.locks import RangeLock
 from firebrick.database.options import Options
 from firebrick.database.snapshot import Snapshot
+from firebrick.database.tickets import Terms
 from firebrick.database.transaction_ids import TransactionIds
 from firebrick.database.transactions import Transaction
+from firebrick.database.writer import Writer
 from firebrick.model import clock, limits
 from firebrick.model.errors import InvalidArgument, Unavailable
 from firebrick.storage.contract import Reader, Store
@@ -46,6 +48,8 @@ class Duties:
     """Run while this server sequences a database, cancelled when it stops, and started again if they fail."""
     calls: dict[str, Callable[["Database", bytes], Awaitable[bytes]]] = field(default_factory=dict)
     """Work that any server can have done on the one that sequences a database, through `Database.call`."""
+    terms: Callable[["Database"], Terms] = lambda database: Terms()
+    """Asked at each ticket, by its writer and by its sequencer."""
 
 
 class Database:
@@ -55,7 +59,8 @@ class Database:
         self.options = options
         self.duties = duties
         self.feed = Feed(options.new_config(name), Layout(database_id))
-        self.follower = Follower(store, self.feed)
+        self.follower = Follower(store, self.feed, lambda: self.is_leading)
+        self.writer = Writer(name, store, self.feed, self.follower, self._terms)
         self.role: Leader | Follower = self.follower
         self.transaction_ids = TransactionIds(name, self.layout.prefix)
         self.index_usage = IndexUsage(options.index_mode)
@@ -154,6 +159,13 @@ class Database:
         """Commit the server's own bookkeeping. Writes that someone asked for go through `commits.Committer`."""
         return await self.leader().transact(prepare, transaction)
 
+    async def answer_writer(self, request: bytes) -> bytes:
+        """A message from another server's `writer`."""
+        return await self.leader().office.answer(request, self._terms)
+
+    def _terms(self) -> Terms:
+        return self.duties.terms(self)
+
     async def rehearse(self, prepare: Prepare) -> Draft:
         """Prepare a commit and throw it away. Any server can. It has the index rows of every field."""
         await self.strong_time()
@@ -186,7 +198,7 @@ class Database:
     async def lead(self, holder: bytes = b"", seen: Head | None = None) -> None:
         """Start to sequence. Raises `storage.Conflict` if the Head moves meanwhile, or is no longer `seen`."""
         leader = await Leader.take_over(self.name, self.store, self.feed, self.follower, holder, seen)
-        self.role, self.follower.is_relieved = leader, True
+        self.role = leader
         await self.perform(self.duties.on_lead)
         for job in self.duties.jobs:
             leader.jobs.start(functools.partial(job, self))
@@ -195,7 +207,7 @@ class Database:
         """Stop sequencing, after finishing the commits in hand."""
         if isinstance(self.role, Leader):
             await self.role.stop()
-            self.role, self.follower.is_relieved = self.follower, False
+            self.role = self.follower
 
     async def perform(self, duties: Sequence[Duty]) -> None:
         """If one fails, stop sequencing."""

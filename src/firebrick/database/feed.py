@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from firebrick.database.changelog import Commit, Subscriber
 from firebrick.database.config import Config
@@ -15,6 +16,13 @@ from firebrick.storage.contract import Position
 
 logger = logging.getLogger(__name__)
 
+Wanted: TypeAlias = Callable[[str], bool] | None
+"""The paths whose changes a subscriber needs, or None for none. It may hear of others too."""
+
+
+def every_path(path: str) -> bool:
+    return True
+
 
 class Feed:
     def __init__(self, config: Config, layout: Layout) -> None:
@@ -22,21 +30,36 @@ class Feed:
         self.position: Position = 0  # a reader that has reached this sees everything up to then
         self.config = config
         self.layout = layout
-        self._subscribers: dict[Subscriber, None] = {}
+        self.wanted: Wanted = None  # by any subscriber
+        self._subscribers: dict[Subscriber, Wanted] = {}
 
-    def subscribe(self, subscriber: Subscriber) -> None:
-        """Hear of every commit after `closed` that changed documents or the Config."""
-        self._subscribers[subscriber] = None
+    def subscribe(self, subscriber: Subscriber, wanted: Wanted = every_path) -> None:
+        """Hear of every commit after `closed` that changed documents or the Config.
+
+        Want no more than you need: a sequencer has to read each wanted document that another server has written.
+        """
+        self._subscribers[subscriber] = wanted
+        self._join_wants()
 
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self._subscribers.pop(subscriber, None)
+        self._join_wants()
+
+    def _join_wants(self) -> None:
+        tests = list(dict.fromkeys(filter(None, self._subscribers.values())))
+        if every_path in tests or len(tests) < 2:
+            self.wanted = every_path if every_path in tests else next(iter(tests), None)
+        else:
+            self.wanted = lambda path: any(test(path) for test in tests)
 
     @property
     def has_subscribers(self) -> bool:
         return bool(self._subscribers)
 
     @contextlib.contextmanager
-    def watch(self, concerns: Callable[[Commit], bool] = lambda commit: True) -> Iterator[asyncio.Event]:
+    def watch(
+        self, concerns: Callable[[Commit], bool] = lambda commit: True, wanted: Wanted = every_path
+    ) -> Iterator[asyncio.Event]:
         """An event that is set by each commit which concerns the caller, until the block ends."""
         news = asyncio.Event()
 
@@ -44,7 +67,7 @@ class Feed:
             if any(map(concerns, commits)):
                 news.set()
 
-        self.subscribe(hear)
+        self.subscribe(hear, wanted)
         try:
             yield news
         finally:
@@ -53,7 +76,7 @@ class Feed:
     async def next_config(self, seen: Config, seconds: float | None = None) -> None:
         """Wait until the Config is no longer `seen`, or for so many seconds."""
         if self.config is seen:
-            with self.watch(lambda commit: commit.configured) as news, contextlib.suppress(TimeoutError):
+            with self.watch(lambda commit: commit.configured, None) as news, contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), seconds)
 
     # For the leader or the follower

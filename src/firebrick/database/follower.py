@@ -4,7 +4,8 @@ It asks the sequencer for a closed time, and reads the commits up to then from t
 """
 
 import asyncio
-from typing import Protocol
+from collections.abc import Callable
+from typing import NoReturn, Protocol
 
 from firebrick.database import replay
 from firebrick.database.changelog import Commit
@@ -24,24 +25,34 @@ class Remote(Protocol):
     async def call(self, name: str, request: bytes) -> bytes:
         """Have it run `Duties.calls[name]`, at most once."""
 
+    async def ask_office(self, request: bytes) -> bytes:
+        """Its `Database.answer_writer`, tried once."""
+
+    async def tell_office(self, request: bytes) -> bytes:
+        """The same, repeated for a while if it fails, and on the next sequencer if there is one."""
+
+    @property
+    def is_far(self) -> bool:
+        """Whether a round trip to it is a large part of a write's time."""
+
 
 class Nobody:
     """The `Remote` of a server that has no cluster, or has not yet found its place in one."""
 
-    async def closed_time(self, at_least: int) -> tuple[int, Position]:
+    is_far = False
+
+    async def _refuse(self, *request: object) -> NoReturn:
         raise Unavailable("No server is sequencing this database just now.")
 
-    async def call(self, name: str, request: bytes) -> bytes:
-        raise Unavailable("No server is sequencing this database just now.")
+    closed_time = call = ask_office = tell_office = _refuse
 
 
 class Follower:
     horizon = 0  # it learns of trimming only when it reads
 
-    def __init__(self, store: Store, feed: Feed) -> None:
+    def __init__(self, store: Store, feed: Feed, is_leading: Callable[[], bool]) -> None:
         self.remote: Remote = Nobody()
-        self.is_relieved = False
-        """Set while a leader on this server supplies the feed. An answer that comes late is then out of date."""
+        self._is_leading = is_leading  # a leader then supplies the feed, and an answer that comes late is out of date
         self._store = store
         self._feed = feed
         self._configured = -1  # the feed has the Config as of this time
@@ -64,13 +75,13 @@ class Follower:
         """Move on to a closed time that the sequencer had reached at `position`."""
         feed = self._feed
         async with self._catching_up:
-            if self.is_relieved or (closed <= feed.closed and self._configured >= 0):
+            if self._is_leading() or (closed <= feed.closed and self._configured >= 0):
                 return
             feed.position = max(feed.position, position)
             reader = self.reader()
             head = await self.head(reader)
             config = await self._config_at(reader, closed) if head.configured > self._configured else feed.config
-            while feed.has_subscribers and feed.closed < min(closed, head.last):
+            while feed.has_subscribers and feed.closed < closed and not head.ends_by(feed.closed):
                 try:
                     commits, reached = await replay.changes(reader, feed.layout, feed.closed, closed)
                 except FailedPrecondition:  # we were away so long that they are trimmed: subscribers must start afresh

@@ -33,6 +33,8 @@ class Group:
         self._indexer = indexer
         self._commits = commits
         self._allows = allows
+        self._room = _STORED_BYTES
+        self._left: set[str] = set()  # the documents of the commits that have left
         self._places = [locator(write.path) for writes in commits for write in writes]
         self.keys = [indexer.layout.documents + place for place in self._places]
         """The rows to read for `sequence`."""
@@ -48,18 +50,11 @@ class Group:
         pending: Pending,
     ) -> None:
         """Add the commits that stay to `pending`. Each has the time `first_time` plus its position."""
-        start, room = 0, _STORED_BYTES
-        left: set[str] = set()
+        start, left = 0, self._left
         for position, writes in enumerate(self._commits):
-            changes = Changeset(self._database, self._indexer, now)
-            for at in range(start, start + len(writes)):
-                path, key = writes[at - start].path, self.keys[at]
-                row = overlay.rows.get(key, stored[at])
-                changes.staged[path] = Staged(path, key, self._places[at], Document(row, path) if row else None)
-                room -= len(row) if row else 0
+            changes = self._stage(writes, start, stored, overlay.rows, now)
             start += len(writes)
-            is_behind = bool(left) and not left.isdisjoint(changes.staged)
-            if room >= 0 and not is_behind and self._stays(position, changes, writes, holders_of):
+            if self._stays(position, changes, writes, holders_of):
                 commit = Commit(first_time + position, [], False, False, False, changes.request_id)
                 overlay.add(first_time + position, changes.seal(commit))
                 pending.add(changes, commit)
@@ -68,9 +63,39 @@ class Group:
                 left.update(changes.staged)
                 self.sequenced.append(None)
 
+    def prepare(self, stored: list[bytes | None], now: int) -> list[Changeset | None]:
+        """For a `writer`: the commits that stay, with no times, and None for the others.
+
+        None of them sees another. Of two that share a document, the later is refused its ticket.
+        """
+        prepared: list[Changeset | None] = []
+        start = 0
+        for position, writes in enumerate(self._commits):
+            changes = self._stage(writes, start, stored, {}, now)
+            start += len(writes)
+            if self._stays(position, changes, writes, None):
+                prepared.append(changes)
+            else:
+                self._left.update(changes.staged)
+                prepared.append(None)
+        return prepared
+
+    def _stage(
+        self, writes: list[Mutation], start: int, stored: list[bytes | None], newer: dict[bytes, bytes | None], now: int
+    ) -> Changeset:
+        changes = Changeset(self._database, self._indexer, now)
+        for at in range(start, start + len(writes)):
+            path, key = writes[at - start].path, self.keys[at]
+            row = newer.get(key, stored[at])
+            changes.staged[path] = Staged(path, key, self._places[at], Document(row, path) if row else None)
+            self._room -= len(row) if row else 0
+        return changes
+
     def _stays(
         self, position: int, changes: Changeset, writes: list[Mutation], holders_of: Callable[[Staged], object] | None
     ) -> bool:
+        if self._room < 0 or (self._left and not self._left.isdisjoint(changes.staged)):
+            return False
         uniques, changed = self._indexer.uniques, False
         try:
             for write in writes:

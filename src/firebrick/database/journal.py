@@ -1,11 +1,8 @@
-"""Apply: making sequenced commits durable, a batch at a time, and closing time behind them.
+"""Apply: making the sequencer's own commits durable, a batch at a time. Its `timeline` closes time behind them.
 
 Invariants:
 
 - One batch is in flight, and it swaps the Head. A server that has lost the database can therefore write nothing.
-- The *closed time* is one at or before which every commit is durable and none will be added. It stays below every
-  commit that is not yet durable, and never passes the ceiling stored in the Head. A successor starts above that
-  ceiling, so time does not go back even if the clock does.
 - Nobody is answered, and no listener hears, until the batch is durable. Cancelling a caller does not stop a batch.
 - A batch that fails takes everything sequenced behind it along, since those commits may have read from it.
 - An uncertain batch is settled by swapping the Head once more. Until that works, its callers hear nothing but UNKNOWN.
@@ -26,6 +23,7 @@ from firebrick.database import batch_building
 from firebrick.database.batch import Pending
 from firebrick.database.head import Head
 from firebrick.database.layout import Layout
+from firebrick.database.timeline import Timeline
 from firebrick.model import clock
 from firebrick.model.errors import FirestoreError, Unavailable, Unknown
 from firebrick.model.limits import MIB
@@ -34,7 +32,7 @@ from firebrick.storage.contract import Conflict, Position, Reader, Room, Storage
 logger = logging.getLogger(__name__)
 
 CEILING_LEAD: Final = clock.SECOND  # at most this far ahead of the clock does a successor have to start
-_BATCH_BYTES: Final = 2 * MIB  # writing a batch holds the event loop
+BATCH_BYTES: Final = 2 * MIB  # writing a batch holds the event loop
 _SETTLE_SECONDS = 5.0  # how long callers wait to learn the fate of an uncertain batch
 _RETRY_SECONDS = 0.2
 _REWOUND: Final = "The storage engine has gone back in time, and the server is starting afresh."
@@ -42,19 +40,10 @@ _REWOUND: Final = "The storage engine has gone back in time, and the server is s
 
 class Journal:
     def __init__(
-        self,
-        store: Store,
-        layout: Layout,
-        head: Head,
-        start: int,
-        position: Position,
-        applied: Callable[[Sequence[Pending], int, Position], None],
-        discarded: Callable[[], None],
+        self, store: Store, layout: Layout, head: Head, timeline: Timeline, discarded: Callable[[], None]
     ) -> None:
         self.head = head  # as last written, or being written
-        self.closed = start
-        self.newest = start  # the latest time given to a commit or closed
-        self.position = position
+        self.timeline = timeline
         self.refusal: FirestoreError | None = None  # why commits are refused just now
         self.stopped = asyncio.Event()
         self.failed = False  # it stopped through a fault of ours
@@ -63,18 +52,10 @@ class Journal:
         self._is_alone = not store.shared
         self._layout = layout
         self._durable = head
-        self._applied = applied
         self._discarded = discarded
         self._queue: collections.deque[Pending] = collections.deque()
-        self._open_times: collections.deque[int] = collections.deque()  # the first of each `Pending` with commits
         self._writer: asyncio.Task[None] | None = None
         self._failure = ""  # why the last batch failed, if it did
-
-    def next_time(self, count: int = 1) -> int:
-        """The first of so many times in a row."""
-        first = max(clock.now(), self.newest + 1)
-        self.newest = first + count - 1
-        return first
 
     @property
     def takes_every_commit(self) -> bool:
@@ -93,13 +74,20 @@ class Journal:
                 raise Unavailable(f"Nothing was written: {reason}.")
         self._queue.append(pending)
         if pending.commits:
-            self._open_times.append(pending.commits[0].time)
+            self.timeline.open(pending)
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_all())
 
     async def flush(self, removals: Sequence[bytes] = (), horizon: int = 0) -> None:
         """Wait for a batch that starts after this call, which shows that we still hold the database."""
         pending = Pending(asyncio.get_running_loop().create_future(), removals=removals, horizon=horizon)
+        self.submit(pending)
+        await pending.done
+
+    async def set_slots(self, count: int, made: dict[bytes, bytes]) -> None:
+        """Have the next batch store new slots, and remove those past a count."""
+        pending = Pending(asyncio.get_running_loop().create_future())
+        pending.slots = count, made
         self.submit(pending)
         await pending.done
 
@@ -114,45 +102,41 @@ class Journal:
 
     def fresh_time(self) -> int:
         """What `strong_time` would return, if that needs no batch; or else 0."""
-        closed = self.close_time()
+        closed = self.timeline.close_time()
         return closed if self._is_alone and self._durable.ceiling - closed >= CEILING_LEAD // 2 else 0
 
     async def strong_time(self, at_least: int = 0) -> int:
-        """A closed time that is about now, once the commits up to `at_least` are durable and we know that we lead."""
+        """A closed time that is about now, once the commits up to `at_least` are closed and we know that we lead.
+
+        It need not wait for other commits, since nobody has been told of one that is not closed.
+        """
+        timeline = self.timeline
         if self._is_alone:
             await self._follow_clock()
-        if not self._is_alone or at_least > self.close_time():
+        if not self._is_alone or at_least > timeline.close_time():
             await self.flush()
-        return self.close_time()
+            await timeline.reach(at_least)
+        return timeline.close_time()
 
     async def _follow_clock(self) -> None:
         """Keep the ceiling ahead of the clock while there are reads but no writes."""
-        ahead = self._durable.ceiling - clock.now()
-        if ahead >= CEILING_LEAD // 2 or self.refusal or self._store.rewound:
+        ceiling, timeline = self._durable.ceiling, self.timeline
+        if self.refusal or self._store.rewound:
             return
         # Reads do not wait for a slow commit, unless it ends a quiet spell: they would be as old as that spell.
-        if ahead < 0 and (self.is_idle or self._open_times[0] - self._durable.ceiling > CEILING_LEAD):
+        if ceiling < clock.now() and (timeline.is_idle or timeline.oldest_open - ceiling > CEILING_LEAD):
             with contextlib.suppress(FirestoreError):  # when the disk is full, reads go on at an older time
                 await self.flush()
-        elif self._writer is None:
+        else:
+            self.keep_ceiling_ahead(0)
+
+    def keep_ceiling_ahead(self, of_time: int) -> None:
+        """And of the clock. If the ceiling is near either, start a batch that nobody waits for."""
+        is_near = self._durable.ceiling - max(clock.now(), of_time) < CEILING_LEAD // 2
+        if is_near and self._writer is None and not (self.refusal or self._store.rewound):
             unawaited = asyncio.get_running_loop().create_future()
             unawaited.cancel()
             self.submit(Pending(unawaited))
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._open_times
-
-    def close_time(self) -> int:
-        """Let the closed time follow the clock as far as it safely can."""
-        limit = self._open_times[0] - 1 if self._open_times else max(clock.now(), self.newest)
-        if limit > self._durable.ceiling:
-            limit = self._durable.ceiling
-        if limit > self.closed:
-            self.closed = limit
-            if limit > self.newest:
-                self.newest = limit
-        return self.closed
 
     async def stop(self) -> None:
         """Finish what was submitted. The ceiling comes down, so that a successor need not start in the future."""
@@ -160,9 +144,10 @@ class Journal:
             self.refusal = Unavailable("The server is stopping.")
             if self._writer:
                 await asyncio.wait([self._writer], timeout=_SETTLE_SECONDS)
-            if self._writer is None and self._durable.ceiling > max(clock.now(), self.newest):
-                final = structs.replace(self._durable, batch=self._durable.batch + 1, ceiling=self.newest)
-                expected, self._durable = self._durable, final
+            newest = self.timeline.newest
+            if self._writer is None and self._durable.ceiling > max(clock.now(), newest):
+                expected = self._durable
+                self._note_durable(final := structs.replace(expected, batch=expected.batch + 1, ceiling=newest))
                 try:
                     await self._store.apply({}, Swap(self._layout.head, expected.encode(), final.encode()))
                 except StorageError as error:
@@ -175,63 +160,87 @@ class Journal:
         try:
             while self._queue:
                 waiting, size = [], 0
-                while self._queue and size < _BATCH_BYTES:
+                while self._queue and size < BATCH_BYTES:
                     waiting.append(pending := self._queue.popleft())
                     size += pending.size
                 try:
                     await self._write(waiting)
-                finally:
+                except BaseException:
                     _fail(waiting, Unknown("The server stopped before it learned whether the write was applied."))
-        except Exception:
-            logger.exception("the commit path failed")
-            self.failed = True
-            self._resign(Unavailable("The database is starting again after an internal failure."))
+                    raise
+        except Exception as error:
+            self.break_down(error)
         finally:
             self._writer = None
 
+    def break_down(self, error: BaseException) -> None:
+        """Stop after a fault of ours."""
+        logger.error("the commit path failed", exc_info=error)
+        self.failed = True
+        self._resign(Unavailable("The database is starting again after an internal failure."))
+
     async def _write(self, waiting: list[Pending]) -> None:
-        before = self._durable
-        commits = [pending.commits[-1] for pending in waiting if pending.commits]  # the last of each
+        before, timeline = self._durable, self.timeline
         was_in_doubt = False
         try:
-            rows = await batch_building.build(waiting, self._layout, self._store.reader(self.position), before.horizon)
-            self.head = Head(
-                before.epoch,
-                before.batch + 1,
-                last=commits[-1].time if commits else before.last,
-                ceiling=max(before.ceiling, self.newest, clock.now() + CEILING_LEAD),
-                horizon=max(before.horizon, *(pending.horizon for pending in waiting)),
-                configured=max([commit.time for commit in commits if commit.configured], default=before.configured),
-                holder=before.holder,
-            )
-            self.position = await self._store.apply(rows, Swap(self._layout.head, before.encode(), self.head.encode()))
-            self._durable, self._failure = self.head, ""
+            reader = self._store.reader(timeline.position)
+            rows = await batch_building.build(waiting, self._layout, reader, before.horizon)
+            self.head = self._head_after(before, waiting, rows)
+            position = await self._store.apply(rows, Swap(self._layout.head, before.encode(), self.head.encode()))
+            self._note_durable(self.head, position)
+            self._failure = ""
         except Conflict:
             found = None
             with contextlib.suppress(StorageError):
                 found = await Head.read(self._store.reader(), self._layout)
-            _fail(waiting, self._give_way(found))
+            _fail(waiting, self.give_way(found))
             return
         except StorageError as error:
             if str(error) != self._failure:
                 logger.error("a write failed: %s", error)
             self._failure = str(error)
             failure = Unavailable(f"Storage failed, and nothing was written: {error}")  # reads wait for batches too
-            self._discard(failure, keep=len(commits))
+            self._discard(failure)
             was_in_doubt = isinstance(error, Uncertain)
             if not (was_in_doubt and await self._settle(waiting, failure)):
                 self.head = self._durable
                 _fail(waiting, failure)
-                self._discard(failure)
+                self._discard(failure, waiting)
                 return
-        for _ in commits:
-            self._open_times.popleft()
-        self._applied(waiting, self.close_time(), self.position)
+        for pending in waiting:
+            pending.is_durable = True
+        timeline.advance()
         if was_in_doubt:
             self._discarded()  # drafts that began while the batch was in doubt
         for pending in waiting:
-            if not pending.done.done():
+            if not (pending.commits or pending.done.done()):
                 pending.done.set_result(None)
+
+    def _head_after(self, before: Head, waiting: list[Pending], rows: dict[bytes, bytes | None]) -> Head:
+        """For a batch. Any change to the slots is added to its `rows`."""
+        timeline = self.timeline
+        last, horizon, configured, slots = before.last, before.horizon, before.configured, before.slots
+        for pending in waiting:
+            if pending.commits:
+                last = pending.commits[-1].time
+            if pending.config:
+                configured = pending.first
+            if pending.horizon > horizon:
+                horizon = pending.horizon
+            if pending.slots:
+                count, made = pending.slots
+                rows.update(dict.fromkeys(map(self._layout.slot, range(count, slots))) | made)
+                slots = count
+        if before.slots and not slots:  # the Head speaks for the tickets' commits from now on
+            last = max(last, timeline.ticketed_until)
+        # A ticket has to fit below the ceiling, even if the clock is behind.
+        ceiling = max(before.ceiling, timeline.newest + (CEILING_LEAD if slots else 0), clock.now() + CEILING_LEAD)
+        epoch, batch = before.epoch, before.batch + 1
+        return Head(epoch, batch, last, ceiling, horizon, configured, before.holder, slots, timeline.closed)
+
+    def _note_durable(self, head: Head, position: Position = 0) -> None:
+        self._durable, self.timeline.ceiling = head, head.ceiling
+        self.timeline.position = max(self.timeline.position, position)
 
     async def _settle(self, waiting: list[Pending], failure: FirestoreError) -> bool:
         """Fence the uncertain batch with an empty one, and tell whether it was applied."""
@@ -245,21 +254,23 @@ class Journal:
                 found = Head.decode(row)
                 if found.epoch != attempted.epoch or found.batch < self._durable.batch:
                     _fail(waiting, unknown)
-                    self._give_way(found)
+                    self.give_way(found)
                     return False
                 fence = structs.replace(found, batch=max(attempted.batch, found.batch) + 1)
-                self.position = await self._store.apply({}, Swap(self._layout.head, row, fence.encode()))
+                position = await self._store.apply({}, Swap(self._layout.head, row, fence.encode()))
                 break
             except StorageError:
                 if monotonic() > patience:
                     _fail(waiting, unknown)
+                    self.timeline.turn_away(str(failure))
             await asyncio.sleep(_RETRY_SECONDS)
         logger.info("writes work again")
-        self.head = self._durable = fence
+        self.head = fence
+        self._note_durable(fence, position)
         self.refusal = None
         return fence.last == attempted.last and any(pending.commits for pending in waiting)
 
-    def _give_way(self, found: Head | None) -> FirestoreError:
+    def give_way(self, found: Head | None) -> FirestoreError:
         """The Head is not as we left it. A successor would have given it a later epoch."""
         reason = Unavailable("Another server has taken over this database.")
         if found and found.epoch <= self._durable.epoch and found.batch < self._durable.batch:
@@ -267,18 +278,18 @@ class Journal:
         self._resign(reason)
         return reason
 
-    def _discard(self, failure: FirestoreError, keep: int = 0) -> None:
-        """Fail what is queued. `keep` open times, those of a batch in doubt, still hold the closed time back."""
+    def _discard(self, failure: FirestoreError, failed: Sequence[Pending] = ()) -> None:
+        """Fail what is queued. A batch in doubt holds the closed time back until it is among the `failed`."""
         _fail(self._queue, failure)
+        failed = [*failed, *self._queue]
         self._queue.clear()
-        while len(self._open_times) > keep:
-            self._open_times.pop()
         self._discarded()
+        self.timeline.withdraw(failed)
 
     def _resign(self, reason: FirestoreError) -> None:
         self.refusal = reason
-        self._discard(reason, keep=len(self._open_times))
-        self._open_times.append(0)  # time stays where it is
+        self.timeline.end(str(reason))
+        self._discard(reason)
         self.stopped.set()
 
 

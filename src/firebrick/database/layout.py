@@ -1,14 +1,15 @@
-"""Where everything lives in the one ordered key space. This is storage format 2.
+"""Where everything lives in the one ordered key space. This is storage format 3.
 
     00 f                                  the format version
     00 i, 00 j                            traffic samples, which `insight.history` lays out
     00 r                                  revision of the system table, swapped by each change to it
     00 s  key                             the system table: database ids, keys, servers
 
-    db a                                  Head, swapped by each batch
+    db a                                  Head, swapped by each batch of the sequencer's
     db b                                  Config, after the time at which it was set
     db b  end-time                        an earlier Config, for servers that have not yet closed that time
-    db c  time part                       Changelog, one entry for each batch
+    db c  time part                       Changelog, one entry for each run of commits in a batch
+    db d  number                          slots, one of which each batch of another server's swaps
     db e  key                             kept rows: unversioned, and they survive a clear
 
     db g gen D  depth path                Documents
@@ -25,15 +26,15 @@ the documents of one depth are in `__name__` order.
 Every D and I row starts with the time at which it appeared. An I row then holds a *locator*, the `depth path` of
 its document. No D or I key is a prefix of another, so History is sorted by key and then by time.
 
-The Config says which fields have single-field rows. Format 1 differs only in that all had, which is what its Configs
-decode to. So a server upgrades it by changing the format version alone.
+The Config says which fields have single-field rows. In format 1 all had, which is what its Configs decode to. Formats 1
+and 2 had no slots, and their Heads decode to none. So a server upgrades either by changing the format version alone.
 """
 
 from typing import Final
 
 from firebrick.model import order
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 FORMAT_KEY: Final = b"\x00f"
 UNFINISHED_COPY: Final = b"unfinished copy"  # in place of the format version, while `firebrick copy` fills a store
 SYSTEM_REVISION_KEY: Final = b"\x00r"
@@ -81,6 +82,9 @@ class Layout:
 
     def changelog(self, time: int) -> bytes:
         return self.prefix + b"c" + stamp(time)
+
+    def slot(self, number: int) -> bytes:
+        return self.prefix + b"d" + number.to_bytes(4)
 
     def kept(self, key: bytes) -> bytes:
         return self.prefix + b"e" + key

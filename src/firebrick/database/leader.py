@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec import structs
 
+from firebrick.database import slots
 from firebrick.database.changeset import Staged
 from firebrick.database.draft import Draft, Postponed, Prepare
 from firebrick.database.feed import Feed
@@ -22,7 +23,7 @@ from firebrick.database.sequencer import Sequencer
 from firebrick.database.transactions import Transaction
 from firebrick.model import clock
 from firebrick.model.errors import Aborted, Unavailable
-from firebrick.storage.contract import Reader, Store, Swap
+from firebrick.storage.contract import Conflict, Reader, Store, Swap
 
 
 class Leader:
@@ -31,7 +32,9 @@ class Leader:
         self.jobs = Jobs(name)
         self.sequencer = Sequencer(name, store, feed, head, start)
         self.transactions = self.sequencer.transactions
+        self.office = self.sequencer.office
         self._journal = self.sequencer.journal
+        self._timeline = self._journal.timeline
         self.stopped = self._journal.stopped
         self._store = store
         self._feed = feed
@@ -41,13 +44,18 @@ class Leader:
         name: str, store: Store, feed: Feed, follower: Follower, holder: bytes, seen: Head | None
     ) -> "Leader":
         """Begin a new epoch. Raises `storage.Conflict` if the Head moves meanwhile, or is no longer `seen`."""
-        before = seen or await Head.read(store.reader(), feed.layout)
+        row = await store.reader(feed.position).get(feed.layout.head)  # an earlier format encoded it differently
+        before = Head.decode(row)
+        if seen not in (None, before):
+            raise Conflict("the row has changed")
         start = max(before.last, before.ceiling)
         ceiling = max(start, clock.now() + CEILING_LEAD)
         head = structs.replace(before, epoch=before.epoch + 1, batch=before.batch + 1, ceiling=ceiling, holder=holder)
         first_config = stamp(0) + structs.replace(feed.config, created_at=clock.now()).encode()
-        swap = Swap(feed.layout.head, before.encode() if before.batch else None, head.encode())
+        swap = Swap(feed.layout.head, row, head.encode())
         position = await store.apply({} if before.batch else {feed.layout.config: first_config}, swap)
+        if head.slots:
+            head, position = await slots.fence_all(store, feed.layout, head, position)
         await follower.catch_up(start, position)
         feed.position = position
         return Leader(name, store, feed, head, start)
@@ -56,6 +64,7 @@ class Leader:
         """Finish the commits in hand."""
         await self.jobs.cancel()
         self.transactions.close()
+        await self.office.stop()
         await self._journal.stop()
 
     @property
@@ -83,12 +92,12 @@ class Leader:
     @property
     def last_commit(self) -> int:
         """The time of the newest commit that is durable or being written."""
-        return self._journal.head.last
+        return max(self._journal.head.last, self._timeline.ticketed_until)
 
     @property
     def is_idle(self) -> bool:
-        """Whether every commit that has a time is durable."""
-        return self._journal.is_idle
+        """Whether every commit that has a time is closed."""
+        return self._timeline.is_idle
 
     def fresh_time(self) -> int:
         """What `strong_time` would return, if that needs no waiting; or else 0."""
@@ -137,8 +146,13 @@ class Leader:
                 raise Aborted("A document of this transaction was being deleted. Please try again.")
 
     async def flush(self, removals: Sequence[bytes] = (), horizon: int = 0) -> None:
-        """Wait for the next batch, and have it remove rows that no reader at or after `horizon` needs."""
+        """Wait for the next batch, and for every commit that has a time so far.
+
+        The batch removes rows that no reader at or after `horizon` needs.
+        """
+        given = self._timeline.newest
         await self._journal.flush(removals, horizon)
+        await self._timeline.reach(given)
 
     def is_locked(self, staged: Staged) -> bool:
         """Whether a commit that changes this document would have to wait for a transaction."""
@@ -153,7 +167,7 @@ class Leader:
         """Or until this leader stops, or for so many seconds."""
         if min(self.last_commit, self._feed.closed) > time:
             return
-        with self._feed.watch() as news:
+        with self._feed.watch(wanted=None) as news:
             waits = [asyncio.ensure_future(event.wait()) for event in (news, self.stopped)]
             try:
                 await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)

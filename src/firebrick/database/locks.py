@@ -157,6 +157,12 @@ class LockTable:
         """Everyone whose locks cover a document."""
         return self._rivals(Holder(0), [staged], {})
 
+    def may_cover(self, path: str) -> bool:
+        """Whether anyone holds or awaits a lock that a write to this document might meet, whatever its fields."""
+        if path in self._holders or path in self._waiters:
+            return True
+        return bool(self._ranges) and (None in self._ranges or paths.id_of(paths.parent_of(path)) in self._ranges)
+
     def release(self, holder: Holder) -> None:
         """End or wound a holder."""
         if holder.released_at is not None:

@@ -1,6 +1,7 @@
 """The rows of commits that have been sequenced, for drafts that must see them before the engine is sure to."""
 
 import collections
+from collections.abc import Iterable
 
 
 class Overlay:
@@ -21,9 +22,16 @@ class Overlay:
         while commits and commits[0][0] <= until:
             time, keys = commits.popleft()
             for key in keys:
-                if written_at[key] == time:
+                if written_at.get(key) == time:
                     del self.rows[key]
                     del written_at[key]
+
+    def evict(self, keys: Iterable[bytes]) -> None:
+        """Another server is about to write these, and their rows here are durable."""
+        for key in keys if self.rows else ():
+            if key in self.rows:
+                del self.rows[key]
+                del self._written_at[key]
 
     def written_at(self, key: bytes) -> int:
         return self._written_at.get(key, 0)

@@ -3,6 +3,9 @@
 Checking a draft's reads, clearing the locks in its way, giving it a time and adding it to the overlay happen with no
 `await` between them, so they are one step. Later drafts read through the overlay and need not wait for the disk, which
 lets a hot document take many writes in one batch.
+
+Other servers' commits get their places from the `office`. Their rows are not in the overlay, so a draft that has
+touched one of their keys waits until they are closed, and is prepared again.
 """
 
 import asyncio
@@ -10,7 +13,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from firebrick.database.batch import Pending
 from firebrick.database.changelog import Commit
-from firebrick.database.changeset import Changeset
+from firebrick.database.changeset import Changeset, Staged
 from firebrick.database.draft import Draft, Prepare
 from firebrick.database.feed import Feed
 from firebrick.database.group import Group
@@ -19,12 +22,14 @@ from firebrick.database.indexer import Indexer
 from firebrick.database.journal import Journal
 from firebrick.database.locks import Holder, LockTable, RangeLock
 from firebrick.database.mutations import Mutation
+from firebrick.database.office import Office
 from firebrick.database.overlay import Overlay
+from firebrick.database.timeline import Run, Timeline
 from firebrick.database.transaction_ids import TransactionIds
 from firebrick.database.transactions import Transaction, Transactions
 from firebrick.model import clock
 from firebrick.model.errors import Aborted, FirestoreError
-from firebrick.storage.contract import Position, Store
+from firebrick.storage.contract import Store
 
 _UNLOCKED_ATTEMPTS = 2  # a draft that goes stale more often takes locks, so that a large commit cannot starve
 _GAVE_UP = "Too much contention on these documents. Please try again."
@@ -34,9 +39,11 @@ _WOUNDED = "Aborted due to cross-transaction contention: another commit needed d
 class Sequencer:
     def __init__(self, name: str, store: Store, feed: Feed, head: Head, start: int) -> None:
         layout = feed.layout
-        self.journal = Journal(store, layout, head, start, feed.position, self._applied, self._discarded)
-        self.locks = LockTable(lambda: self.journal.newest)
-        self.transactions = Transactions(TransactionIds(name, layout.prefix), self.locks, lambda: self.journal.newest)
+        timeline = self._timeline = Timeline(start, head.ceiling, feed.position, self._publish)
+        self.journal = Journal(store, layout, head, timeline, self._discarded)
+        self.locks = LockTable(lambda: timeline.newest)
+        self.transactions = Transactions(TransactionIds(name, layout.prefix), self.locks, lambda: timeline.newest)
+        self.office = Office(store, feed, self.journal, self.locks, lambda keys: self._overlay.evict(keys))
         self._name = name
         self._store = store
         self._feed = feed
@@ -58,22 +65,29 @@ class Sequencer:
         self, commits: list[list[Mutation]], allows: Callable[[int, Changeset], bool]
     ) -> tuple[list[Changeset | None], Awaitable[None]]:
         """See `group`. Returns the commits that stayed, with None for the others, and when they are durable."""
-        journal, indexer = self.journal, self._indexer
+        timeline, indexer = self._timeline, self._indexer
         group = Group(self._name, indexer, commits, allows)
-        self._preparing[group] = journal.closed
+        began = self._preparing[group] = timeline.closed
         try:
-            stored = await self._store.reader(journal.position).get_many(group.keys)
+            stored = await self._store.reader(timeline.position).get_many(group.keys)
         finally:
             del self._preparing[group]
         pending = Pending(asyncio.get_running_loop().create_future())
-        if indexer is self._indexer and journal.takes_every_commit:
-            holders_of = self.locks.holders_of if self.locks else None
-            group.sequence(stored, self._overlay, holders_of, clock.now(), journal.next_time(len(commits)), pending)
+        if indexer is self._indexer and self.journal.takes_every_commit:
+            is_held = self._what_holds(began)
+            group.sequence(stored, self._overlay, is_held, clock.now(), timeline.next_time(len(commits)), pending)
         if pending.commits:
-            journal.submit(pending)
+            self._submit(pending)
         else:
             pending.done.set_result(None)
         return group.sequenced or [None] * len(commits), pending.done
+
+    def _what_holds(self, began: int) -> Callable[[Staged], object] | None:
+        """Tells whether a document is locked, or has been ticketed since a closed time, if any may be."""
+        locks, ticketed = self.locks, self.office.ticketed.times
+        if not ticketed:
+            return locks.holders_of if locks else None
+        return lambda staged: ticketed.get(staged.key, 0) > began or (locks and locks.holders_of(staged))
 
     async def _sequence_eventually(
         self, prepare: Prepare, transaction: Transaction | None
@@ -81,15 +95,15 @@ class Sequencer:
         holder: Holder | None = transaction
         if holder:
             holder.gives_up_at = None
-        stale = 0
+        timeline, office = self._timeline, self.office
+        stale = pauses = 0
         try:
             while True:
-                journal = self.journal
-                newest = journal.newest
-                draft = Draft(self._name, self._indexer, self._store.reader(journal.position), self._overlay.rows)
+                newest = timeline.newest
+                draft = Draft(self._name, self._indexer, self._store.reader(timeline.position), self._overlay.rows)
                 failure = None
                 surveyed: dict[RangeLock, bool] = {}
-                self._preparing[draft] = journal.closed
+                began = self._preparing[draft] = timeline.closed
                 try:
                     await prepare(draft)
                     await draft.finish()
@@ -106,12 +120,20 @@ class Sequencer:
                     if holder.has_given_up and draft.is_clients:
                         raise Aborted(_GAVE_UP)
                     holder = Holder(holder.rank[0], firm=True)
-                may_be_stale = newest != journal.newest
-                if draft.indexer is not self._indexer or (may_be_stale and not self._overlay.agrees_with(draft.reads)):
+                ticketed = office.ticketed.latest([*draft.reads, *draft.rows]) if office.ticketed.times else 0
+                is_stale = ticketed > began or (
+                    newest != timeline.newest and not self._overlay.agrees_with(draft.reads)
+                )
+                if is_stale or draft.indexer is not self._indexer:
                     if (stale := stale + 1) >= _UNLOCKED_ATTEMPTS:
                         holder = holder or Holder(self.transactions.next_age(), firm=True)
                         holder.optimistic = False
                         await self.locks.lock(holder, {*draft.staged, *draft.looked_up}, True)
+                    await timeline.reach(ticketed)
+                    continue
+                if draft.reconfigure and not failure and office.has_open_tickets:
+                    pauses, office.pauses = pauses + 1, office.pauses + 1
+                    await office.drain()
                     continue
                 if failure or draft.is_empty:
                     return draft, self._conclude(draft, failure)
@@ -122,18 +144,19 @@ class Sequencer:
                         continue
                 return draft, self._sequence(draft)
         finally:
+            office.pauses -= pauses
             if holder:
                 self.locks.release(holder)
 
     def _sequence(self, changes: Changeset) -> "asyncio.Future[None]":
-        commit = Commit(self.journal.next_time(), [], imported=changes.imported, request_id=changes.request_id)
+        commit = Commit(self._timeline.next_time(), [], imported=changes.imported, request_id=changes.request_id)
         pending = Pending(asyncio.get_running_loop().create_future())
         pending.add(changes, commit)
         if changes.reconfigure:
             pending.config = changes.reconfigure(changes.config, commit.time)
             commit.configured = True
             commit.cleared = pending.config.generation != changes.config.generation
-        self.journal.submit(pending)
+        self._submit(pending)
         if pending.config:
             self._indexer = Indexer(pending.config, changes.layout.at_generation(pending.config.generation))
         if commit.cleared:
@@ -141,9 +164,14 @@ class Sequencer:
         self._overlay.add(commit.time, changes.seal(commit))
         return pending.done
 
+    def _submit(self, pending: Pending) -> None:
+        self.journal.submit(pending)
+        if self.office.is_open:
+            self.office.note(pending)
+
     async def _conclude(self, changes: Changeset, failure: FirestoreError | None) -> None:
         """Answer a commit that changes nothing. What it saw must be durable first, and still the newest."""
-        changes.time = self.journal.next_time()
+        changes.time = self._timeline.next_time()
         await self.journal.strong_time(changes.time)
         if failure:
             raise failure
@@ -153,24 +181,26 @@ class Sequencer:
         await self.locks.lock_for_reading(transaction, paths, transaction.wants)
         if lock:
             await self.locks.lock_range(transaction, lock)
-            needed = 0 if self.journal.is_idle else self.journal.newest
+            needed = 0 if self._timeline.is_idle else self._timeline.newest
         else:
-            document = self._indexer.layout.document
-            needed = max((self._overlay.written_at(document(path)) for path in paths), default=0)
+            keys = [self._indexer.layout.document(path) for path in paths]
+            needed = max([self.office.written.latest(keys), *map(self._overlay.written_at, keys)])
         closed = await self.journal.strong_time(needed)
         if transaction.released_at and transaction.released_at > closed:
             return await self.journal.strong_time(transaction.released_at)
         return closed
 
-    def _applied(self, batch: Sequence[Pending], closed: int, position: Position) -> None:
-        """A batch is durable: tell the feed."""
-        self._overlay.forget(next(iter(self._preparing.values()), closed))
+    def _publish(self, runs: Sequence[Run], closed: int) -> None:
+        """These have just been closed: tell the feed."""
+        oldest = next(iter(self._preparing.values()), closed)
+        self._overlay.forget(oldest)
+        self.office.ticketed.forget(oldest)
         feed, commits = self._feed, []
-        feed.position = position
-        for pending in batch:
-            if pending.config:
-                feed.adopt(pending.config)
-            commits += [commit for commit in pending.commits if commit.changes or commit.configured]
+        feed.position = self._timeline.position
+        for run in runs:
+            if isinstance(run, Pending) and run.config:
+                feed.adopt(run.config)
+            commits += run.news()
         feed.publish(commits, closed)
 
     def _discarded(self) -> None:

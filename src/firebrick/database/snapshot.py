@@ -1,8 +1,8 @@
 """Reading a database as it was at one closed time, without locks and without holding anything in the engine.
 
-A read takes the live rows first and then looks at the Head. If nothing was written after our time, the live rows are
-the answer. Otherwise the newer rows are left out, and those that ended since are brought back from History. Since
-readers never go back, a row that was visible at our time is found in one place or the other.
+A read takes the live rows first and then looks at the Head. If it shows that nothing was written after our time, the
+live rows are the answer. Otherwise the newer rows are left out, and those that ended since are brought back from
+History. Since readers never go back, a row that was visible at our time is found in one place or the other.
 
 History is searched in one of two ways. For a recent time, the Changelog lists the few rows that ended since. For an
 old time, the same range of History is scanned, at a cost that follows the versions kept in that range.
@@ -38,6 +38,7 @@ from firebrick.storage.contract import PAGE_BYTES, Reader, Row
 
 _RECENT = 10 * clock.SECOND  # older times go straight to History
 _RECENT_KEYS_MAX = 50_000
+_REREAD_ENTRIES_MAX = 1000  # of the Changelog, while other servers' batches may still fill its gaps
 _VERSIONS_PER_FETCH = 64  # bounds memory when they are large documents
 
 
@@ -49,6 +50,7 @@ class Snapshot:
         "_logged_until",
         "_reader",
         "_recent",
+        "_reread",
         "_stamp",
         "config",
         "database",
@@ -77,6 +79,7 @@ class Snapshot:
         self._stamp = stamp(time + 1)  # rows that sort below this began in time
         self._recent: list[bytes] | None = []  # History keys, sorted, that ended in (time, _logged_until]
         self._logged_until = time
+        self._reread = 0
 
     @property
     def remote(self) -> bool:
@@ -107,7 +110,7 @@ class Snapshot:
         while True:
             rows, more = await self._reader.scan(start, end, limit, reverse)
             head = await self._head(self._reader)
-            if head.last <= self.time:
+            if head.ends_by(self.time):
                 return rows, more
             low, high = _covered(rows, start, end, reverse) if more else (start, end)
             ended, more_ended = await self._ended(low, high, limit, reverse, head)
@@ -133,9 +136,9 @@ class Snapshot:
 
     async def count(self, start: bytes, end: bytes, limit: int) -> tuple[int, bytes | None]:
         """As `Reader.count`, except that it may stop short of `limit`."""
-        if self._logged_until == self.time and self._recent is not None:
+        if self._logged_until == self.time and self._recent is not None and not self._reread:
             counted = await self._reader.count(start, end, limit)
-            if (await self._head(self._reader)).last <= self.time:
+            if (await self._head(self._reader)).ends_by(self.time):
                 return counted
         rows, more = await self.scan(start, end, limit)
         return len(rows), rows[-1][0] if more else None
@@ -143,14 +146,15 @@ class Snapshot:
     async def _rewind(self, keys: Sequence[bytes], rows: list[bytes | None]) -> list[bytes | None]:
         """Replace the rows that are missing or too new with their versions at our time."""
         head = await self._head(self._reader)
-        if head.last <= self.time:
+        if head.ends_by(self.time):
             return rows
         doubtful = [at for at, row in enumerate(rows) if row is None or row > self._stamp]
-        if len(doubtful) > 2:  # one look at the Changelog may save a look at History for each
-            await self._read_changelog(head)
+        known = None
+        # One look at the Changelog may save a look at History for each.
+        if len(doubtful) > 2 or head.ends_by(self._logged_until):
+            known = await self._ended_lately(head)
         for at in doubtful:
             versions = self.layout.versions(keys[at])
-            known = self._recent if self._logged_until >= head.last else None
             if known is None or bisect.bisect(known, versions) < bisect.bisect(known, order.after(versions)):
                 rows[at] = await replay.old_version_at(self._reader, versions, self.time)
             else:
@@ -161,8 +165,8 @@ class Snapshot:
     async def _ended(self, low: bytes, high: bytes, limit: int, reverse: bool, head: Head) -> tuple[list[Row], bool]:
         """The first rows in a range that were visible at our time and have ended since; and whether more may follow."""
         low, high = self.layout.versions(low), self.layout.versions(high)
-        await self._read_changelog(head)
-        recent = self._recently_ended(low, high, reverse)
+        known = await self._ended_lately(head)
+        recent = None if known is None else _first_to_end(known, low, high, reverse)
         found: list[Row] = []
         more = True
         while more:
@@ -180,31 +184,41 @@ class Snapshot:
                 return found, True
         return found, False
 
-    def _recently_ended(self, low: bytes, high: bytes, reverse: bool) -> list[bytes] | None:
-        """The History keys in a range that may have been visible at our time, if the Changelog has told us."""
-        if self._recent is None:
-            return None
-        keys = self._recent[bisect.bisect_left(self._recent, low) : bisect.bisect_left(self._recent, high)]
-        # Only the first version of a key to end after our time can have been visible at it.
-        return list({key[:-8]: key for key in reversed(keys)}.values())[:: 1 if reverse else -1]
+    async def _ended_lately(self, head: Head) -> list[bytes] | None:
+        """The History keys, sorted, that have ended since our time, unless they are too many to learn.
 
-    async def _read_changelog(self, head: Head) -> None:
-        if self._recent is None or head.last <= self._logged_until:
-            return
+        While there are slots, a batch may land behind a later one. So what is read then has to be read again.
+        """
         recent, until = self._recent, self._logged_until
+        if recent is None or head.ends_by(until):
+            return recent
         rows: list[Row] = []
         more = True
-        if head.last - until < _RECENT:
-            rows, more = await self._reader.scan(*changelog.span_after(self.layout, until), 256)
-        for key, row in rows:
-            recent = recent + [ended for ended in changelog.ended_of(row) if ended[-8:] >= self._stamp]
-            until = changelog.time_of(key)
-        self._recent = None if more or len(recent) > _RECENT_KEYS_MAX else sorted(recent)
-        self._logged_until = until  # the Head may tell of a batch that is not yet written
+        if (head.ceiling if head.slots else head.last) - until < _RECENT and self._reread < _REREAD_ENTRIES_MAX:
+            start, end = changelog.span_after(self.layout, until)
+            rows, more = await self._reader.scan(
+                start, end if head.slots else self.layout.changelog(head.last + 1), 256
+            )
+        recent = recent + [key for _, row in rows for key in changelog.ended_of(row) if key[-8:] >= self._stamp]
+        if more or len(recent) > _RECENT_KEYS_MAX:
+            self._recent = None
+            return None
+        recent.sort()
+        if head.slots:
+            self._reread += len(rows) or 1
+        elif rows:  # the Head may tell of a batch that is not yet written
+            self._recent, self._logged_until = recent, changelog.time_of(rows[-1][0])
+        return recent
 
     async def _check_horizon(self) -> None:
         if (await self._head(self._reader)).horizon > self.time:
             raise replay.too_old(self.time)
+
+
+def _first_to_end(recent: list[bytes], low: bytes, high: bytes, reverse: bool) -> list[bytes]:
+    """The History keys in a range that may have been visible at a time, out of all that have ended since."""
+    keys = recent[bisect.bisect_left(recent, low) : bisect.bisect_left(recent, high)]
+    return list({key[:-8]: key for key in reversed(keys)}.values())[:: 1 if reverse else -1]
 
 
 def _covered(rows: list[Row], start: bytes, end: bytes, reverse: bool) -> tuple[bytes, bytes]:

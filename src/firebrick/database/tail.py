@@ -42,7 +42,7 @@ class Tail:
         self._buffered_after = database.closed
 
     def __enter__(self) -> "Tail":
-        self._database.feed.subscribe(self._hear)
+        self._database.feed.subscribe(self._hear, self._wanted)
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:

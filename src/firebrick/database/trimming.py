@@ -46,7 +46,7 @@ async def trim(database: Database, since: int = 0) -> int:
         keep_seconds = min(keep_seconds, limits.TRANSACTION_SECONDS)
     extremes: list[bytes] = []  # of the removed keys
     while True:
-        until = min(clock.now() - int(keep_seconds * clock.SECOND), _held_from(database))
+        until = min(clock.now() - int(keep_seconds * clock.SECOND), _held_from(database), database.closed)
         end = layout.changelog(max(until, leader.horizon + 1))
         rows, _ = await database.reader().scan(layout.changelog(since), end, 256)
         if not rows:

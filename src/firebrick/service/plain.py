@@ -84,10 +84,10 @@ def parse_batch_get(opened: dict[str, Database], caller: Caller, request: bytes)
 
 
 def parse_commit(opened: dict[str, Database], caller: Caller, request: bytes) -> Commit | None:
-    """A CommitRequest that has no transaction and a few writes to different documents, at the right server."""
+    """A CommitRequest that has no transaction and a few writes to different documents, and need not be forwarded."""
     start, end = _text_span(request, 0, _FIRST)
     database = opened.get(request[start:end].decode())
-    if database is None or not database.is_leading:
+    if database is None:
         return None
     message, name = _parse_commit(request), database.name
     if message.transaction or message.database != name or len(message.writes) > _WRITES_MAX:
@@ -95,7 +95,8 @@ def parse_commit(opened: dict[str, Database], caller: Caller, request: bytes) ->
     messages, enterprise = message.writes[:], database.config.enterprise
     writes = [mutations.parse_write(write, name, enterprise) for write in messages]
     is_plain = len(writes) == 1 or 0 < len(writes) == len({write.path for write in writes})
-    return Commit(caller, name, messages, writes) if is_plain else None
+    is_here = database.is_leading or database.writer.may_commit(writes)
+    return Commit(caller, name, messages, writes) if is_plain and is_here else None
 
 
 def _text_span(data: bytes, at: int, tag: int) -> tuple[int, int]:

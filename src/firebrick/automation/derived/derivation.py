@@ -32,6 +32,10 @@ class Derivation:
         """Whether the document at a path has derived fields."""
         linking = [each.pointer.origin for each in declarations if isinstance(each, Cascade | Mirror)]
         self._links = any_of(linking)
+        self.may_have_owner = any_of(each.pointer.origin for each in declarations if isinstance(each, Cascade))
+        """Whether a cascade may delete the document at a path."""
+        self.is_mirrored_from = any_of(each.pointer.origin for each in declarations if isinstance(each, Mirror))
+        self.ids = "".join(sorted(each.id for each in declarations)).encode()
         self._has_chains = bool(dependencies.downstream(declarations))
 
     def _held_by(self, path: str) -> list[Copy | Total]:
