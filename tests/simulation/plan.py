@@ -17,7 +17,7 @@ _CONSTANTS = {
     ("database.backfill", "_DOCUMENTS_PER_STEP"): [1, 2, 2048],
     ("database.replay", "_ENTRIES_PER_READ"): [1, 64, 64],
     ("database.replay", "_CHANGES_PER_READ"): [2, 1000, 1000],
-    ("database.journal", "_BATCH_BYTES"): [1, 2**21, 2**21],
+    ("database.journal", "BATCH_BYTES"): [1, 2**21, 2**21],
     ("database.snapshot", "_RECENT"): [0, 10**7, 10**7],
     ("model.limits", "TRANSACTION_IDLE_SECONDS"): [1],
 }
