@@ -29,6 +29,7 @@ _OTHER_VARIABLES = ("FIREBRICK_CONFIG", "FIREBRICK_KEY", "FIREBRICK_SERVER")
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=365 * 86400)]
+Days: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=36_500)]
 Edition: TypeAlias = Literal["standard", "enterprise"]
 Tables: TypeAlias = tuple[dict[str, Any], ...]
 
@@ -53,6 +54,7 @@ class Issuer(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="ke
     uid_prefix: str | None = (
         None  # goes before `sub`; None: not chosen, which only one issuer of a project may leave it
     )
+    provider: str | None = None  # its id in `sign-in`; by default google.com, apple.com or oidc.HOST
 
 
 class BackupSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
@@ -94,6 +96,25 @@ class Settings:
     public_url: str | None = _option(None, "The server's URL as backends know it, to be written into keys.", "URL")
 
     # Signing users in
+    sign_in: tuple[str, ...] = _option(
+        (), "In serve, let users sign in by password, email-link, anonymous, custom or a provider's id.", "METHOD"
+    )
+    closed_sign_up: bool = _option(False, "Let only backends make accounts.")
+    app_name: str | None = _option(None, "The app's name in mail to its users. [default: the project's id]", "TEXT")
+    app_origin: tuple[str, ...] = _option((), "Let links in mail lead on to this origin; * is a wildcard.", "ORIGIN")
+    smtp_url: str | None = _option(None, "Send mail through smtp://USER:PASSWORD@HOST:PORT, or smtps://.", "URL")
+    mail_from: str | None = _option(None, "The sender of that mail.", "ADDRESS")
+    mail_link_minutes: Annotated[float, msgspec.Meta(gt=0, le=10_080)] = _option(
+        10, "How long a link to sign in or to reset a password works.", "MINUTES"
+    )
+    password_length: Annotated[int, msgspec.Meta(ge=6, le=64)] | None = _option(
+        None, "Fewest characters in a new password. [default: 8 in serve, else 6]", "N"
+    )
+    session_days: Days = _option(365, "Longest that a user stays signed in.", "DAYS")
+    session_idle_days: Days = _option(30, "How long an unused session lasts.", "DAYS")
+    sign_in_attempts: Count = _option(
+        100, "In serve, wrong passwords an hour from one address; and as many sign-ups, and mails.", "N"
+    )
     firebase_auth: bool = _option(False, "In serve, trust the Firebase Auth of each project. You must own those ids.")
     oidc_issuer: str | None = _option(None, "In serve, trust ID tokens from this OpenID Connect provider.", "URL")
     oidc_audience: str | None = _option(None, "The audience that its tokens must name: your client id.", "ID")

@@ -18,6 +18,7 @@ from firebrick.app.features import (
     pipelines,
     realtime,
     rules,
+    sign_in,
     storage,
     tls,
 )
@@ -26,7 +27,7 @@ from firebrick.app.features import (
 def install(node: Node) -> None:
     """Duties and hooks run in the order in which they are added here."""
     admin.install(node)
-    auth.install(node)
+    verifier = auth.install(node)
     automation.install(node)
     cluster.install(node)
     hubs = realtime.install(node)
@@ -38,6 +39,7 @@ def install(node: Node) -> None:
     deploys.install(node)
     export_calls.install(node)
     exports.install(node)
+    sign_in.install(node, verifier)
     indexes.install(node)
     readiness = storage.install(node)
     monitoring.install(node, readiness)

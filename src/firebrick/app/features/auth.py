@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from typing import TYPE_CHECKING
 
 from firebrick.app import Node
 from firebrick.model.caller import Caller
@@ -12,16 +13,19 @@ from firebrick.server.auth import mock
 from firebrick.server.http.exchange import Address
 from firebrick.storage.contract import StorageError
 
+if TYPE_CHECKING:
+    from firebrick.server.auth.verifier import Verifier
+
 _KEY_REFRESH_SECONDS = 1  # so a key that is revoked elsewhere in a cluster ends here within about this long
 
 logger = logging.getLogger(__name__)
 
 
-def install(node: Node) -> None:
+def install(node: Node) -> "Verifier | None":
     if node.settings.production:
-        _verify(node)
-    else:
-        _believe(node)
+        return _verify(node)
+    _believe(node)
+    return None
 
 
 def _believe(node: Node) -> None:
@@ -33,7 +37,7 @@ def _believe(node: Node) -> None:
     node.calls.recognise, node.calls.authenticate = mock.recognise, authenticate
 
 
-def _verify(node: Node) -> None:
+def _verify(node: Node) -> "Verifier":
     from firebrick.server.auth import endpoints, keys, verifier
     from firebrick.server.auth.keyfile import public_url
     from firebrick.server.auth.local_access import LocalAccess
@@ -72,6 +76,7 @@ def _verify(node: Node) -> None:
 
     node.on_start.append(start)
     node.on_close.append(keep_revoked)
+    return checker
 
 
 def _admit(caller: Caller, database: str) -> None:

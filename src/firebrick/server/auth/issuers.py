@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import jwt
+import msgspec
 
 from firebrick.model.caller import Caller
 from firebrick.model.errors import FirestoreError, PermissionDenied, SetupError, Unauthenticated, Unavailable
@@ -22,6 +23,8 @@ _FIREBASE_KEYS = "https://www.googleapis.com/service_accounts/v1/jwk/securetoken
 _FIREBASE_UID_MAX, _SUBJECT_MAX = 128, 255  # characters; the second is OpenID Connect's
 _FIREBASE_GRACE_SECONDS = 30  # for which hosted Firestore takes a token that has expired
 _LOGOUT_EVENT = "http://schemas.openid.net/event/backchannel-logout"
+_OWN_METHODS = ("password", "email-link", "anonymous", "custom")
+_PROVIDER_IDS = {"https://accounts.google.com": "google.com", "https://appleid.apple.com": "apple.com"}
 
 _FRESH_SECONDS = 3600  # at most, and unless the provider's Cache-Control says less
 _OUTAGE_SECONDS = 24 * 3600  # how long keys are used while the provider cannot be reached
@@ -35,6 +38,41 @@ logger = logging.getLogger(__name__)
 
 
 def configured(settings: Settings) -> list[Issuer]:
+    """Those whose tokens rules trust as they are."""
+    issuers = [issuer for issuer in _listed(settings) if provider_id(issuer) not in settings.sign_in]
+    for one, other in itertools.permutations(issuers, 2):
+        if one.url != other.url and one.project in (None, other.project) and _may_share_uids(one, other):
+            raise SetupError(
+                f"{one.url} and {other.url} could give two users one uid; set uid-prefix to tell them apart"
+            )
+    for issuer in issuers if settings.sign_in else ():
+        if issuer.uid_prefix is None and not is_firebase(issuer.url):
+            raise SetupError(
+                f"{issuer.url} could give a user the uid of an account here; set its uid-prefix, or add "
+                f"{provider_id(issuer)} to sign-in"
+            )
+    return issuers
+
+
+def for_sign_in(settings: Settings) -> list[Issuer]:
+    """Those whose tokens are only traded for ours."""
+    issuers = [issuer for issuer in _listed(settings) if provider_id(issuer) in settings.sign_in]
+    urls = {provider_id(issuer): issuer.url for issuer in issuers}
+    for issuer in issuers:
+        if urls[provider_id(issuer)] != issuer.url or provider_id(issuer) in _OWN_METHODS:
+            raise SetupError(f"the provider id {provider_id(issuer)} is taken; give {issuer.url} one of its own")
+    for method in settings.sign_in:
+        if method not in (*_OWN_METHODS, *urls):
+            known = ", ".join(dict.fromkeys([*_OWN_METHODS, *map(provider_id, _listed(settings))]))
+            raise SetupError(f"sign-in: {method!r} is not one of {known}; a provider needs an [[issuer]] table")
+    return [msgspec.structs.replace(issuer, uid_prefix=None) for issuer in issuers]
+
+
+def provider_id(issuer: Issuer) -> str:
+    return issuer.provider or _PROVIDER_IDS.get(issuer.url) or f"oidc.{issuer.url.partition('//')[2].split('/')[0]}"
+
+
+def _listed(settings: Settings) -> list[Issuer]:
     issuers = list(settings.issuers)
     if settings.oidc_issuer or settings.oidc_audience or settings.oidc_jwks_url:
         if not (settings.oidc_issuer and settings.oidc_audience):
@@ -50,11 +88,6 @@ def configured(settings: Settings) -> list[Issuer]:
         first = next(other for other in issuers if (other.url, other.audience) == (issuer.url, issuer.audience))
         if first.project not in (None, issuer.project):
             raise SetupError(f"the issuer {issuer.url} is listed twice with one audience; give each project its own")
-    for one, other in itertools.permutations(issuers, 2):
-        if one.url != other.url and one.project in (None, other.project) and _may_share_uids(one, other):
-            raise SetupError(
-                f"{one.url} and {other.url} could give two users one uid; set uid-prefix to tell them apart"
-            )
     return issuers
 
 

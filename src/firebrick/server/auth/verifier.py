@@ -4,6 +4,7 @@ import functools
 import math
 import secrets
 import time
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 import jwt
@@ -27,7 +28,9 @@ _TOKENS_REMEMBERED = 20_000  # a signature takes as long to check as several rea
 class Verifier:
     def __init__(self, settings: Settings, keyring: keys.Keyring, public_url: str) -> None:
         self.operator_token = secrets.token_hex(32)
-        self._keyring = keyring
+        self.keyring = keyring
+        self.own: dict[tuple[str, str], Callable[[bytes], Awaitable[tuple[Caller, float]]]] = {}
+        """What verifies the ID tokens that we sign, by their audience and how their issuer ends."""
         self._host = urlsplit(public_url).hostname or ""
         self._providers = [issuers.Provider(issuer) for issuer in issuers.configured(settings)]
         self._verified: dict[bytes, tuple[Caller, float]] = {}  # by header, with when to look again
@@ -38,10 +41,14 @@ class Verifier:
             return _signed_out(client[0])
         if known := self._verified.get(authorization):
             caller, until = known
-            if time.time() < until and (not caller.key or caller.key in self._keyring.active):
+            if time.time() < until and (not caller.key or caller.key in self.keyring.active):
                 return caller
             del self._verified[authorization]
         return None
+
+    def forget(self, is_doubtful: Callable[[Caller], bool]) -> None:
+        """Have these callers' tokens verified again."""
+        self._verified = {header: known for header, known in self._verified.items() if not is_doubtful(known[0])}
 
     async def authenticate(self, authorization: bytes | None, client: Address) -> Caller:
         if caller := self.recognise(authorization, client):
@@ -83,11 +90,13 @@ class Verifier:
         issuer, audience = unverified["payload"].get("iss"), unverified["payload"].get("aud")
         if isinstance(issuer, str):
             if keys.is_account(issuer) and unverified["signature"]:
-                return await self._keyring.verify(token, issuer, self._host), math.inf
+                return await self.keyring.verify(token, issuer, self._host), math.inf
             audiences = audience if isinstance(audience, list) else [audience]
             for provider in self._providers:
                 if provider.issuer.url == issuer and provider.issuer.audience in audiences:
                     return await provider.verify(token, unverified["header"]), provider.fresh_until
+            if isinstance(audience, str) and (own := self.own.get((audience, issuer[issuer.rfind("/auth/") :]))):
+                return await own(token)
             firebase = next((each for each in self._providers if issuers.is_firebase(each.issuer.url)), None)
             if firebase and issuers.is_firebase(issuer):  # Google signs for all projects with the same keys
                 await firebase.signed_claims(token, unverified["header"])

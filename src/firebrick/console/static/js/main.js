@@ -10,7 +10,12 @@ import { signInAgain, signInScreen } from "./sign-in.js";
 
 /** Each page is `pages/NAME.js`. Its default export takes `{database, params, signal}` and returns its content. */
 const SECTIONS = {
-  Explore: { data: ["Data", "data"], query: ["Query", "search"], pipeline: ["Pipeline", "pipeline"] },
+  Explore: {
+    data: ["Data", "data"],
+    query: ["Query", "search"],
+    pipeline: ["Pipeline", "pipeline"],
+    users: ["Users", "users"],
+  },
   Configure: { indexes: ["Indexes", "index"], rules: ["Rules", "shield"], modeling: ["Derived and triggers", "bolt"] },
   Understand: {
     keys: ["Key Visualizer", "heat"],

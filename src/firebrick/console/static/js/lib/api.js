@@ -86,6 +86,17 @@ export class Database {
     return json(send("GET", `../firebrick/v1/${encodePath(this.name)}/${name}`));
   }
 
+  /** A page of the project's users. */
+  async users(params) {
+    return json(send("GET", `../firebrick/v1/projects/${encodePath(this.project)}/users`, { params }));
+  }
+
+  /** A method of the Identity Toolkit, such as `:update`. */
+  async accounts(method, body) {
+    const url = `../identitytoolkit.googleapis.com/v1/projects/${encodePath(this.project)}/accounts${method}`;
+    return json(send("POST", url, { body }));
+  }
+
   /** The console's API. */
   get(endpoint, params = {}) {
     return json(send("GET", `api/${endpoint}`, { params: { database: this.name, ...params } }));

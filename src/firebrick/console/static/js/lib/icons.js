@@ -12,6 +12,7 @@ const PATHS = {
   write: "M4 20l1-4L16 5l3 3L8 19zM14 7l3 3",
   bill: "M6 3h12v18l-3-2l-3 2l-3-2l-3 2zM9 8h6M9 12h6",
   cluster: "M4 4h16v6H4zM4 14h16v6H4zM7.5 7h.01M7.5 17h.01",
+  users: "M8 8a4 4 0 1 0 8 0a4 4 0 1 0-8 0M4 20c1-7 15-7 16 0",
   folder: "M3 6h6l2 2h10v11H3z",
   file: "M6 3h8l4 4v14H6zM14 3v4h4",
   plus: "M12 5v14M5 12h14",

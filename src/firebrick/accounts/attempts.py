@@ -1,0 +1,99 @@
+"""Limits on guesses, sign-ups and mail.
+
+They are counted in the memory of the server that sequences the project's accounts, so a cluster has one count, and a
+guess costs no write. The counts start again when that server does. They go by the e-mail address as it was typed,
+whether or not it has an account, so reaching a limit tells nothing.
+"""
+
+import hashlib
+import statistics
+import time
+from typing import NamedTuple
+
+from msgspec import msgpack
+
+from firebrick.accounts import ATTEMPTS_CALL
+from firebrick.accounts.directory import Directory
+from firebrick.accounts.records import Refused
+from firebrick.database import Database
+from firebrick.settings import Settings
+
+_HOUR = 3600
+_GUESSES_PER_ACCOUNT = 50  # at once, and as many again in an hour: OWASP allows 100 in all
+_GUESSES_PER_PAIR = 10  # of an account and a network address, so that one stranger cannot lock its owner out
+_MAILS_PER_MAILBOX = 10
+_MAILS_PER_PAIR = 5
+_COUNTS_MAX = 200_000
+
+
+class Limit(NamedTuple):
+    """So many at once, which come back evenly over an hour."""
+
+    key: bytes
+    count: int
+
+
+def _limit(count: int, *about: str) -> Limit:
+    return Limit(hashlib.blake2b(msgpack.encode(about), digest_size=16).digest(), count)
+
+
+class Counts:
+    """For each limit, the time by which all that has been spent of it will have come back."""
+
+    def __init__(self) -> None:
+        self._clear_at: dict[bytes, float] = {}
+
+    async def serve(self, database: Database, request: bytes) -> bytes:
+        limits, amount = msgpack.decode(request, type=tuple[list[Limit], int])
+        return b"done" if self.spend(limits, amount, time.monotonic()) else b""
+
+    def spend(self, limits: list[Limit], amount: int, now: float) -> bool:
+        """From all of them or none. A negative amount gives back."""
+        after = {key: max(self._clear_at.get(key, now), now) + amount * _HOUR / count for key, count in limits}
+        if amount > 0 and max(after.values()) > now + _HOUR + 1e-3:
+            return False
+        for key, clear_at in after.items():
+            if clear_at > now:
+                self._clear_at[key] = clear_at
+            else:
+                self._clear_at.pop(key, None)
+        if len(self._clear_at) > _COUNTS_MAX:  # a flood of new names must not wipe out the counts that matter
+            least = max(statistics.median(list(self._clear_at.values())[::100]), now)
+            self._clear_at = {key: at for key, at in self._clear_at.items() if at > least}
+        return True
+
+
+class Attempts:
+    def __init__(self, settings: Settings, directory: Directory) -> None:
+        self._is_on = settings.production
+        self._per_address = settings.sign_in_attempts
+        self._directory = directory
+
+    def guess(self, email: str, address: str) -> list[Limit]:
+        name = self._directory.name
+        return [
+            _limit(_GUESSES_PER_ACCOUNT, "guess", name, email),
+            _limit(_GUESSES_PER_PAIR, "guess", name, email, address),
+            _limit(self._per_address, "guesses from", name, address),
+        ]
+
+    def sign_up(self, address: str) -> list[Limit]:
+        return [_limit(self._per_address, "sign-ups from", self._directory.name, address)]
+
+    def mail(self, kind: str, email: str, address: str) -> list[Limit]:
+        name = self._directory.name
+        return [
+            _limit(_MAILS_PER_MAILBOX, kind, name, email),
+            _limit(_MAILS_PER_PAIR, kind, name, email, address),
+            _limit(self._per_address, "mails from", name, address),
+        ]
+
+    async def spend(self, limits: list[Limit], amount: int = 1) -> None:
+        if self._is_on:
+            database = await self._directory.database()
+            if not await database.call(ATTEMPTS_CALL, msgpack.encode((limits, amount))):
+                raise Refused("TOO_MANY_ATTEMPTS_TRY_LATER")
+
+    async def forgive(self, email: str, address: str) -> None:
+        """Others' guesses at an old password do not count against a new one."""
+        await self.spend(self.guess(email, address)[:2], -_GUESSES_PER_ACCOUNT)
