@@ -7,7 +7,7 @@ import time
 import pytest
 
 from firebrick.model.errors import SetupError
-from firebrick.storage.contract import Conflict, Room, StorageError, Swap, Uncertain
+from firebrick.storage.contract import Conflict, Room, StorageError, Swap
 from firebrick.storage.engines import open_store
 from firebrick.storage.topology import Range
 from tests.support.engines import storage_url
@@ -117,18 +117,12 @@ async def test_a_fenced_writer_that_wakes_and_dies_holds_no_rows(monkeypatch):
 
 @pytest.mark.parametrize("in_takeover", [False, True])
 async def test_a_paused_writer_does_not_block_another(monkeypatch, in_takeover):
-    from firebrick.storage.mongodb import store
-
     url = storage_url("mongodb")
     paused, successor = await open_store(url), await open_store(url)
     await (successor if in_takeover else paused).apply({}, Swap(b"head", None, b"1"))
     reached, resume = pause_once(monkeypatch, "commit_transaction")
     late = asyncio.create_task(paused.apply({b"late": b"row"}, Swap(b"head", b"1", b"paused")))
     await reached.wait()
-    if in_takeover:
-        with monkeypatch.context() as patch, pytest.raises(Uncertain):
-            patch.setattr(store, "ATTEMPT_SECONDS", 0.2)
-            await successor.apply({}, Swap(b"head", b"1", b"successor"))
     await successor.apply({}, Swap(b"head", b"1", b"successor"))
     resume.set()
     with pytest.raises(StorageError):

@@ -156,8 +156,9 @@ class Store(ABC):
     def reader(self, position: Position = 0, nearest: bool = False) -> Reader:
         """A reader that sees every batch up to `position`. Making one does no I/O, and it needs no closing.
 
-        It reads from the engine's leader, and then also sees every batch that this store has applied. With `nearest`
-        it may read from any replica that has reached `position`. It may see batches that are not yet durable.
+        It reads from the engine's leader, and then also sees every batch that this store has applied, or has read
+        from there. With `nearest` it may read from any replica that has reached `position`. It may see batches that
+        are not yet durable.
         """
 
     @abstractmethod

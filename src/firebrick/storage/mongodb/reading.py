@@ -39,6 +39,7 @@ class Source(Protocol):
     nearest_rows: Any
     lookups: dict[bool, Gatherer[tuple["MongoReader", list[str]], dict[str, bytes]]]  # by `nearest`
     applied: Position
+    seen: tuple[Timestamp, Any] | None  # the latest time that was read at from the leaders
 
     def explain(self, error: PyMongoError) -> str: ...
 
@@ -77,11 +78,16 @@ class MongoReader(Reader):
         with within(seconds):
             async with self._store.client.start_session(causal_consistency=True) as session:
                 advance(session, self._position if self._nearest else max(self._position, self._store.applied))
+                if not self._nearest:  # another router may lead to a primary that is deposed, and further back
+                    self._note(self._store.seen)
                 if self._seen:
                     session.advance_operation_time(self._seen[0])
                     session.advance_cluster_time(self._seen[1])
                 result = await read(session, *arguments)
                 self._note((session.operation_time, session.cluster_time))
+                if not self._nearest:
+                    self._note(self._store.seen)
+                    self._store.seen = self._seen
                 return result
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:

@@ -5,7 +5,7 @@ in between, the engine would keep the row for a minute. So each driver session i
 used to swap, before its first transaction, and whoever finds that row held for long ends those sessions.
 
 A swap with no batch, which each strong read waits for, is a single update if this process made the swap before it.
-Such an update cannot tell that the row is held, so after any failure the next swap is a transaction again.
+Such an update cannot tell that the row is held: it just waits. So one that is slow ends those sessions too.
 """
 
 import asyncio
@@ -60,6 +60,7 @@ class MongoStore(SharedStore):
         options: Any = {name: value for name, value in _DEFAULTS.items() if f"{name.lower()}=" not in url.lower()}
         self.client: Any = AsyncMongoClient(url, **options)
         self.applied: Position = 0
+        self.seen: Any = None
         database = self.client.get_default_database(
             "firebrick",
             read_preference=ReadPreference.PRIMARY,
@@ -97,12 +98,19 @@ class MongoStore(SharedStore):
     async def apply(self, batch: Batch, swap: Swap) -> Position:
         row = hashlib.sha256(swap.key).digest()
         was_ours = row in self._last_swaps and self._last_swaps.pop(row) == swap.expected
-        position = await (self._swap_alone(swap) if was_ours and not batch else self._insist(row, batch, swap))
+        position = await (self._swap_alone(row, swap) if was_ours and not batch else self._insist(row, batch, swap))
         self.applied = max(self.applied, position)
         self._last_swaps[row] = swap.value
         return position
 
-    async def _swap_alone(self, swap: Swap) -> Position:
+    async def _swap_alone(self, row: bytes, swap: Swap) -> Position:
+        async def evict_while_waiting() -> None:
+            await asyncio.sleep(HELD_SECONDS)
+            while True:
+                await self._evict(row)
+                await asyncio.sleep(2 * HELD_SECONDS)
+
+        evicting = asyncio.create_task(evict_while_waiting())
         try:
             with within(ATTEMPT_SECONDS):
                 async with self.client.start_session() as session:
@@ -111,6 +119,8 @@ class MongoStore(SharedStore):
                     position = position_of(session)
         except PyMongoError as error:
             raise Uncertain(f"cannot write to MongoDB: {self.explain(error)}") from None
+        finally:
+            evicting.cancel()
         if not result.matched_count:
             raise Conflict("the row has changed")
         return position
@@ -177,7 +187,9 @@ class MongoStore(SharedStore):
     async def _evict(self, row: bytes) -> None:
         """Abort the open transactions on a swapped row. One that has begun to commit is left to finish."""
         with contextlib.suppress(PyMongoError), within(ATTEMPT_SECONDS):  # the next attempt tells
-            sessions = [{"id": record["_id"]} async for record in self._writers.find({"row": row})]
+            idle = [session.session_id["id"] for session, _ in self._idle_sessions[row]]
+            records = self._writers.find({"row": row, "_id": {"$nin": idle}})
+            sessions = [{"id": record["_id"]} async for record in records]
             if sessions:  # an empty list would mean every session of our user
                 await self.client.admin.command("killSessions", sessions)
 
