@@ -41,6 +41,7 @@ from firebrick.server.metrics import Metrics
 from firebrick.server.statuses import as_status
 from firebrick.service.api import Kind, Method
 from firebrick.settings import Settings
+from firebrick.sharing.board import Board
 from firebrick.sharing.ledger import Ledger
 from firebrick.sharing.quotas import Tab
 from firebrick.sharing.waiting import PAYERS
@@ -65,12 +66,12 @@ _now: Final = time.perf_counter
 
 
 class Calls:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, board: Board | None = None) -> None:
         self.authenticate: Callable[[bytes | None, Address], Awaitable[Caller]] = _nobody
         """Who sent an Authorization header. Raises Unauthenticated."""
         self.recognise: Callable[[bytes | None, Address], Caller | None] = lambda authorization, client: None
         """The same without waiting, or None if the token has yet to be verified."""
-        self.ledger = Ledger(settings)
+        self.ledger = Ledger(settings, board)
         self.metrics = Metrics()
         self.running: set[Call] = set()
         self.streams: set[Call] = set()  # the calls that last as long as their client likes
@@ -206,7 +207,7 @@ class Call:
         calls = self._calls
         (calls.streams if self._is_stream else calls.running).remove(self)
         if self._is_admitted:
-            self.account.calls -= 1
+            self._count(-1)
             if self.task:
                 PAYERS.pop(self.task, None)
             if self._second_task:
@@ -222,16 +223,17 @@ class Call:
             raise PermissionDenied("This key is read-only.")
         ledger = calls.ledger
         account = ledger.account_of(caller)
-        if not account.is_backend:
+        if not account.is_backend or ledger.board is not None:
             quota, held = (
                 (ledger.streams, len(calls.streams)) if self._is_stream else (ledger.calls, len(calls.running))
             )
             own = account.calls + 1
             if not (quota.allows(account, own, held) or self._is_probe(own)):
                 quota.check(account, own, held)
-            ledger.spend(account, self.started)
+            if not account.is_backend:
+                ledger.spend(account, self.started)
         self.account, self._is_admitted = account, True
-        account.calls += 1
+        self._count(1)
         if self.task:
             PAYERS[self.task] = account
         if not self._is_stream:
@@ -240,6 +242,12 @@ class Call:
         if caller.expires:
             self.expires = min(self.expires, caller.expires)
         return structs.replace(caller, is_app=True) if is_app else caller
+
+    def _count(self, change: int) -> None:
+        self.account.calls += change
+        ledger = self._calls.ledger
+        if (tally := (ledger.streams if self._is_stream else ledger.calls).tally) is not None:
+            tally.add(self.account.places, change)
 
     def _is_probe(self, own: int) -> bool:
         return self.method.path.startswith(_HEALTH) and own <= _PROBES_PER_CALLER

@@ -7,6 +7,7 @@ from firebrick.model.caller import Caller
 from firebrick.model.errors import ResourceExhausted
 from firebrick.model.limits import KIB, MIB
 from firebrick.settings import Settings
+from firebrick.sharing.board import Board, Count
 from firebrick.sharing.quotas import Account, Quota
 from firebrick.sharing.turns import Turns
 
@@ -23,7 +24,8 @@ _FIXED: Final = "a fixed quota"
 
 
 class Ledger:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, board: Board | None = None) -> None:
+        self.board = board
         self.turns = Turns()
         memory, per_caller = settings.memory_mib * MIB, settings.max_streams_per_caller
         self.memory = Quota("memory", memory, "--max-memory-mib", memory // _USERS_TO_FILL_MEMORY, in_bytes=True)
@@ -38,6 +40,10 @@ class Ledger:
         # What these two hold is counted by whoever keeps the calls.
         self.calls = Quota("calls", settings.max_calls, "--max-calls", per_caller, "--max-streams-per-caller")
         self.streams = Quota("streams", settings.max_streams, "--max-streams", per_caller, "--max-streams-per-caller")
+        if board:
+            self.memory.tally, self.buffered.tally = board.tally(Count.MEMORY), board.tally(Count.BUFFERED)
+            self.listeners.tally, self.calls.tally = board.tally(Count.LISTENERS), board.tally(Count.CALLS)
+            self.streams.tally = board.tally(Count.STREAMS, by_caller=Count.CALLS)
         self.common = Account(self.turns, self.memory, False)
         """Takes the turns of work that callers share."""
         self.accounts: dict[str, Account] = {}
@@ -53,6 +59,8 @@ class Ledger:
         if account is None:
             is_backend = caller.admin or not self._has_users
             account = self.accounts[caller.identity] = Account(self.turns, self.memory, is_backend)
+            if self.board is not None and not is_backend:
+                account.places = self.board.places_of(caller.identity)
         return account
 
     def buffer(self, caller: Caller, change: int) -> None:
@@ -85,21 +93,29 @@ class Ledger:
 
     def spend(self, account: Account, now: float) -> None:
         """Count a request. Raises ResourceExhausted."""
-        mark = max(account.paid_until, now) + self._request_seconds
+        mark = max(self._paid_until(account), now) + self._request_seconds
         if mark > now + _BURST_SECONDS:
             raise ResourceExhausted(
                 f"You are making more than {self._rate} requests a second (--max-rate-per-caller). Slow down."
             )
-        account.paid_until = mark
+        self._pay_until(account, mark)
 
     def refund(self, account: Account) -> None:
-        account.paid_until -= self._request_seconds
+        self._pay_until(account, self._paid_until(account) - self._request_seconds)
 
     def borrow(self, account: Account, requests: float = 1) -> float:
         """Count requests whether or not the rate has room for them. Returns the seconds until it has."""
         now = perf_counter()
-        account.paid_until = max(account.paid_until, now) + requests * self._request_seconds
+        self._pay_until(account, max(self._paid_until(account), now) + requests * self._request_seconds)
         return account.paid_until - now - _BURST_SECONDS
 
     def borrow_for_bytes(self, account: Account, size: int) -> None:
         self.borrow(account, size / _BYTES_PER_REQUEST)
+
+    def _paid_until(self, account: Account) -> float:
+        return self.board.paid_until(account.places) if self.board and account.places else account.paid_until
+
+    def _pay_until(self, account: Account, time: float) -> None:
+        account.paid_until = time
+        if self.board and account.places:
+            self.board.pay_until(account.places, time)

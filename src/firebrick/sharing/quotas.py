@@ -13,6 +13,7 @@ from typing import Final
 
 from firebrick.model.errors import ResourceExhausted
 from firebrick.model.limits import MIB
+from firebrick.sharing.board import Places, Tally
 from firebrick.sharing.turns import Lane, Turns
 
 _ANY_USERS_SHARE: Final = 0.5
@@ -31,6 +32,7 @@ class Account:
         self.gates: dict[object, asyncio.Lock] = {}  # by executor
         self.calls = 0  # in progress, with streams
         self.paid_until = 0.0  # each request moves this ahead in time, by the caller's rate
+        self.places: Places = ()  # on the board, for an end user of a worker
 
 
 class Quota:
@@ -40,6 +42,7 @@ class Quota:
         self, things: str, total: int, setting: str, per_user: int, user_setting: str = "", in_bytes: bool = False
     ) -> None:
         self.held = 0
+        self.tally: Tally | None = None  # in a worker
         self._things = things
         self._total = total
         self._setting = setting
@@ -51,7 +54,9 @@ class Quota:
         self._little = max(math.ceil(per_user * _LITTLE), min(per_user, 4))
 
     def allows(self, account: Account, own: int, held: int) -> bool:
-        """Whether the caller may hold `own`, when that makes `held` in all."""
+        """Whether the caller may hold `own`, when that makes `held` in all. Other workers' are added to both."""
+        if self.tally is not None:
+            own, held = own + self.tally.elsewhere_of(account.places), held + self.tally.elsewhere()
         if account.is_backend:
             return held <= self._total
         return own <= self._per_user and held <= (self._users if own <= self._little else self._any_users)
@@ -59,6 +64,8 @@ class Quota:
     def check(self, account: Account, own: int, held: int) -> None:
         if self.allows(account, own, held):
             return
+        if self.tally is not None:
+            own += self.tally.elsewhere_of(account.places)
         if own > self._per_user and not account.is_backend:
             limit = f"{self._per_user / MIB:g} MiB" if self._in_bytes else str(self._per_user)
             raise ResourceExhausted(
@@ -77,6 +84,8 @@ class Quota:
         if amount > 0:
             self.check(account, own, self.held + amount)
         self.held += amount
+        if self.tally is not None:
+            self.tally.add(account.places, amount)
         if own:
             account.held[self] = own
         else:
