@@ -12,7 +12,7 @@ def install(node: Node) -> Hubs:
     node.databases.duties.on_lead.append(lineage.begin)
     listen.register(node.service, hubs)
     write_stream.register(node.service)
-    channels = WebChannels(node.service, node.calls)
+    channels = WebChannels(node.service, node.calls, node.cluster)
     node.app.handlers.update(dict.fromkeys(PATHS, channels.serve))
     node.on_drain.append(channels.drain)
     return hubs

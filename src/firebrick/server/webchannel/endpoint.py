@@ -5,7 +5,8 @@
     GET with SID                the back channel
     either with TYPE=terminate  goodbye, which may never come
 
-The SID is the only credential after the handshake, so it is long and random.
+The SID is the only credential after the handshake, so it is long and random. In a cluster, `relay` takes each request
+to the server that made its SID.
 """
 
 import asyncio
@@ -14,11 +15,11 @@ import functools
 import json
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING, Any
 
 from firebrick.model.caller import OWNER, Caller
-from firebrick.model.errors import FirestoreError, InvalidArgument
+from firebrick.model.errors import FirestoreError, InvalidArgument, NotFound
 from firebrick.model.protos import Message
 from firebrick.realtime.stream import UNREADABLE
 from firebrick.server import protojson
@@ -31,9 +32,15 @@ from firebrick.server.streams import requests_of
 from firebrick.server.webchannel import framing
 from firebrick.server.webchannel.channel import BACK_CHANNEL_SECONDS, POST_BYTES, Channel
 from firebrick.server.webchannel.framing import Form
-from firebrick.server.webchannel.turns import Turns
+from firebrick.server.webchannel.relay import Relay, Send, Visit
+from firebrick.server.webchannel.turns import Turns, browser_of
 from firebrick.service.api import FIRESTORE, Method, Service
+from firebrick.sharing.board import Count
+from firebrick.sharing.quotas import Tab
 from firebrick.sharing.waiting import working_for
+
+if TYPE_CHECKING:
+    from firebrick.cluster.cluster import Cluster
 
 PATHS = [f"{FIRESTORE}{rpc}/channel".encode() for rpc in ("Listen", "Write")]
 
@@ -44,15 +51,18 @@ _HEADERS = [
     (b"x-accel-buffering", b"no"),  # the same for nginx
 ]
 _SHARED_BYTES = 16 * 1024  # the JSON of a batch up to this size is kept for the next listener
+_COPIES_OF_RELAYED = 3  # as a form and as a message here, and as a message there
 _DRAIN_SECONDS = 1  # for clients to fetch the outcome of their last writes
 
 
 class WebChannels:
-    def __init__(self, service: Service, calls: Calls) -> None:
+    def __init__(self, service: Service, calls: Calls, cluster: "Cluster | None") -> None:
         self._service = service
         self._calls = calls
         self._channels: dict[bytes, Channel] = {}
-        self._turns = Turns()
+        board = calls.ledger.board
+        self._turns = Turns(board.tally(Count.BACK_CHANNELS) if board else None)
+        self._relay = Relay(cluster, self._answer) if cluster else None
 
     async def drain(self) -> None:
         """The calls have been told to end. A client that does not hear the outcome of a write sends it again."""
@@ -73,20 +83,58 @@ class WebChannels:
             account = await self._account_for(exchange.client)
             form = await self._form(exchange, account)
             exchange.start(200, _HEADERS, self._handshake(exchange, path.decode(), query, form, account))
-        elif query.get(b"TYPE") == b"terminate":
-            if channel := self._channels.get(query[b"SID"]):
-                channel.close()
-            exchange.start(200, _HEADERS, b"")
-        elif (channel := self._channels.get(query[b"SID"])) is None:
-            exchange.start(400, _HEADERS, b"Error: Unknown SID")  # the client looks for these words, past the start
         else:
-            channel.acknowledge(framing.number(query, b"AID", 0))
-            if verb == b"POST":
-                channel.receive(framing.parse_post(await self._form(exchange, channel.account)))
-                exchange.start(200, _HEADERS, await channel.receipt())
-            else:
-                with self._turns.holding(exchange, channel):
-                    await _back_channel(channel, query, exchange)
+            visit = Visit(query, verb == b"POST", browser_of(exchange))
+            try:
+                if self._relay and self._relay.is_foreign(query[b"SID"]):
+                    await self._pass_on(self._relay, visit, exchange)
+                else:
+                    if visit.has_messages:
+                        visit.form = await self._form(exchange, self._channel_of(visit).account)
+                    _finish(exchange, await self._answer(visit, functools.partial(_send, exchange)))
+            except NotFound:
+                if visit.is_goodbye:
+                    _finish(exchange, b"")
+                elif not exchange.is_started:
+                    exchange.start(400, _HEADERS, b"Error: Unknown SID")  # the client looks for the last two words
+
+    def _channel_of(self, visit: Visit) -> Channel:
+        if (channel := self._channels.get(visit.query[b"SID"])) is None:
+            raise NotFound("The channel has ended.")
+        return channel
+
+    async def _answer(self, visit: Visit, send: Send) -> bytes:
+        """A back channel's frames go to `send`. Any other response is returned."""
+        channel, query = self._channel_of(visit), visit.query
+        if visit.is_goodbye:
+            channel.close()
+            return b""
+        channel.acknowledge(framing.number(query, b"AID", 0))
+        if visit.is_post:
+            channel.receive(framing.parse_post(visit.form))
+            visit.form = {}  # or it would be held, uncounted, while the receipt waits
+            return await channel.receipt()
+        seconds = framing.number(query, b"TO", 0) / 1000 or BACK_CHANNEL_SECONDS
+        with self._turns.holding(visit.browser, channel):
+            await send(b"")
+            async with contextlib.aclosing(channel.back_channel(query.get(b"CI") != b"1", seconds)) as frames:
+                async for frame in frames:
+                    await send(frame)
+        return b""
+
+    async def _pass_on(self, relay: Relay, visit: Visit, exchange: Exchange) -> None:
+        ledger, visitor = self._calls.ledger, await self._visitor(exchange.client)
+        if not relay.knows_owner(visit.query[b"SID"]):
+            await self._account_for(exchange.client)  # anyone can make up an SID, and this reads the engine
+            await relay.look_for_newcomers()
+        with contextlib.closing(Tab(ledger.account_of(visitor))) as tab:
+            if visit.has_messages:
+                visit.form = await self._form(exchange, functools.partial(ledger.buffer, visitor))
+                tab.set_memory(_COPIES_OF_RELAYED * sum(len(name) + len(text) for name, text in visit.form.items()))
+            async with contextlib.aclosing(relay.pass_on(visit)) as parts:
+                async for part in parts:
+                    await _send(exchange, part)
+        exchange.end()
 
     async def _account_for(self, client: Address) -> Callable[[int], None]:
         """The credentials are in the body, so a handshake counts against its address, as do the bytes reported."""
@@ -124,7 +172,7 @@ class WebChannels:
         post = framing.parse_post(form)
         authorization = framing.authorization(form.get(b"headers") or query.get(b"%24httpHeaders", b""))
         method = self._service.methods[path.removesuffix("/channel")]
-        sid = secrets.token_urlsafe(24).encode()
+        sid = (self._relay.prefix if self._relay else b"") + secrets.token_urlsafe(24).encode()
         call = functools.partial(self._call, method, authorization, exchange.client)
         self._channels[sid] = channel = Channel(call, lambda: self._channels.pop(sid), account, method.writes)
         channel.receive(post)
@@ -183,11 +231,14 @@ async def _to_json(kind: Any, batch: list[bytes]) -> list[bytes]:
     return await write_json(size, protojson.dumps_each, kind, batch)
 
 
-async def _back_channel(channel: Channel, query: Form, exchange: Exchange) -> None:
-    streaming = query.get(b"CI") != b"1"
-    seconds = framing.number(query, b"TO", 0) / 1000 or BACK_CHANNEL_SECONDS
-    exchange.start(200, _HEADERS)
-    async with contextlib.aclosing(channel.back_channel(streaming, seconds)) as frames:
-        async for frame in frames:
-            await waiting.send(exchange, frame)
-    exchange.end()
+def _send(exchange: Exchange, part: bytes) -> Awaitable[None]:
+    if not exchange.is_started:
+        exchange.start(200, _HEADERS)
+    return waiting.send(exchange, part)
+
+
+def _finish(exchange: Exchange, whole: bytes) -> None:
+    if exchange.is_started:
+        exchange.end()
+    else:
+        exchange.start(200, _HEADERS, whole)
