@@ -8,18 +8,26 @@ from firebrick.model import audit
 from firebrick.settings import Settings
 
 
-class _Text(logging.Formatter):
+class _Formatter(logging.Formatter):
+    def __init__(self, worker: int | None) -> None:
+        super().__init__()
+        self.worker = worker
+
+
+class _Text(_Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        return f"{self.formatTime(record, '%H:%M:%S')} {level}{record.message}"
+        worker = f"[{self.worker}] " if self.worker else ""
+        return f"{self.formatTime(record, '%H:%M:%S')} {worker}{level}{record.message}"
 
 
-class _Json(logging.Formatter):
+class _Json(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
+            **({"worker": self.worker} if self.worker else {}),
             "message": record.getMessage(),
             **getattr(record, "fields", {}),  # given as extra={"fields": {...}}
         }
@@ -28,9 +36,9 @@ class _Json(logging.Formatter):
         return json.dumps(entry, default=str)
 
 
-def configure(settings: Settings) -> None:
+def configure(settings: Settings, worker: int | None = None) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if settings.logs_json else _Text())
+    handler.setFormatter(_Json(worker) if settings.logs_json else _Text(worker))
     logging.basicConfig(
         level=logging.WARNING, handlers=[handler], force=True
     )  # libraries log URLs and headers below it

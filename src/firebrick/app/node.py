@@ -25,6 +25,7 @@ from firebrick.storage.contract import StorageError
 from firebrick.storage.engines import open_store
 
 if TYPE_CHECKING:
+    from firebrick.app.machine import Machine
     from firebrick.cluster.cluster import Cluster
 
 Hook: TypeAlias = Callable[[], Awaitable[None]]
@@ -42,8 +43,10 @@ class Node:
     run `on_close`, close the store.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, machine: "Machine | None" = None) -> None:
         self.settings = settings
+        self.machine = machine
+        """What it shares with the other workers, if it is one of `serve --workers`."""
         self.on_join: list[Hook] = []
         """Awaited in order. Other servers can reach `app.sockets`, and no database is open yet."""
         self.on_start: list[Hook] = []
@@ -108,7 +111,7 @@ class Node:
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         settings = self.settings
-        self.port = Port(settings)
+        self.port = self.machine.open_port(settings) if self.machine else Port(settings)
         stack.push_async_callback(self.port.close)
         self.store = await open_store(settings.storage or settings.folder)
         stack.push_async_callback(self.store.close)
@@ -118,7 +121,8 @@ class Node:
         stack.push_async_callback(self.databases.stop)
         stack.push_async_callback(cancel_all, self._tasks)
         self._build_service()
-        self.calls = Calls(settings)
+        self.calls = Calls(settings, self.machine.board if self.machine else None)
+        self.metrics_page: Callable[[], bytes] = self.calls.metrics.page
         self.app = Application(settings, self.service, self.calls)
         from firebrick.app import features  # each of which imports this module
 
@@ -146,7 +150,8 @@ class Node:
             from firebrick.cluster import cluster, identity
             from firebrick.service.routing import Router
 
-            me = identity.describe_self(settings, self.port.number)
+            worker = self.machine.board.me if self.machine else None
+            me = identity.describe_self(settings, self.port.number, worker=worker)
             self.cluster = cluster.Cluster(self.databases, me, lambda: identity.certificate(settings))
             router = Router(self.cluster)
         self.supervisor = Supervisor(settings, self.databases, deleting.locked_in)

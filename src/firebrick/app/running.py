@@ -11,11 +11,14 @@ import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from firebrick.app.node import Node
 from firebrick.model.errors import FirestoreError, SetupError
 from firebrick.settings import Settings
+
+if TYPE_CHECKING:
+    from firebrick.app.machine import Machine
 
 Result = TypeVar("Result")
 
@@ -34,13 +37,13 @@ def run(main: Coroutine[Any, Any, Result]) -> Result:
     return uvloop.run(main)
 
 
-async def _serve(settings: Settings, started: Callable[[Node], None]) -> None:
+async def _serve(settings: Settings, started: Callable[[Node], None], machine: "Machine | None" = None) -> None:
     """Serve until cancelled. A node that becomes outdated gives way to a new one on the same port."""
     task, is_restarting = asyncio.current_task(), False
     assert task
     while True:
         try:
-            async with Node(settings) as node:
+            async with Node(settings, machine) as node:
                 if is_restarting:
                     logger.info("serving again")
                 else:
@@ -59,7 +62,7 @@ async def _serve(settings: Settings, started: Callable[[Node], None]) -> None:
             await asyncio.sleep(_RESTART_SECONDS)
 
 
-def until_signalled(settings: Settings, announce: Callable[[Node], None]) -> None:
+def until_signalled(settings: Settings, announce: Callable[[Node], None], machine: "Machine | None" = None) -> None:
     """Serve as the main job of this process, until a signal stops it. A later Ctrl-C ends it at once."""
 
     async def main() -> None:
@@ -76,7 +79,7 @@ def until_signalled(settings: Settings, announce: Callable[[Node], None]) -> Non
         signalled: list[float] = []
         on_stop_signals(stop)
         with contextlib.suppress(asyncio.CancelledError):
-            await _serve(settings, started)
+            await _serve(settings, started, machine)
 
     def started(node: Node) -> None:
         tune_process()

@@ -7,6 +7,7 @@ import secrets
 import socket
 from urllib.parse import urlsplit
 
+from firebrick.cluster import addresses
 from firebrick.cluster.members import Member
 from firebrick.model.errors import SetupError
 from firebrick.settings import Settings
@@ -14,12 +15,13 @@ from firebrick.settings import Settings
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.S)
 
 
-def describe_self(settings: Settings, port: int, member_id: str | None = None) -> Member:
+def describe_self(settings: Settings, port: int, member_id: str | None = None, worker: int | None = None) -> Member:
     if settings.primary_region and not settings.region:
         raise SetupError("--primary-region needs --region, to say where this server runs")
+    address = _checked(settings.advertise) if settings.advertise else f"{_own_host(settings.host)}:{port}"
     return Member(
         id=secrets.token_hex(8) if member_id is None else member_id,
-        address=_checked(settings.advertise) if settings.advertise else f"{_own_host(settings.host)}:{port}",
+        address=address if worker is None else addresses.of_worker(address, worker),
         region=settings.region,
         preferred=settings.primary_region in (None, settings.region),
         release=importlib.metadata.version("firebrick"),

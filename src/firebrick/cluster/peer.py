@@ -13,6 +13,7 @@ from msgspec import msgpack
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
+from firebrick.cluster import addresses
 from firebrick.cluster.link import (
     CONNECT_SECONDS,
     PATH,
@@ -123,8 +124,12 @@ class Peer:
         socket = None
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
+                dialled = None
+                if addresses.has_worker(member.address):
+                    dialled = await asyncio.to_thread(addresses.dial, member.address, CONNECT_SECONDS)
                 socket = await connect(
-                    f"{'wss' if member.certificate else 'ws'}://{member.address}{PATH}",
+                    f"{'wss' if member.certificate else 'ws'}://{addresses.machine_of(member.address)}{PATH}",
+                    sock=dialled,
                     ssl=_trusting(member.certificate) if member.certificate else None,
                     proxy=None,
                     compression=None,

@@ -76,10 +76,15 @@ class Metrics:
     def page(self) -> bytes:
         import prometheus_client
 
+        return prometheus_client.generate_latest(self.registry())
+
+    def registry(self) -> Any:
+        import prometheus_client
+
         registry = prometheus_client.CollectorRegistry()
         registry.register(self)
         prometheus_client.ProcessCollector(registry=registry)
-        return prometheus_client.generate_latest(registry)
+        return registry
 
     def collect(self) -> Iterator[Any]:
         from prometheus_client import core

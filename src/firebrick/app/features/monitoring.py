@@ -31,7 +31,7 @@ def install(node: Node, readiness: Readiness) -> None:
         for fetch in calls.metrics.before_page:
             with contextlib.suppress(Unavailable, TimeoutError):
                 await asyncio.wait_for(fetch(), _FETCH_SECONDS)
-        return Response(calls.metrics.page(), media_type="text/plain; version=0.0.4")
+        return Response(node.metrics_page(), media_type="text/plain; version=0.0.4")
 
     async def databases(request: Request) -> Response:
         project = (await node.app.admin(request)).project

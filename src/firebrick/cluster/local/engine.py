@@ -85,6 +85,10 @@ class LocalEngine(ABC):
     @abstractmethod
     def _start(self) -> None: ...
 
+    @property
+    def process_ids(self) -> list[int]:
+        return [process.pid for process in self._running.values()]
+
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="firebrick-cluster-"))
         self._make_folder(".")

@@ -1,6 +1,7 @@
 """HTTP/2 and HTTP/1.1 on one port. It knows nothing of Firestore, and no other package uses ngh2 or httptools.
 
     port        listens, takes connections, and runs a task for each request
+    shared_port the same for one of several workers on one port
     admission   counts connections, in all and by address, and says which there is room for
     connection  learns from a socket's first bytes which protocol it speaks
     http2       drives libnghttp2

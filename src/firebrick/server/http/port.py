@@ -16,12 +16,13 @@ from firebrick.server.http.connection import Connection
 from firebrick.server.http.exchange import Disconnected, Exchange, Host
 from firebrick.server.http.proxies import Proxies
 from firebrick.settings import Settings
+from firebrick.sharing.board import Board
 
 CHECK_SECONDS = 5.0
 _HANDSHAKE_SECONDS = 10
 _GOODBYE_SECONDS = 1  # for a client to answer the end of TLS
 _SURPLUS_SECONDS = 2  # for a connection past the limit to ask, and be told that the server is full
-_ACCEPTS_PER_TURN = 64
+ACCEPTS_PER_TURN = 64
 _RETRY_SECONDS = 0.1
 _SPARE_STREAMS = 1000  # so that the quotas, which can say why, refuse first
 
@@ -31,16 +32,18 @@ logger = logging.getLogger(__name__)
 class Port:
     """Bound as soon as it is made, so that a busy port is reported before any data is opened."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, bound: list[socket.socket] | None = None, board: Board | None = None
+    ) -> None:
         self._settings = settings
         streams = settings.max_streams + 2 * settings.max_calls + _SPARE_STREAMS
         self._host = Host(self._run, Proxies(settings.trusted_proxy), streams)
         self._tls = _tls_context(settings)
-        self._sockets = sockets.bind(settings.host, settings.port)
+        self._sockets = bound or sockets.bind(settings.host, settings.port)
         self.number: int = self._sockets[0].getsockname()[1]
         self.capacity = min(settings.max_connections, sockets.make_room())
         """For connections."""
-        self.connections = Admission(self.capacity, self._host.proxies)
+        self.connections = Admission(self.capacity, self._host.proxies, board)
         self._closed_one = Signal()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -52,8 +55,11 @@ class Port:
     ) -> None:
         """Start taking connections. A response that `handle` does not end is broken off. See `Host` for the rest."""
         self._handle, self._host.take, self._host.defer = handle, take, defer
-        for work in (self._check_forever(), *map(self._accept_forever, self._sockets)):
+        for work in self._duties():
             self._spawn(work)
+
+    def _duties(self) -> list[Coroutine[Any, Any, None]]:
+        return [self._check_forever(), *map(self._accept_forever, self._sockets)]
 
     async def reload(self) -> None:
         """Read the certificate again, for the connections to come."""
@@ -92,15 +98,18 @@ class Port:
         """We accept for ourselves, so that a connection counts from before its handshake, and can be turned away."""
         while True:
             try:
-                self._admit(*await asyncio.get_running_loop().sock_accept(listener))
-                for _ in range(_ACCEPTS_PER_TURN):
-                    self._admit(*listener.accept())
+                await self._accept_some(listener)
                 await asyncio.sleep(0)
             except (BlockingIOError, ConnectionError):  # no other is waiting, or it has left again
                 pass
             except OSError as error:
                 logger.error("Cannot take a connection: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _accept_some(self, listener: socket.socket) -> None:
+        self._admit(*await asyncio.get_running_loop().sock_accept(listener))
+        for _ in range(ACCEPTS_PER_TURN):
+            self._admit(*listener.accept())
 
     def _admit(self, accepted: socket.socket, address: Any) -> None:
         def forget_unless_made(_: object) -> None:  # its handshake failed, or we are closing
