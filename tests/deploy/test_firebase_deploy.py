@@ -35,7 +35,7 @@ def in_namespace(scenario, folder):
 
 
 def run(scenario, folder):
-    (folder / "host.toml").write_text(f'project = "{PROJECT}"\n[[database]]\nid = "logs"')
+    (folder / "host.toml").write_text(f'project = "{PROJECT}"\nlog-format = "text"\n[[database]]\nid = "logs"')
     databases = [{"database": "(default)", "rules": "app.rules", "indexes": "app.json"}]
     with Server(
         "--config", folder / "host.toml", "--data", folder / "data", *write_certificate(folder), command="serve"
@@ -50,7 +50,7 @@ def run(scenario, folder):
 
         def ours(*arguments, fails=False):
             result = firebrick(arguments[0], "--key", key.path, *arguments[1:], cwd=folder)
-            assert bool(result.returncode) == fails, (arguments, result.stdout, result.stderr, server.output)
+            assert bool(result.returncode) == fails, (arguments, result.stdout, result.stderr)
             return result.stdout
 
         def firebase(*arguments, **options):
@@ -102,7 +102,7 @@ def everything_else(folder, firebase, ours, key):
 
     firebase("firestore:delete", "a", "--recursive", "--force")
     ours("get", "a/1/b/2", fails=True)
-    operation = result("firestore:bulkdelete", "--collection-ids", "c", "--force")["name"]
+    operation = result("firestore:bulkdelete", "--collection-ids", "c")["name"]
     assert operation in [each["name"] for each in result("firestore:operations:list")]
     assert result("firestore:operations:describe", operation.rpartition("/")[2])["done"]
     ours("get", "c/3", fails=True)
