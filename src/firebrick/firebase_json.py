@@ -1,4 +1,4 @@
-"""What a Firebase project's `firebase.json` and `.firebaserc` say about Firestore.
+"""What a Firebase project's `firebase.json` and `.firebaserc` say about Firestore and functions.
 
 These files belong to the Firebase CLI, so keys that we have no use for are ignored, whatever they hold.
 """
@@ -6,7 +6,7 @@ These files belong to the Firebase CLI, so keys that we have no use for are igno
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -38,6 +38,7 @@ class FirebaseProject:
     edition: str | None  # the emulator's, for databases that name none
     databases: tuple[DatabaseFiles, ...]
     absent_indexes: tuple[str, ...]  # a complaint for each index file that it names and that does not exist
+    functions: tuple[Path, ...]  # the folders of its codebases, as far as they exist
 
 
 class _Database(Struct):
@@ -59,6 +60,7 @@ class _Emulators(Struct):
 
 
 class _Firebase(Struct):
+    functions: Any = None
     firestore: _Database | list[_Database] | None = None
     emulators: _Emulators = field(default_factory=_Emulators)
 
@@ -136,7 +138,15 @@ def read(path: Path, chosen_project: str = "") -> FirebaseProject:
         edition=file.edition(("emulators", "firestore", "edition"), emulator.edition),
         databases=_databases(file, targets[0] | targets[1]),
         absent_indexes=tuple(file.absent),
+        functions=_functions(path.parent, file.content.functions),
     )
+
+
+def _functions(folder: Path, section: Any) -> tuple[Path, ...]:
+    entries = [entry for entry in (section if isinstance(section, list) else [section]) if isinstance(entry, dict)]
+    sources = [entry.get("source") or "functions" for entry in entries if "remoteSource" not in entry]
+    found = [folder / source.replace("\\", "/") for source in sources if isinstance(source, str)]
+    return tuple(each for each in found if each.is_dir())
 
 
 def _databases(file: _File[_Firebase], targets: dict[str, list[str]]) -> tuple[DatabaseFiles, ...]:

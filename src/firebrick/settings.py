@@ -163,6 +163,10 @@ class Settings:
     files: Path | None = _option(None, "The folder that exports and backups named in requests must stay in.", "DIR")
 
     # Triggers
+    functions: tuple[Path, ...] = _option(
+        (), "Run the Firestore triggers and schedules in this folder of Firebase Functions.", "DIR"
+    )
+    no_functions: bool = _option(False, "Run no functions, not even those that firebase.json names.")
     functions_emulator: str | None = _option(None, "Deliver events to this Functions emulator.", "HOST:PORT")
     trigger_backlog_hours: Seconds = _option(
         168, "How long old changes are kept for triggers and derived fields.", "HOURS"
@@ -229,6 +233,11 @@ class Settings:
         if "://" in self.backup.target:
             return self.backup.target
         return ((self.config.parent if self.config else Path()) / Path(self.backup.target).expanduser()).absolute()
+
+    @property
+    def function_folders(self) -> tuple[Path, ...]:
+        """A Functions emulator would run the same functions again."""
+        return () if self.no_functions or self.functions_emulator else self.functions
 
     @property
     def memory_mib(self) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,7 +40,7 @@ def run(scenario, folder):
     databases = [{"database": "(default)", "rules": "app.rules", "indexes": "app.json"}]
     with Server(
         "--config", folder / "host.toml", "--data", folder / "data", *write_certificate(folder), command="serve"
-    ) as server:
+    ):
         key = Key(folder / "data", PROJECT, "--name", "ci")
         (folder / "firebase.json").write_text(
             json.dumps({"firestore": [*databases, {"database": "logs", "rules": "logs.rules"}]})
@@ -48,8 +49,8 @@ def run(scenario, folder):
         (folder / "logs.rules").write_text(allowing("b"))
         save(folder / "app.json", [index("a", "b")], [override("body"), override("until", group="carts", ttl=True)])
 
-        def ours(*arguments, fails=False):
-            result = firebrick(arguments[0], "--key", key.path, *arguments[1:], cwd=folder)
+        def ours(*arguments, fails=False, input=None):
+            result = firebrick(arguments[0], "--key", key.path, *arguments[1:], cwd=folder, input=input)
             assert bool(result.returncode) == fails, (arguments, result.stdout, result.stderr)
             return result.stdout
 
@@ -102,7 +103,8 @@ def everything_else(folder, firebase, ours, key):
 
     firebase("firestore:delete", "a", "--recursive", "--force")
     ours("get", "a/1/b/2", fails=True)
-    operation = result("firestore:bulkdelete", "--collection-ids", "c")["name"]
+    started = firebase("firestore:bulkdelete", "--collection-ids", "c", "--interactive", input="y\n")
+    operation = re.search(r"projects/\S+/operations/\w+", started)[0]
     assert operation in [each["name"] for each in result("firestore:operations:list")]
     assert result("firestore:operations:describe", operation.rpartition("/")[2])["done"]
     ours("get", "c/3", fails=True)

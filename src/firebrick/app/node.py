@@ -39,8 +39,8 @@ class Node:
     Starting: bind the port, open the store, build the service, install the features, run `on_join`, start the
     databases, run `on_start`, take requests.
 
-    Stopping: run `on_drain`, finish the calls in progress, run `on_stop`, cancel what was spawned, close the databases,
-    run `on_close`, close the store.
+    Stopping: run `on_wind_down` and `on_drain`, finish the calls in progress, run `on_stop`, cancel what was spawned,
+    close the databases, run `on_close`, close the store.
     """
 
     def __init__(self, settings: Settings, machine: "Machine | None" = None) -> None:
@@ -51,6 +51,8 @@ class Node:
         """Awaited in order. Other servers can reach `app.sockets`, and no database is open yet."""
         self.on_start: list[Hook] = []
         """Awaited in order. The databases work, and no request has been taken yet."""
+        self.on_wind_down: list[Hook] = []
+        """Awaited before anything stops: to finish work that needs new requests to be served."""
         self.on_drain: list[Hook] = []
         """Awaited as stopping begins, while the port is open: to end requests that would not finish by themselves."""
         self.on_stop: list[Hook] = []
@@ -142,6 +144,7 @@ class Node:
         stack.push_async_callback(self.port.close)
         stack.push_async_callback(_run_in_reverse, self.on_drain)
         stack.callback(self.calls.drain)
+        stack.push_async_callback(_run_in_reverse, self.on_wind_down)
 
     def _build_service(self) -> None:
         settings, router = self.settings, None

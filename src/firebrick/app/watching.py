@@ -5,12 +5,17 @@ or a mount from outside a container.
 """
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from firebrick.app import Node
 from firebrick.model.errors import FirestoreError, SetupError
+
+_Status: TypeAlias = list[tuple[int, int, int] | None]
 
 _POLL_SECONDS = 0.5
 
@@ -46,11 +51,11 @@ class Watch:
     async def reload_forever(self, reload: Callable[[], Awaitable[None]]) -> None:
         """Call `reload` once a change has settled. If it refuses the files, it must leave the old state in force."""
         refused.setdefault(self._names, 0)
+        now = self._loaded
         while True:
-            before = _status(self._files)
-            await asyncio.sleep(_POLL_SECONDS)
-            if self._loaded != before == _status(self._files):
-                self._loaded = before
+            before, now = now, await self._look_again()
+            if self._loaded != before == now:
+                self._loaded = now
                 try:
                     await reload()
                     refused[self._names] = 0
@@ -58,12 +63,40 @@ class Watch:
                 except (SetupError, FirestoreError) as error:
                     self._refused(error)
 
+    async def _look_again(self) -> _Status:
+        await asyncio.sleep(_POLL_SECONDS)
+        return _status(self._files)
+
     def _refused(self, error: Exception) -> None:
         refused[self._names] = 1
         logger.error("Kept the previous %s: %s", self._names, error)
 
 
-def _status(files: Sequence[Path]) -> list[tuple[int, int, int] | None]:
+class FolderWatch(Watch):
+    """Of the files in a folder that are `wanted`, in subfolders that are wanted too."""
+
+    def __init__(self, folder: Path, wanted: Callable[[os.DirEntry[str]], bool], skipped: Path) -> None:
+        super().__init__(folder)
+        self._wanted, self._skipped = wanted, skipped.absolute()
+        self._loaded = self._survey()
+
+    async def _look_again(self) -> _Status:
+        await asyncio.sleep(_POLL_SECONDS)
+        return await asyncio.to_thread(self._survey)
+
+    def _survey(self) -> _Status:
+        return _status(sorted(self._walk(self._files[0])))
+
+    def _walk(self, folder: Path) -> Iterator[Path]:
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in filter(self._wanted, entries):
+                if not entry.is_dir(follow_symlinks=False):
+                    yield folder / entry.name
+                elif folder / entry.name != self._skipped:
+                    yield from self._walk(folder / entry.name)
+
+
+def _status(files: Sequence[Path]) -> _Status:
     def status(file: Path) -> tuple[int, int, int] | None:
         try:
             stat = file.stat()

@@ -27,6 +27,8 @@ from firebrick.model.paths import FieldPath
 from firebrick.settings import Settings, Tables
 
 if TYPE_CHECKING:
+    from firebrick.automation.functions.delivery import Delivery
+    from firebrick.automation.triggers.dispatcher import Dispatcher
     from firebrick.automation.triggers.roster import Roster
 
 
@@ -47,6 +49,8 @@ class Supervisor:
         """Raises SetupError for a mistake in the settings. `locked_in` tells what other background work waits for."""
         self.declarations = dependencies.load(settings)
         self.triggers = definitions.parse(settings)
+        self.codebases: list[Delivery] = []
+        """The functions that this server runs. Their feature adds them, with their duties."""
         self._registered: dict[tuple[str | None, str], Trigger] = {}  # by project and name
         self._databases = databases
         self._locked_in = locked_in
@@ -130,8 +134,12 @@ class Supervisor:
         return msgspec.json.encode(self._status_of(database))
 
     def _status_of(self, database: Database) -> Status:
-        dispatchers = list(roster.dispatchers.values()) if (roster := self._rosters.get(database.name)) else []
+        dispatchers = list(self._dispatchers(database).values())
         return status.of(self._derivers.get(database.name), dispatchers, self._locked_in(database))
+
+    def _dispatchers(self, database: Database) -> "dict[str, Dispatcher]":
+        rosters = [each.get(database.name) for each in (self._rosters, *(each.rosters for each in self.codebases))]
+        return {name: each for roster in rosters if roster for name, each in roster.dispatchers.items()}
 
     async def _check_here(self, database: Database, encoded: bytes) -> bytes:
         request = msgspec.json.decode(encoded, type=CheckRequest)
@@ -142,7 +150,7 @@ class Supervisor:
     async def _events_here(self, database: Database, encoded: bytes) -> bytes:
         database.leader()
         action, selection = msgspec.json.decode(encoded, type=tuple[Action, Selection])
-        dispatchers = roster.dispatchers if (roster := self._rosters.get(database.name)) else {}
+        dispatchers = self._dispatchers(database)
         return msgspec.json.encode(await requests.carry_out(database.name, dispatchers, action, selection))
 
     async def _leftovers_here(self, database: Database, encoded: bytes) -> bytes:
@@ -156,8 +164,9 @@ class Supervisor:
         if database.name not in self._derivers:
             row = await agenda.PROGRESS.get(database)
             times += [agenda.decode_progress(row).cursor] if row else []
-        if not any(trigger.scope.covers(database.name) for trigger in self.triggers):
-            times += [cursor.time for cursor in (await cursors.stored(database)).values()]
+        attended = {each.name for each in self.codebases if database.name in each.rosters}
+        attended |= {"" for trigger in self.triggers if trigger.scope.covers(database.name)}
+        times += [each.time for each in (await cursors.stored(database)).values() if each.codebase not in attended]
         await unattended.hold_changelog(database, times)
 
     async def _load_deriver(self, database: Database) -> None:

@@ -99,6 +99,7 @@ def _flag(option: Option, default: Any) -> Callable[[Command], Command]:
 def _from_firebase_project(firebase: firebase_json.FirebaseProject, production: bool) -> dict[str, Any]:
     values: dict[str, Any] = {
         "projects": firebase.project and (firebase.project,),
+        "functions": firebase.functions,
         "databases": tuple(
             DatabaseSettings(files.database, files.rules, files.indexes, files.edition)  # type: ignore[arg-type]
             for files in firebase.databases

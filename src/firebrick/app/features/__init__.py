@@ -40,6 +40,10 @@ def install(node: Node) -> None:
     export_calls.install(node)
     exports.install(node)
     sign_in.install(node, verifier)
+    if node.settings.function_folders:
+        from firebrick.app.features import functions  # its imports are slow
+
+        functions.install(node)
     indexes.install(node)
     readiness = storage.install(node)
     monitoring.install(node, readiness)

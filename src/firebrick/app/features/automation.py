@@ -12,6 +12,7 @@ def install(node: Node) -> None:
         node.app.routes += automation.emulator_routes(supervisor, node.settings.functions_emulator)
     if supervisor.declarations or supervisor.triggers:
         node.notes["Model"] = f"declarations: {len(supervisor.declarations)}, triggers: {len(supervisor.triggers)}"
+    if supervisor.declarations or supervisor.triggers or node.settings.function_folders:
         _publish_gauges(node, supervisor)
 
 

@@ -16,6 +16,7 @@ from firebrick.database.database import Database
 from firebrick.database.draft import Draft
 from firebrick.database.pacing import Pacer
 from firebrick.database.rewrites import is_rewritten
+from firebrick.model import authors
 from firebrick.model.errors import FirestoreError
 from firebrick.model.limits import MIB
 
@@ -92,6 +93,7 @@ class Writer:
             self.queueing.popitem()[1].cancel()
 
     async def _do(self, draft: Draft, derivation: Derivation, writes: Sequence[Write]) -> None:
+        draft.author = authors.SYSTEM
         for write in writes:
             if isinstance(write, Removal) and await self._is_needed(draft, derivation, write):
                 await draft.delete(write.path)

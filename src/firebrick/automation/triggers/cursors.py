@@ -2,7 +2,7 @@
 
 import difflib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct, msgpack, structs
 
@@ -23,6 +23,7 @@ class Cursor(Struct, frozen=True, array_like=True):
     set_aside_id: str = ""  # names its set-aside events, which thus follow it through an edit
     events: tuple[str, ...] = ("written",)  # the types that it is owed
     removed_at: int = 0  # if it is no longer declared; it is owed nothing later
+    codebase: str = ""  # of a function; empty for a `[[trigger]]`
 
     @property
     def has_ended(self) -> bool:
@@ -36,12 +37,16 @@ async def stored(database: Database) -> dict[str, Cursor]:
     return {name.decode(): _decode(row) for name, row in (await _CURSORS.every(database)).items()}
 
 
-async def resume(database: Database, triggers: Sequence[Trigger]) -> dict[str, Cursor]:
-    """The stored cursor of each trigger, by name. A new trigger starts now. A removed one stays while events wait.
+async def resume(
+    database: Database, triggers: Sequence[Trigger], now: int, codebase: str = "", in_use: Collection[str] = ()
+) -> dict[str, Cursor]:
+    """The stored cursor of each trigger, by name. A new trigger starts `now`. A removed one stays while events wait.
 
-    A new trigger with the path of a removed one is taken for the same, edited. Correcting a URL thus keeps the backlog.
+    A new `[[trigger]]` with the path of a removed one is taken for the same, edited. Correcting a URL thus keeps the
+    backlog. The cursors of other codebases are left alone, and so are those named in `in_use`.
     """
-    known, now = await stored(database), database.closed
+    every = await stored(database)
+    known = {name: cursor for name, cursor in every.items() if cursor.codebase == codebase and name not in in_use}
     removed = {name: known[name] for name in known.keys() - {trigger.name for trigger in triggers}}
     unclaimed, current = dict(removed), {}
 
@@ -49,7 +54,10 @@ async def resume(database: Database, triggers: Sequence[Trigger]) -> dict[str, C
         return structs.replace(cursor, time=now if cursor.has_ended else cursor.time, removed_at=0)
 
     for trigger in triggers:
-        if not (cursor := known.get(trigger.name)):
+        cursor = known.get(trigger.name)
+        if not cursor and codebase:
+            cursor = Cursor(trigger.documents.text, now, events=tuple(trigger.events), codebase=codebase)
+        elif not cursor:
             documents = trigger.documents
             alike = {name: old for name, old in removed.items() if Pattern.parse(old.path).is_equivalent(documents)}
             cursor = min(map(revived, alike.values()), key=lambda old: old.time, default=Cursor(documents.text, now))
@@ -61,7 +69,10 @@ async def resume(database: Database, triggers: Sequence[Trigger]) -> dict[str, C
             current[name] = structs.replace(cursor, removed_at=cursor.removed_at or now)
     for name, cursor in current.items():
         current[name] = structs.replace(cursor, set_aside_id=cursor.set_aside_id or secrets.token_hex(8))
-    await store(database, {**dict.fromkeys(removed), **current})
+    if removed or current:
+        await store(database, {**dict.fromkeys(removed), **current})
+    for name in removed.keys() - current.keys():
+        database.holds.pop((Cursor, name), None)
     return current
 
 

@@ -2,9 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,6 +15,10 @@ from firebrick.automation.tables import Scope
 from firebrick.model.documents import Change
 from firebrick.model.errors import InvalidArgument, SetupError
 from firebrick.settings import Settings
+
+if TYPE_CHECKING:
+    from firebrick.automation.triggers.endpoint import Undelivered
+    from firebrick.automation.triggers.events import Event
 
 EVENT_TYPES = ("created", "updated", "deleted", "written")
 EVENT_TYPE_PREFIX = "google.cloud.firestore.document.v1."
@@ -38,6 +42,9 @@ class Trigger:
     timeout_seconds: float = TIMEOUT_SECONDS
     concurrency: int = CONCURRENCY
     with_auth_context: bool = False
+    deliver: "Callable[[Trigger, str, Event], Awaitable[Undelivered | None]] | None" = None
+    """In place of a URL, for a function that we run ourselves. It is also given the database's name."""
+    other_projects: frozenset[str] = frozenset()  # in which the same function runs
 
     @property
     def is_registered(self) -> bool:
@@ -50,7 +57,8 @@ class Trigger:
 
     def original_among(self, originals: Iterable[str]) -> str | None:
         """The first of a copy's originals that it applies to. It fires in the copy only if there is none."""
-        return next((name for name in originals if self.scope.covers(name)), None)
+        scopes = [self.scope, *(Scope(project, self.scope.database) for project in self.other_projects)]
+        return next((name for name in originals if any(scope.covers(name) for scope in scopes)), None)
 
     def events_for(self, change: Change) -> list[str]:
         """The types of the events that a change causes: none, its own, "written", or both."""

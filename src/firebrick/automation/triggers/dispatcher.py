@@ -145,7 +145,7 @@ class Dispatcher:
     def _events(self, commits: list[Commit]) -> list[Event]:
         copied_at = provenance.read(self._database.config).since if self.original else math.inf
         return [
-            Event(kind, commit.time, change)
+            Event(kind, commit.time, change, commit.author)
             for commit in commits
             if not commit.imported and commit.time < copied_at and commit.time <= (self.removed_at or math.inf)
             for change in commit.changes

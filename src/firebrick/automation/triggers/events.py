@@ -25,6 +25,7 @@ from firebrick.model.paths import FieldPath
 from firebrick.model.values import ABSENT, Fields
 
 AUTH_CONTEXT_SUFFIX = ".withAuthContext"
+LOCATION = "us-central1"  # Firebrick has no locations; this is where Cloud Functions run by default
 FIRST_GENERATION_TYPES = {
     "created": "providers/cloud.firestore/eventTypes/document.create",
     "updated": "providers/cloud.firestore/eventTypes/document.update",
@@ -33,7 +34,6 @@ FIRST_GENERATION_TYPES = {
 }
 
 _SCHEMA = "https://github.com/googleapis/google-cloudevents/blob/main/proto/google/events/cloud/firestore/v1/data.proto"
-_LOCATION = "us-central1"  # Firebrick has no locations; this is where Cloud Functions run by default
 _UNESCAPED = string.punctuation.replace('"', "").replace("%", "")  # as the CloudEvents HTTP binding has it
 
 
@@ -41,6 +41,7 @@ class Event(NamedTuple):
     type: str
     time: int
     change: Change
+    author: str = ""
 
 
 def event_id(document_name: str, time: int, event_type: str) -> str:
@@ -48,36 +49,45 @@ def event_id(document_name: str, time: int, event_type: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{document_name}@{time}/{event_type}"))
 
 
-def encode(event: Event, database_name: str, trigger: Trigger) -> tuple[dict[str, str], bytes]:
-    """The headers and body of the request."""
-    path = event.change.path
-    name = paths.document_name(database_name, path)
-    identity = event_id(name, event.time, event.type)
-    if trigger.format == "emulator-v1":
-        context = {
-            "eventId": identity,
-            "timestamp": clock.rfc3339(event.time),
-            "eventType": FIRST_GENERATION_TYPES[event.type],
-            "resource": {"name": name, "service": "firestore.googleapis.com"},
-        }
-        data: dict[str, Any] = {"value": {}, "oldValue": {}, "updateMask": {}, **_as_json(event.change)}
-        return {"content-type": "application/json"}, msgspec.json.encode({"data": data, "context": context})
-
-    project, database = paths.parse_database(database_name)
-    attributes = {
+def attributes_of(event: Event, database_name: str) -> dict[str, str]:
+    path, (project, database) = event.change.path, paths.parse_database(database_name)
+    return {
         "specversion": "1.0",
-        "id": identity,
+        "id": event_id(paths.document_name(database_name, path), event.time, event.type),
         "type": EVENT_TYPE_PREFIX + event.type,
         "source": f"//firestore.googleapis.com/{database_name}",
         "subject": f"documents/{path}",
         "time": clock.rfc3339(event.time),
         "dataschema": _SCHEMA,
         "project": project,
-        "location": _LOCATION,
+        "location": LOCATION,
         "database": database,
         "namespace": "(default)",
         "document": path,
     }
+
+
+def first_generation(event: Event, database_name: str) -> dict[str, Any]:
+    """The two arguments of such a function."""
+    name = paths.document_name(database_name, event.change.path)
+    context = {
+        "eventId": event_id(name, event.time, event.type),
+        "timestamp": clock.rfc3339(event.time),
+        "eventType": FIRST_GENERATION_TYPES[event.type],
+        "resource": name,
+    }
+    return {"data": {"value": {}, "oldValue": {}, "updateMask": {}, **_as_json(event.change)}, "context": context}
+
+
+def encode(event: Event, database_name: str, trigger: Trigger) -> tuple[dict[str, str], bytes]:
+    """The headers and body of the request."""
+    if trigger.format == "emulator-v1":
+        arguments = first_generation(event, database_name)
+        context = arguments["context"]
+        context["resource"] = {"name": context["resource"], "service": "firestore.googleapis.com"}
+        return {"content-type": "application/json"}, msgspec.json.encode(arguments)
+
+    attributes = attributes_of(event, database_name)
     if trigger.with_auth_context:
         attributes |= {"type": attributes["type"] + AUTH_CONTEXT_SUFFIX, "authtype": "unknown"}
     escaped = {key: quote(value, safe=_UNESCAPED) for key, value in attributes.items()}
@@ -86,13 +96,15 @@ def encode(event: Event, database_name: str, trigger: Trigger) -> tuple[dict[str
         return {"content-type": "application/cloudevents+json"}, msgspec.json.encode(structured)
     headers = {f"ce-{key}": value for key, value in escaped.items()}
     if trigger.format == "json":
-        return headers | {"content-type": "application/json"}, msgspec.json.encode(_as_json(event.change))
-    body = _as_protobuf(event.change)
+        # Node's functions framework fills in `datacontenttype` only from a header of that name.
+        headers |= dict.fromkeys(["content-type", "ce-datacontenttype"], "application/json")
+        return headers, msgspec.json.encode(_as_json(event.change))
+    body = as_protobuf(event.change)
     headers["content-type"] = "application/protobuf"
     return headers, base64.b64encode(body) if trigger.format == "emulator-v2" else body
 
 
-def _as_protobuf(change: Change) -> bytes:
+def as_protobuf(change: Change) -> bytes:
     parts = [wire.field(number, document.wire) for number, document in ((1, change.new), (2, change.old)) if document]
     if mask := _update_mask(change):
         parts.append(wire.field(3, b"".join(wire.fields(1, [field.encode() for field in mask]))))

@@ -28,6 +28,7 @@ class Entry(Struct, frozen=True, array_like=True):
     time: int
     type: str
     problem: str = ""  # why it was last not accepted; empty if it has only waited
+    author: str = ""
 
 
 _decode_entry = msgpack.Decoder(Entry).decode
@@ -66,11 +67,14 @@ class SetAside:
         if not (row := await self._table.get(self._database, _versions_name(entry))):
             return None
         old, new = (Document(each, entry.path) if each else None for each in _decode_versions(row))
-        return Event(entry.type, entry.time, Change(entry.path, old, new))
+        return Event(entry.type, entry.time, Change(entry.path, old, new), entry.author)
 
     async def add(self, events: Sequence[Event], problem: str) -> None:
         """`problem` is that of the first. After a crash the same events may come again, which changes nothing."""
-        changes = {Entry(e.change.path, e.time, e.type, "" if at else problem): e.change for at, e in enumerate(events)}
+        changes = {
+            Entry(e.change.path, e.time, e.type, "" if at else problem, e.author): e.change
+            for at, e in enumerate(events)
+        }
 
         def rows(entry: Entry, is_stored: bool) -> dict[bytes, bytes | None]:
             versions = [each and each.row for each in (changes[entry].old, changes[entry].new)]

@@ -25,7 +25,7 @@ def run() -> None:
         parser.add_argument(theirs, dest=ours)
     given, _ = parser.parse_known_args()  # the rest concern its other ports and its single-project warnings
     flags = [f"{flag}={value}" for flag, value in vars(given).items() if value is not None]
-    main(["dev", *flags, *json.loads(os.environ[FLAGS_VARIABLE])], prog_name="firebrick")
+    main(["dev", "--no-functions", *flags, *json.loads(os.environ[FLAGS_VARIABLE])], prog_name="firebrick")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,9 @@ _NOT_FOUND, _NOT_RUNNABLE, _SIGNALLED = 127, 126, 128  # exit codes, as a shell 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
 # What a file says of these is meant for `dev` or `serve`: it could expose this server, or overwrite a seed.
-@server_options(host="localhost", port=0, tls_cert=None, tls_key=None, ephemeral=True, export_on_exit=None)
+@server_options(
+    host="localhost", port=0, tls_cert=None, tls_key=None, ephemeral=True, export_on_exit=None, functions=()
+)
 def exec_(settings: Settings, command: tuple[str, ...]) -> None:
     """Run a command against a throw-away server.
 
