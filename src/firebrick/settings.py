@@ -84,6 +84,9 @@ class Settings:
     # Listening
     host: str = _option("localhost", "Address to listen on; 0.0.0.0 for every interface.", "HOST")
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = _option(8080, "Port to listen on; 0 picks one.", "PORT")
+    workers: Annotated[int, msgspec.Meta(ge=1, le=128)] = _option(
+        1, "In serve, processes that share the port, one for each core. More than one needs --storage.", "N"
+    )
     allow_origin: tuple[str, ...] = _option(
         (), "Admit web pages from this origin; * is a wildcard. In serve, admit only those listed.", "ORIGIN"
     )

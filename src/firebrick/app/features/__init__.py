@@ -21,6 +21,7 @@ from firebrick.app.features import (
     sign_in,
     storage,
     tls,
+    workers,
 )
 
 
@@ -49,3 +50,4 @@ def install(node: Node) -> None:
     monitoring.install(node, readiness)
     pipelines.install(node)
     tls.install(node)
+    workers.install(node)

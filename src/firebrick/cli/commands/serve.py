@@ -1,4 +1,5 @@
 import logging
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -21,12 +22,15 @@ def serve(settings: Settings) -> None:
     Only the projects that you name exist. Backends need a key from `firebrick keys create`. Everyone else gets what
     the security rules allow, which without rules is nothing. Queries need their indexes declared.
     """
-    from firebrick.app import logs, running
+    from firebrick.app import logs, running, workers
 
     if not settings.projects:
         raise SetupError("name the project to serve with --project ID")
     logs.configure(settings)
-    running.until_signalled(settings, _announce)
+    if settings.workers == 1:
+        running.until_signalled(settings, _announce)
+    elif status := workers.supervise(settings, _announce):
+        sys.exit(status)
     logger.info("Firebrick has stopped")
 
 
