@@ -130,3 +130,19 @@ def test_import_and_export_on_exit(tmp_path, apps):
         accounts = tmp_path / "seed" / "auth_export" / "accounts.json"
         accounts.write_text(pulled := json.dumps({"users": [{"localId": "pulled"}]}))
     assert accounts.read_text() == pulled and list((tmp_path / "seed").glob("auth_export-*/accounts.json"))
+
+
+def test_a_backup_holds_accounts_but_no_session(fresh, tmp_path, apps):
+    user = apps(fresh).sign_up()
+    run(fresh, "users", "claims", user["email"], '{"a": 1}')
+    run(fresh, "backup", backup := tmp_path / "backup")
+    apps(fresh)("update", idToken=user["idToken"], password="another rare phrase")
+    later = apps(fresh).sign_up()
+    assert "Left out the backup's 1 user" in run(fresh, "restore", backup, "--replace", "--data", tmp_path / "data")
+    assert apps(fresh).sign_in(user["email"]).error
+    run(fresh, "restore", backup, "--replace", "--replace-users", "--data", tmp_path / "data")
+    assert apps(fresh).sign_in(user["email"]).claims["a"] == 1 and apps(fresh).sign_in(later["email"]).error
+    assert apps(fresh).refresh(user).error
+    with embedded() as other:
+        assert "Restored 1 user into shop" in run(other, "restore", backup)
+        assert apps(other, proxied=False).sign_in(user["email"])["localId"] == user["localId"]

@@ -11,7 +11,7 @@ from typing import IO, cast
 from firebrick.database.config import Config
 from firebrick.model.errors import InvalidArgument
 from firebrick.transfer import files, frames
-from firebrick.transfer.frames import Definition, End, Frame, Header, Keys, Page
+from firebrick.transfer.frames import Definition, End, Frame, Header, Keys, Page, Users
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Summary:
     time: int = 0
     definitions: dict[str, Config] = field(default_factory=dict)
     documents: dict[str, int] = field(default_factory=dict)
+    users: dict[str, int] = field(default_factory=dict)  # by the name of their project's default database
     keys: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -56,6 +57,8 @@ def verify(path: Path) -> Summary:
                 summary.definitions[database], summary.documents[database] = config, 0
             case Page(database, documents) if database in summary.documents:
                 summary.documents[database] += len(documents)
+            case Users(database, accounts):
+                summary.users[database] = summary.users.get(database, 0) + len(accounts)
             case Keys(keys):
                 summary.keys |= keys
             case End(documents=count):

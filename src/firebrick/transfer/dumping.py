@@ -7,6 +7,8 @@ from time import monotonic
 
 from msgspec import json, structs
 
+from firebrick.accounts import records
+from firebrick.accounts.directory import Directory
 from firebrick.database import Database, Databases, scans
 from firebrick.database.bulk import batches
 from firebrick.database.config import Config
@@ -15,7 +17,7 @@ from firebrick.database.snapshot import Snapshot
 from firebrick.model import limits, paths
 from firebrick.model.errors import FirestoreError
 from firebrick.transfer import changes, frames, loading
-from firebrick.transfer.frames import Definition, End, Frame, Header, Keys, Page
+from firebrick.transfer.frames import Definition, End, Frame, Header, Keys, Page, Users
 
 _PAGE_BYTES = limits.MIB
 
@@ -76,9 +78,23 @@ async def backup(
     keys = {key: row for key, row in stored.items() if project in (None, json.decode(row)["project"])}
     async with contextlib.aclosing(dump(selected, time)) as dumped:
         async for frame in dumped:
-            if keys and isinstance(frame, End):
-                yield Keys(keys)
+            if isinstance(frame, End):
+                async for users in _users(databases, selected, project):
+                    yield users
+                if keys:
+                    yield Keys(keys)
             yield frame
+
+
+async def _users(databases: Databases, selected: Sequence[Database], project: str | None) -> AsyncIterator[Users]:
+    """They go with a project's default database, and outlive it. They have no old versions, so are as they are now."""
+    names = {database.name for database in selected}
+    for name in await databases.names():
+        own_project, own_id = paths.parse_database(name)
+        is_wanted = own_id == paths.DEFAULT_DATABASE and project in (None, own_project)
+        if is_wanted and (name in names or (await databases.open(name)).config.state == "deleted"):
+            async for accounts in Directory(databases, own_project).pages():
+                yield Users(name, [records.encode(account.without_secrets()) for account in accounts])
 
 
 async def _documents(

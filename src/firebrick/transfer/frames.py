@@ -1,6 +1,6 @@
 """The stream in which a server hands out its data. A backup file is the same stream, compressed.
 
-    Header, then for each database a Definition and its Pages, perhaps Keys, and End
+    Header, then for each database a Definition and its Pages, perhaps Users and Keys, and End
 
 Each frame is MessagePack after its length in four bytes. A stream without its End was cut short.
 """
@@ -41,6 +41,13 @@ class Keys(Struct, tag="keys"):
     keys: dict[str, bytes]
 
 
+class Users(Struct, tag="users", gc=False):
+    """Some of a project's accounts, as the server stores them, less their sessions and codes."""
+
+    database: str  # the project's default one
+    accounts: list[bytes]
+
+
 class Failure(Struct, tag="failure"):
     """Ends a response that had already begun when something went wrong."""
 
@@ -52,7 +59,7 @@ class End(Struct, tag="end"):
     documents: int
 
 
-Frame: TypeAlias = Header | Definition | Page | Keys | Failure | End
+Frame: TypeAlias = Header | Definition | Page | Users | Keys | Failure | End
 
 _decode = msgspec.msgpack.Decoder(Frame).decode
 

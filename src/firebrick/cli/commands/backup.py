@@ -11,7 +11,7 @@ from firebrick.cli.parameters import Place
 def backup(target: Target, file: str, replace: bool) -> None:
     """Save one consistent snapshot of a running server, to a file or an s3:// URL.
 
-    It holds indexes, rules and keys too, for every project and database that you may read, unless --project or
+    It holds indexes, rules, users and keys too, for every project and database that you may read, unless --project or
     --database names one. An earlier backup in FILE is not replaced by an empty or an unrelated one.
     """
     from firebrick.cli import places, transfers

@@ -22,6 +22,7 @@ _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 @click.command()
 @click.argument("source", metavar="FILE", type=Place())
 @click.option("--replace", is_flag=True, help="Discard the documents that a database has now.")
+@click.option("--replace-users", is_flag=True, help="Discard the accounts that a project has now.")
 @click.option("--with-key", "key_ids", metavar="ID", multiple=True, help="Bring back this key too.")
 @click.option("--with-ttl", is_flag=True, help="Bring back TTL policies, which then delete what has expired.")
 @click.option("--keys-only", is_flag=True, help="Restore the keys that you name, and nothing else.")
@@ -32,6 +33,7 @@ def restore(
     settings: Settings,
     source: str,
     replace: bool,
+    replace_users: bool,
     key_ids: tuple[str, ...],
     with_ttl: bool,
     keys_only: bool,
@@ -39,14 +41,14 @@ def restore(
     """Restore a backup, from a file or an s3:// URL, to a running server.
 
     A database refuses clients until it is complete. Data goes where it came from, unless --project or --database names
-    another place. If the backup holds several, they pick one.
+    another place. If the backup holds several, they pick one. Users come back if their project has none.
 
     A key may have been revoked since, so only those of --with-key and --key come back. That happens as `firebrick keys`
     makes them: where the server's storage is.
     """
     import asyncio
 
-    from firebrick.cli import keyrings, places, transfers
+    from firebrick.cli import keyrings, places, transfers, user_backups
     from firebrick.server.auth.keys import Key
     from firebrick.transfer import archive, importing, progress
     from firebrick.transfer.moving import Move
@@ -84,6 +86,7 @@ def restore(
     with progress.shown() as report:
         counts = asyncio.run(importing.restore(frames, definitions, total, move, send, report, replace))
     transfers.summarize("Restored", counts, "into")
+    user_backups.restore(target, file, summary, move, replace_users)
 
 
 def _without_ttl(name: str, definition: "Config") -> "Config":

@@ -67,12 +67,16 @@ export default function users({ database, params }) {
       password: password.value,
       displayName: name.value,
       customAttributes: claims.value.trim(),
-      emailVerified: verified.querySelector("input").checked,
-      disableUser: disabled.querySelector("input").checked,
+      emailVerified: verified.input.checked,
+      disableUser: disabled.input.checked,
     });
     const before = read();
     const fields = { Address: email, "New password": password, Name: name, "Custom claims": claims };
-    const body = [Object.entries(fields).map(([label, input]) => labelled(label, input)), verified, disabled];
+    const body = [
+      Object.entries(fields).map(([label, input]) => labelled(label, input)),
+      verified.element,
+      disabled.element,
+    ];
     dialog(user ? `Edit ${nameOf(user)}` : "Add a user", body, "Save", () => {
       const changes = Object.fromEntries(Object.entries(read()).filter(([field, value]) => value !== before[field]));
       if ("email" in changes) changes.emailVerified = read().emailVerified;
