@@ -171,6 +171,24 @@ async def transfer_million(bench: Bench) -> None:
         await check_users(bench, target, database, count)
 
 
+@alone(default=False)
+async def tables(bench: Bench) -> None:
+    """Each from starting the command to its exit. DuckDB checks the sum."""
+    import duckdb
+
+    count, database = bench.scale(1_000_000), new_database()
+    folder = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory()))
+    async with targets.firebrick(cwd=folder) as target:
+        await dataset.load(await bench.connect(target), database, count)
+    for form in ("Parquet", "CSV"):
+        async with targets.firebrick(cwd=folder) as target:  # afresh, so that the load's memory is not counted
+            run, file = Commands(target, sample_seconds=0.5), folder / f"users.{form.lower()}"
+            label = f"{form} export of {count:,} documents"
+            bench.record(label, count / await run.rate(count, "export", file, "--collection", "users"), "s")
+            run.record_memory(bench, f"{label}: peak memory of server and command")
+        assert duckdb.sql(f"select sum(number) from '{file}'").fetchall() == [(count * (count - 1) // 2,)]
+
+
 @alone
 async def pytest_fixture(bench: Bench) -> None:
     """Setting up and tearing down, as pytest itself times them. The first test also starts the server."""

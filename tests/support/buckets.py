@@ -18,7 +18,7 @@ def s3_server(folder):
     (folder / "bucket").mkdir()
     (port,) = free_ports(1)
     command = [programs.require("rclone"), "serve", "s3", folder, "--addr", f"127.0.0.1:{port}", "--quiet"]
-    command += ["--auth-key", "tester,secret", "--config", os.devnull, "--dir-cache-time", "0s"]
+    command += ["--auth-key", "tester,secret", "--config", os.devnull]
     variables = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_ACCESS_KEY_ID": "tester",

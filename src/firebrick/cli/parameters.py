@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 
-class Place(click.ParamType):
+class Place(click.ParamType):  # type: ignore[type-arg]
     """As `places` takes it. Making a folder called `gs:` of another tool's URL would pass for success."""
 
     name = "place"
@@ -23,7 +23,7 @@ class Place(click.ParamType):
         return str(value)
 
 
-class Time(click.ParamType):
+class Time(click.ParamType):  # type: ignore[type-arg]
     """ISO 8601, or only a time of today. Without a zone it is in this machine's. It becomes microseconds since 1970."""
 
     name = "time"

@@ -46,31 +46,42 @@ def sender(target: Target, create: bool = False) -> Send:
     return send
 
 
-def save(target: Target, path: Path, output: exporting.Output, replace: bool, **request: Any) -> Counts:
-    """Save the chosen databases through `output`, which writes to `path`."""
-    dumped = replacing.guarded(_dump(target, request), path, replace)
-    try:
-        with progress.shown() as report:
-            return asyncio.run(exporting.save(dumped, output, report))
-    except replacing.UnrelatedCopy as error:
-        raise FailedPrecondition(f"{error} If the server's data is right, save elsewhere or give --replace.") from None
+class Dump:
+    """A request for the chosen databases, or for what `request` names."""
+
+    def __init__(self, target: Target, **request: Any) -> None:
+        self._target = target
+        self._request = {"project": target.chosen_project, "database": chosen_database(target), **request}
+        self.time = 0
+        """Of the snapshot, once it is saved."""
+
+    def save(self, output: exporting.Output, report: progress.Report) -> Counts:
+        return asyncio.run(exporting.save(self._frames(), output, report))
+
+    def replace(self, path: Path, output: exporting.Output, report: progress.Report, allow_unrelated: bool) -> Counts:
+        """Save through an output that writes to `path`, unless a better copy is there."""
+        try:
+            return asyncio.run(exporting.save(replacing.guarded(self._frames(), path, allow_unrelated), output, report))
+        except replacing.UnrelatedCopy as error:
+            advice = "If the server's data is right, save elsewhere or give --replace."
+            raise FailedPrecondition(f"{error} {advice}") from None
+
+    async def _frames(self) -> AsyncGenerator[frames.Frame]:
+        """Nothing else runs in this command's event loop, so reading may block it."""
+        decoder = frames.Decoder()
+        with self._target.http.stream("POST", "/firebrick/v1/dump", json=self._request) as response:
+            for data in response.iter_bytes():
+                for frame in decoder.feed(data):
+                    if isinstance(frame, frames.Header):
+                        self.time = frame.time
+                    yield frame
 
 
-async def _dump(target: Target, request: dict[str, Any]) -> AsyncGenerator[frames.Frame]:
-    """Nothing else runs in this command's event loop, so reading may block it."""
-    request = {"project": target.chosen_project, "database": chosen_database(target), **request}
-    decoder = frames.Decoder()
-    with target.http.stream("POST", "/firebrick/v1/dump", json=request) as response:
-        for data in response.iter_bytes():
-            for frame in decoder.feed(data):
-                yield frame
-
-
-def summarize(verb: str, counts: Counts, preposition: str, ending: str = "") -> None:
+def summarize(verb: str, counts: Counts, preposition: str, ending: str = "", err: bool = False) -> None:
     for name, count in counts.items():
-        click.echo(f"{verb} {progress.counted(count)} {preposition} {name}{ending}")
+        click.echo(f"{verb} {progress.counted(count)} {preposition} {name}{ending}", err=err)
     if not counts:
-        click.echo(f"{verb} 0 documents{ending}")
+        click.echo(f"{verb} 0 documents{ending}", err=err)
 
 
 def note_left_out(sources: Collection[str], move: Move) -> None:

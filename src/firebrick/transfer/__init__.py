@@ -1,6 +1,6 @@
 """Moving data in and out: exports, imports, backup files and restores.
 
-    out   dumping -> frames -> exporting -> google_export (entities, log), jsonl (plain) or archive
+    out   dumping -> frames -> exporting -> google_export (entities, log), jsonl (plain), tables or archive
     in    staging or archive -> moving -> importing -> loading, on the server that sequences the database
 
 Each path is the same in a command, where its arrow to or from the database crosses HTTP, and inside a server, where

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from firebrick.model.errors import FailedPrecondition, FirestoreError, Unavailable
-from firebrick.transfer import files, google_export, jsonl
+from firebrick.transfer import files, formats, google_export, jsonl
 from firebrick.transfer.frames import End, Failure, Frame, Header, Page
 from firebrick.transfer.google_export import Write
 from firebrick.transfer.importing import Counts
@@ -29,13 +29,15 @@ def documents_to(writing: AbstractContextManager[Write]) -> Iterator[Callable[[F
 
 def output_for(path: Path, lines: bool | None = None) -> Output:
     """JSON Lines if asked for or if the name says so, and otherwise a folder such as the Firebase CLI writes."""
-    lines = path.suffix in jsonl.SUFFIXES if lines is None else lines
+    lines = formats.to_write(path.name) == "jsonl" if lines is None else lines
     return documents_to(jsonl.writing(path) if lines else google_export.writing_for_firebase(path))
 
 
 def check(path: Path) -> None:
     """Raise now what `output_for(path)` can be expected to raise later. Nothing is written."""
-    is_file = path.suffix in jsonl.SUFFIXES
+    if (form := formats.to_write(path.name)) in formats.TABLES:
+        raise FailedPrecondition(f"{path} would be a table, which only `firebrick export` writes.")
+    is_file = form == "jsonl"
     folder = next(above for above in (path / "_").absolute().parents[is_file:] if above.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)) or (is_file and path.is_dir()):
         raise FailedPrecondition(f"{path} cannot be written.")

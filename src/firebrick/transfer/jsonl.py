@@ -39,12 +39,15 @@ _decode = msgspec.json.Decoder(_Line).decode
 def describe(document: Message) -> dict[str, Any]:
     """A `Document` message as the object that stands for it."""
     database, path = paths.split_name(document.name)
+    updated = clock.rfc3339(clock.from_proto(document.update_time))
+    if document.HasField("update_time") and not document.HasField("create_time"):  # see `changes.since`
+        return {"path": path, "deleted": True, "database": database, "updateTime": updated}
     return {
         "path": path,
         "data": plain.from_fields(document.fields),
         "database": database,
         "createTime": clock.rfc3339(clock.from_proto(document.create_time)),
-        "updateTime": clock.rfc3339(clock.from_proto(document.update_time)),
+        "updateTime": updated,
     }
 
 

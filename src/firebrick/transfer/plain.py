@@ -15,6 +15,8 @@ import math
 from datetime import datetime
 from typing import Any
 
+import msgspec
+
 from firebrick.model import clock, codec, limits, paths
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.protos import Message
@@ -56,6 +58,20 @@ def from_value(message: Message) -> Any:
         case "geo_point_value":
             return {"__geopoint__": [content.latitude, content.longitude]}
     return None
+
+
+def to_json(value: Value) -> str:
+    return msgspec.json.encode(_from_decoded(value), order="sorted").decode()
+
+
+def _from_decoded(value: Value) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {name: _from_decoded(each) for name, each in value.items()}
+    if kind is list:
+        return [_from_decoded(each) for each in value]
+    is_json = value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
+    return value if is_json else from_value(codec.encode(value))
 
 
 def to_fields(data: dict[str, Any], database: str, into: Message) -> None:

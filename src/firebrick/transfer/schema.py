@@ -28,6 +28,9 @@ _MESSAGES = {
     "ReferenceStep": ["collection 15 bytes", "number 16 int64", "name 17 bytes"],
     # Firestore's Document, MapValue and ArrayValue, with their values left unparsed.
     "Named": ["name 1 string"],
+    "Stamps": ["documents 1 Stamped*"],
+    "Stamped": ["name 1 string", "created 3 Time", "updated 4 Time"],
+    "Time": ["seconds 1 int64", "nanos 2 int32"],
     "RawDocument": ["name 1 string", "entries 2 RawEntry*"],
     "RawValue": ["map 6 RawMap", "array 9 RawArray"],
     "RawMap": ["entries 1 RawEntry*"],

@@ -67,23 +67,35 @@ class _Recipe(NamedTuple):
 
 @contextlib.asynccontextmanager
 async def stage(
-    path: Path, default_database: str, report: Report, collection_ids: Collection[str] = ()
+    path: Path,
+    default_database: str,
+    report: Report,
+    collection_ids: Collection[str] = (),
+    as_lines: Iterator[_Record] | None = None,
 ) -> AsyncIterator[Staged]:
-    """Read an export folder or a JSON Lines file. Lines that name no database are in `default_database`."""
+    """Read an export folder or a JSON Lines file. Lines that name no database are in `default_database`.
+
+    For a file of another format, give it `as_lines`.
+    """
     with tempfile.TemporaryFile() as spool:
         staged = Staged(spool)
         with files.reporting():
-            await _fill(staged, path, default_database, report, frozenset(collection_ids))
+            await _fill(staged, path, default_database, report, frozenset(collection_ids), as_lines)
         yield staged
 
 
 async def _fill(
-    staged: Staged, path: Path, default_database: str, report: Report, collection_ids: frozenset[str]
+    staged: Staged,
+    path: Path,
+    default_database: str,
+    report: Report,
+    collection_ids: frozenset[str],
+    as_lines: Iterator[_Record] | None,
 ) -> None:
     path = path.parent if path.name == google_export.FIREBASE_METADATA else path
     lines = path.is_file() and not path.name.endswith("export_metadata")
     if lines:
-        records, size = jsonl.records(path), path.stat().st_size
+        records, size = as_lines or jsonl.records(path), path.stat().st_size
     elif overall := google_export.locate(path):
         export = google_export.Export(overall)
         records, size = export.records(), export.size_bytes
@@ -96,7 +108,7 @@ async def _fill(
             await asyncio.to_thread(staged.spool.write, pages)
             for database, contents in found.items():
                 staged.databases.setdefault(database, Contents()).add(contents)
-            report(CHECKING, done := done + batch_bytes, size)
+            report(CHECKING, done := min(done + batch_bytes, size), size)
     report(CHECKING, size, size)
 
 

@@ -15,8 +15,8 @@ def backup(target: Target, file: str, replace: bool) -> None:
     --database names one. An earlier backup in FILE is not replaced by an empty or an unrelated one.
     """
     from firebrick.cli import places, transfers
-    from firebrick.transfer import archive
+    from firebrick.transfer import archive, progress
 
-    with places.writing(file) as path:
-        counts = transfers.save(target, path, archive.writing(path), replace, keys=True)
+    with places.writing(file) as path, progress.shown() as report:
+        counts = transfers.Dump(target, keys=True).replace(path, archive.writing(path), report, replace)
     transfers.summarize("Backed up", counts, "from", f" to {file}")
