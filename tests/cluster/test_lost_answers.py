@@ -1,4 +1,7 @@
-"""The sequencer's answers are lost on their way to a follower. Its clients must still get the real outcomes."""
+"""The sequencer's answers are lost on their way to a follower. Its clients must still get the real outcomes.
+
+Its writes are all forwarded, because their collection has a mirror.
+"""
 
 import contextlib
 import threading
@@ -13,14 +16,25 @@ from tests.support.engines import storage_url
 from tests.support.relay import Relay
 from tests.support.servers import wait_until
 
+MIRROR = """
+[[mirror]]
+of = "c/{id}"
+arrays = { "users/{userId}" = "groupIds", "groups/{groupId}" = "memberIds" }
+"""
+
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mirrored")
+    (folder / "firebrick.toml").write_text(MIRROR)
     url, [port] = storage_url("postgres"), free_ports(1)
     with Relay(port) as relay:
         # The first stays the sequencer, because the second is outside the primary region.
         flags = ["--storage", url, "--primary-region", "east", "--region"]
-        recipes = ([*flags, "east", "--port", port, "--advertise", relay.address], {}), ([*flags, "west"], {})
+        recipes = (
+            ([*flags, "east", "--port", port, "--advertise", relay.address], {"cwd": folder}),
+            ([*flags, "west"], {"cwd": folder}),
+        )
         with servers_on(*recipes) as (leader, follower), leader.grpc() as direct, follower.grpc() as forwarded:
             yield relay, leader, direct, forwarded
 

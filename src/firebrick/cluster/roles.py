@@ -11,7 +11,6 @@ answer is a closed time and a position, and the follower reads the commits from 
 import asyncio
 import contextlib
 import logging
-import math
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -38,8 +37,6 @@ _RETRY_SECONDS_MAX = 0.25
 _WATCH_SECONDS = 20  # an open question is answered after this long even if nothing was committed
 _UNHEARD_PAUSE_SECONDS = 0.1  # between questions, while nobody here listens
 _AWAY_GRACE_BEATS = 2  # servers outside the primary region let those in it go first
-_FAR_SECONDS = 0.002  # a sequencer is far if none of its answers to a writer has come sooner
-_FAR_SAMPLES = 16
 
 _T = TypeVar("_T")
 
@@ -49,15 +46,6 @@ class Seat(NamedTuple):
 
     epoch: int
     peer: Peer | None  # None: here
-
-
-class _Trips:
-    """How long the round trips to one sequencer have taken."""
-
-    def __init__(self, seat: Seat | None) -> None:
-        self.seat = seat
-        self.count = 0
-        self.least_seconds = math.inf
 
 
 class Role:
@@ -75,7 +63,6 @@ class Role:
         self._head = Head()  # as of the last beat
         self._question: asyncio.Task[tuple[int, Position]] | None = None  # one that has not yet been sent
         self._tasks: set[asyncio.Task[object]] = set()
-        self._trips = _Trips(None)
 
     async def start(self) -> None:
         await self.at_sequencer(self._load_config)
@@ -231,13 +218,9 @@ class Role:
         return bytes(answer)
 
     async def ask_office(self, request: bytes) -> bytes:
-        seat, began = self.seat, monotonic()
-        if seat is None or seat.peer is None:
+        if self.seat is None or self.seat.peer is None:
             raise Unavailable("No other server is sequencing this database just now.")
-        answer = await self._call_office(seat, request)
-        trips = self._trips = self._trips if self._trips.seat == seat else _Trips(seat)
-        trips.count, trips.least_seconds = trips.count + 1, min(trips.least_seconds, monotonic() - began)
-        return answer
+        return await self._call_office(self.seat, request)
 
     async def tell_office(self, request: bytes) -> bytes:
         return await self.at_sequencer(lambda seat: self._call_office(seat, request))
@@ -247,16 +230,13 @@ class Role:
             return self.answer_writer(request)
         return seat.peer.call("office", msgpack.encode((self.database.name, request)))
 
-    @property
-    def is_far(self) -> bool:
-        trips = self._trips
-        return trips.least_seconds > _FAR_SECONDS and trips.count >= _FAR_SAMPLES and trips.seat == self.seat
-
     async def _follow(self) -> None:
         database = self.database
 
         async def hear(seat: Seat) -> None:
-            if seat.peer:
+            if seat.peer and database.writer.closed.time > database.closed:  # which spares the sequencer a question
+                await database.follower.catch_up(database.writer.closed.time, database.writer.position)
+            elif seat.peer:
                 await database.follower.catch_up(*await self._ask_time(seat, database.closed, "next-commit"))
             elif database.is_leading:
                 await database.leader().stopped.wait()

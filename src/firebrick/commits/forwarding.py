@@ -139,6 +139,7 @@ class Forwarder:
             await waiting.turn()
             request = Writes([protos.parse(_WRITE, write) for write in sent.writes], *sent.options)
             committed = await self._run(leader, caller, role.database, request, sent.retried_after)
+        leader.office.demand.count(len(sent.writes))
         return msgpack.encode((committed, leader.office.closed))
 
     async def _run(

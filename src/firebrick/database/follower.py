@@ -31,15 +31,9 @@ class Remote(Protocol):
     async def tell_office(self, request: bytes) -> bytes:
         """The same, repeated for a while if it fails, and on the next sequencer if there is one."""
 
-    @property
-    def is_far(self) -> bool:
-        """Whether a round trip to it is a large part of a write's time."""
-
 
 class Nobody:
     """The `Remote` of a server that has no cluster, or has not yet found its place in one."""
-
-    is_far = False
 
     async def _refuse(self, *request: object) -> NoReturn:
         raise Unavailable("No server is sequencing this database just now.")

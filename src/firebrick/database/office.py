@@ -45,10 +45,12 @@ sequencer's own commits and everyone's reads cost what they do on a lone server.
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from time import monotonic
 from typing import Any, TypeVar
 
 from firebrick.database import tickets
 from firebrick.database.batch import Pending
+from firebrick.database.detours import Demand
 from firebrick.database.feed import Feed
 from firebrick.database.jobs import cancel_all
 from firebrick.database.journal import Journal
@@ -85,6 +87,7 @@ class Office:
         self.written = KeyTimes()  # by anyone, while the office is open
         self.ticketed = KeyTimes()  # kept until closed, and until every draft that began before then has ended
         self.pauses = 0  # while there are any, no ticket is given
+        self.demand = Demand()
         self._store = store
         self._feed = feed
         self._journal = journal
@@ -105,14 +108,14 @@ class Office:
             return tickets.encode(self._grant(message, terms()))
         if isinstance(message, Working):
             if ticket := self._out.get(message.first):
-                ticket.overdue_at = _now() + SILENCE_SECONDS
-            return b""
+                ticket.overdue_at = monotonic() + SILENCE_SECONDS
+            return tickets.encode(self.closed)
         return tickets.encode(await self._hear(message))
 
     @property
     def closed(self) -> Closed:
-        feed = self._feed
-        return Closed(feed.closed, tickets.pack(feed.position), self._journal.head.configured, clock.now())
+        feed, head, is_busy = self._feed, self._journal.head, self.demand.is_high
+        return Closed(feed.closed, tickets.pack(feed.position), head.configured, clock.now(), head.epoch, is_busy)
 
     # Granting
 
@@ -122,7 +125,7 @@ class Office:
             return Grant(self.closed)
         if ask.request_time > clock.now():  # by the clock of an earlier sequencer
             return Grant(self.closed)
-        self._asked_at = _now()
+        self._asked_at = monotonic()
         if len(self._slots.free) < _SPARE_SLOTS:
             self._open()
         first = timeline.next_time(len(touches))
@@ -132,6 +135,7 @@ class Office:
         refused, keys = self.written.admit(touches, last, self._barrier(terms))
         if len(refused) == len(touches):
             return Grant(self.closed, refused)
+        self.demand.count(len(keys))
         self.ticketed.add(last, keys)
         self._evict(keys)
         ticket = self._out[first] = Ticket(first, touches, refused, self._slots.take(first), self._feed, self._load)
@@ -208,12 +212,12 @@ class Office:
 
     async def _insist(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
         """Time cannot close until this has worked."""
-        patience = _now() + _PATIENCE_SECONDS
+        patience = monotonic() + _PATIENCE_SECONDS
         while True:
             try:
                 return await attempt()
             except StorageError as error:
-                if _now() > patience and not isinstance(error, Conflict):
+                if monotonic() > patience and not isinstance(error, Conflict):
                     self._timeline.turn_away(f"Storage failed: {error}")
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -229,7 +233,7 @@ class Office:
         self._resizing = self._spawn(self._slots.grow(max(_FIRST_SLOTS, 2 * self._slots.count)))
 
     def _tick(self) -> None:
-        journal, now = self._journal, _now()
+        journal, now = self._journal, monotonic()
         if journal.stopped.is_set():
             for task in self._tasks:
                 task.cancel()
@@ -281,7 +285,3 @@ class Office:
             self._journal.give_way(None)
         elif error and not isinstance(error, FirestoreError):
             self._journal.break_down(error)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

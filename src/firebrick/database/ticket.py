@@ -30,7 +30,7 @@ class Ticket:
         self.first = first
         self.last = first + len(touches) - 1
         self.swap = swap
-        self.overdue_at = 0.0  # on the event loop's clock
+        self.overdue_at = 0.0  # a `monotonic` time
         self.is_settled = False
         self.has_written = False  # once settled: whether it changed anything
         self._touches = touches

@@ -25,9 +25,9 @@ class Ask(Struct, array_like=True, tag=0):
 
 
 class Working(Struct, array_like=True, tag=1):
-    """A ticket's batch is slow, but its writer is alive. The answer is empty."""
+    """A ticket's batch is slow, but its writer is alive. The answer is a `Closed`, at once."""
 
-    first: int
+    first: int  # 0 for no ticket, to time the round trip
 
 
 class Report(Struct, array_like=True, tag=2):
@@ -39,12 +39,14 @@ class Report(Struct, array_like=True, tag=2):
 
 
 class Closed(Struct, frozen=True, array_like=True):
-    """A closed time, for a writer to prepare its next commits at."""
+    """A closed time for a writer to prepare its next commits at, and what else it should know of the sequencer."""
 
     time: int = 0
     position: bytes = b""
     configured: int = 0  # the Config did not change between this time and that one
     now: int = 0  # by the sequencer's clock
+    epoch: int = 0
+    is_busy: bool = False  # it could not well take all the other servers' writes, were they forwarded
 
 
 class Grant(Struct, array_like=True):

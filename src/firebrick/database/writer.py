@@ -64,6 +64,8 @@ class Writer:
     def __init__(self, name: str, store: Store, feed: Feed, follower: Follower, terms: Callable[[], Terms]) -> None:
         self.committed = 0  # how many commits were made here, by ticket
         self.refused = 0  # how many were prepared here, and then forwarded
+        self.closed = Closed()  # the latest that the sequencer has told it
+        self.position: Position = 0  # a reader that has reached this sees everything up to then
         self._name = name
         self._store = store
         self._feed = feed
@@ -71,8 +73,6 @@ class Writer:
         self._terms = terms
         self._detours = Detours()
         self._indexer = Indexer(feed.config, feed.layout)
-        self._closed = Closed()
-        self._position: Position = 0  # that of `_closed`
         self._clock_lead: int | None = None  # of the sequencer's clock over our monotonic one, at least
         self._queue: list[_Parcel] = []
         self._is_writing = False
@@ -83,7 +83,7 @@ class Writer:
         store, paths = self._store, (write.path for write in writes)
         if self._clock_lead is None or store.rewound or store.room is not Room.AMPLE or store.refusal():
             return False
-        return not self._detours.is_better(paths, self._follower.remote.is_far)
+        return not self._detours.is_better(paths)
 
     def learn(self, closed: Closed, asked_at: float) -> None:
         """From any answer of the sequencer's, to what was sent at this `monotonic` time.
@@ -91,8 +91,9 @@ class Writer:
         The feed hears of closed times only now and then, and a commit prepared from an old one may be refused. Server
         timestamps and rules go by the sequencer's clock wherever they are worked out, so ours may be wrong.
         """
-        if closed.time > self._closed.time:
-            self._closed, self._position = closed, max(self._position, int.from_bytes(closed.position))
+        if closed.time > self.closed.time:
+            self.closed, self.position = closed, max(self.position, int.from_bytes(closed.position))
+        self._detours.hear(closed, monotonic() - asked_at)
         least, most = (closed.now - int(time * clock.SECOND) for time in (monotonic(), asked_at))
         if self._clock_lead is None or not least <= self._clock_lead <= most:
             self._clock_lead = least
@@ -104,7 +105,8 @@ class Writer:
 
     async def transact(self, writes: Sequence[Mutation], prepare: Prepare) -> Draft | None:
         """The committed draft, or None if the commit is to be forwarded. Raises its own failure, or Unknown."""
-        self._detours.count(len(writes))
+        if self._detours.wants_probe():
+            self._spawn(self._say_working(0))
         if not self.may_commit(writes):
             return None
         since = self._begin()
@@ -127,7 +129,6 @@ class Writer:
         self, commits: list[list[Mutation]], allows: Callable[[int, Changeset], bool]
     ) -> Sequence[Changeset | FirestoreError | None]:
         """See `group`. None stands for a commit that is to be sent by itself."""
-        self._detours.count(sum(map(len, commits)))
         since = self._begin()
         group = Group(self._name, self._indexer, commits, allows)
         try:
@@ -146,10 +147,10 @@ class Writer:
         feed = self._feed
         if self._indexer.config is not feed.config:
             self._indexer = Indexer(feed.config, feed.layout)
-        return max(feed.closed, self._closed.time) if feed.closed >= self._closed.configured else feed.closed
+        return max(feed.closed, self.closed.time) if feed.closed >= self.closed.configured else feed.closed
 
     def _reader(self) -> Reader:
-        return self._store.reader(max(self._feed.position, self._position), nearest=True)
+        return self._store.reader(max(self._feed.position, self.position), nearest=True)
 
     def _submit(self, commits: list[Changeset], touches: list[Touch]) -> "asyncio.Future[bool]":
         self._queue.append(parcel := _Parcel(commits, touches))
@@ -190,7 +191,7 @@ class Writer:
             grant = tickets.decode_grant(await self._follower.remote.ask_office(tickets.encode(ask)))
             self.learn(grant.closed, asked_at)
         except FirestoreError:  # if a ticket was given, it is fenced when its time is up
-            grant = tickets.Grant(self._closed)
+            grant = tickets.Grant(self.closed)
         if grant.refused is None:
             self._detours.rest(_SHUT_SECONDS)
         for at in grant.refused or ():
@@ -232,11 +233,16 @@ class Writer:
 
     async def _plead(self, first: int, seconds: float) -> None:
         """Tell the sequencer that we are still at work, for up to so long."""
-        with contextlib.suppress(FirestoreError, TimeoutError):
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while True:
                     await asyncio.sleep(SILENCE_SECONDS / 3)
-                    await self._follower.remote.ask_office(tickets.encode(Working(first)))
+                    await self._say_working(first)
+
+    async def _say_working(self, first: int) -> None:
+        asked_at, message = monotonic(), tickets.encode(Working(first))
+        with contextlib.suppress(FirestoreError):
+            self.learn(tickets.decode_closed(await self._follower.remote.ask_office(message)), asked_at)
 
     async def _conclude(self, parcels: list[_Parcel], report: Report, entry: int, granted: int) -> None:
         """Report, and answer once the ticket is closed. `entry` is the last commit time of an uncertain batch."""

@@ -49,6 +49,7 @@ class Metrics:
     def __init__(self) -> None:
         self._methods: dict[str, _Tally] = collections.defaultdict(_Tally)
         self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self._counters: list[tuple[str, str, Callable[[], float]]] = []
         self._labelled: list[tuple[str, str, str, Callable[[], Mapping[str, float]]]] = []
         self.before_page: list[Callable[[], Awaitable[None]]] = []
         """Awaited at each scrape, to fetch what a gauge needs from storage."""
@@ -69,8 +70,12 @@ class Metrics:
         """Publish `firebrick_<name>`, which is read at each scrape."""
         self._gauges.append((name, meaning, read))
 
+    def counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """The same for a number that only rises, as `firebrick_<name>_total`."""
+        self._counters.append((name, meaning, read))
+
     def gauges(self, name: str, meaning: str, label: str, read: Callable[[], Mapping[str, float]]) -> None:
-        """The same, with a value for each value of a label."""
+        """A gauge with a value for each value of a label."""
         self._labelled.append((name, meaning, label, read))
 
     def page(self) -> bytes:
@@ -100,6 +105,8 @@ class Metrics:
             times.add_metric([method], list(zip(bounds, accumulate(tally.buckets), strict=True)), tally.seconds)
         yield calls
         yield times
+        for name, meaning, read in self._counters:
+            yield core.CounterMetricFamily(f"firebrick_{name}", meaning, read())
         for name, meaning, read in self._gauges:
             yield core.GaugeMetricFamily(f"firebrick_{name}", meaning, read())
         for name, meaning, label, read_each in self._labelled:

@@ -47,6 +47,17 @@ def _join(node: Node, cluster: "Cluster") -> None:
         node.app.sockets[link.PATH] = await cluster.join()
         node.notes["Cluster"] = f"joined as {cluster.members.me.address}"
 
+    opened, metrics = node.databases.opened, node.calls.metrics
+    metrics.counter(
+        "ticketed_commits",
+        "Commits that this server made itself, in databases that another sequences.",
+        lambda: sum(database.writer.committed for database in opened.values()),
+    )
+    metrics.counter(
+        "refused_tickets",
+        "Commits that this server prepared, and then had to forward.",
+        lambda: sum(database.writer.refused for database in opened.values()),
+    )
     node.on_join.append(join)
     node.on_drain.append(cluster.hand_over_all)
     node.on_close.append(cluster.leave)
