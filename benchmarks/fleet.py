@@ -1,0 +1,166 @@
+"""Several servers on one engine, loaded evenly, with the CPU of each."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks import targets
+from benchmarks.client import Client
+from benchmarks.harness import Operation, drive, new_database
+from benchmarks.targets import Target
+from firebrick.cluster.local.engine import LocalEngine
+
+_PERIOD_SECONDS = 0.1  # a server that is held to a share may save up for this long, as under a container's limit
+_TICK_SECONDS = 0.001
+_WARM_ROUNDS = 2  # of as many calls as are in flight
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads. This is Linux's clock for a process, since psutil counts in hundredths of a second."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+class Balancer:
+    """A `Client` over several. A call goes where the fewest are in flight, unless that server is `lead` calls ahead.
+
+    So each server sees what a lone one would, and they all get the same number in the end.
+    """
+
+    def __init__(self, clients: Sequence[Client], lead: int = 0) -> None:
+        self._clients = clients
+        self._lead = lead
+        self._sent = [0] * len(clients)
+        self._in_flight = [0] * len(clients)
+
+    def call(self, method: str, request: bytes) -> "asyncio.Future[list[bytes]]":
+        def finish(_: object) -> None:
+            self._in_flight[chosen] -= 1
+
+        most = min(self._sent) + self._lead
+        chosen = min((at for at, sent in enumerate(self._sent) if sent <= most), key=self._in_flight.__getitem__)
+        self._sent[chosen] += 1
+        self._in_flight[chosen] += 1
+        (answer := self._clients[chosen].call(method, request)).add_done_callback(finish)
+        return answer
+
+
+class Cost(NamedTuple):
+    """CPU microseconds, for one operation made anywhere."""
+
+    servers: list[float]  # the sequencer first
+    engine: float
+    rate: float  # operations a second, in wall time
+
+    @property
+    def capacity(self) -> float:
+        """Operations a second, if each server had a core, until the busiest is full."""
+        return 1e6 / max(self.servers)
+
+
+class Fleet:
+    """Its first server sequences `database`, provided that it is the first to be called."""
+
+    def __init__(self, engine: LocalEngine, python: str, stack: contextlib.AsyncExitStack) -> None:
+        self.database = new_database()
+        self.servers: list[Target] = []
+        self.clients: list[Client] = []
+        self._engine = [Target("engine", "", psutil.Process(pid)) for pid in engine.process_ids]
+        url = engine.url(f"benchmark_{uuid.uuid4().hex[:8]}")
+        self._command = [python, "-m", "firebrick", "dev", "--storage", url, "--index-fields", "all", "--port"]
+        self._stack = stack
+
+    async def grow(self, size: int) -> None:
+        async def add() -> None:
+            server = await self._stack.enter_async_context(targets.run(targets.DEV, self._command))
+            client = self._stack.enter_context(contextlib.closing(await Client.connect(server.address)))
+            self.servers.append(server)
+            self.clients.append(client)
+
+        await asyncio.gather(*(add() for _ in range(size - len(self.servers))))
+
+    async def cost(self, operation: Operation, in_flight: int, seconds: float, each: int = 1) -> Cost:
+        """Of the calls that end in so many seconds, after a warm-up. A call counts as `each` operations."""
+        done, is_sampled = 0, False
+
+        def spent() -> list[float]:
+            servers = [cpu_seconds(server.process.pid) for server in self.servers]
+            return [*servers, sum(process.cpu_seconds for process in self._engine), time.perf_counter()]
+
+        async def counted(n: int) -> None:
+            nonlocal done
+            await operation(n)
+            done += 1
+
+        async def sample() -> Cost:
+            nonlocal is_sampled
+            await asyncio.sleep(seconds / 3)
+            while done < _WARM_ROUNDS * in_flight:
+                await asyncio.sleep(seconds / 10)
+            before, done_before = spent(), done
+            await asyncio.sleep(seconds)
+            while done == done_before:
+                await asyncio.sleep(seconds / 10)
+            is_sampled = True
+            *servers, engine, wall = (after - earlier for earlier, after in zip(before, spent(), strict=True))
+            count = each * (done - done_before)
+            return Cost([1e6 * server / count for server in servers], 1e6 * engine / count, count / wall)
+
+        async with asyncio.TaskGroup() as group:
+            sampling = group.create_task(sample())
+            await drive(counted, itertools.takewhile(lambda _: not is_sampled, itertools.count()), in_flight, None)
+        return sampling.result()
+
+    @contextlib.asynccontextmanager
+    async def held_to(self, share: float) -> AsyncIterator[None]:
+        """Give each server only this share of a core, by pausing it whenever it has had more."""
+        pids = [str(server.process.pid) for server in self.servers]
+        command = [sys.executable, "-m", __name__, str(share), *pids]
+        governor = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        try:
+            await governor.stdout.readline()
+            yield
+        finally:
+            await governor.communicate(b"")
+
+
+@contextlib.asynccontextmanager
+async def fleet_on(engine: LocalEngine, python: str = sys.executable) -> AsyncIterator[Fleet]:
+    """One server, which indexes every field as `serve` does. `python` says which installation of Firebrick."""
+    async with contextlib.AsyncExitStack() as stack:
+        fleet = Fleet(engine, python, stack)
+        await fleet.grow(1)
+        yield fleet
+
+
+def _govern(share: float, pids: list[int]) -> None:
+    """Until standard input closes."""
+    print(flush=True)
+    allowed, paused, then = {pid: cpu_seconds(pid) for pid in pids}, set(), time.perf_counter()
+    try:
+        while not select.select([sys.stdin], [], [], _TICK_SECONDS)[0]:
+            now = time.perf_counter()
+            for pid in pids:
+                used = cpu_seconds(pid)
+                allowed[pid] = min(allowed[pid] + share * (now - then), used + share * _PERIOD_SECONDS)
+                if (used > allowed[pid]) != (pid in paused):
+                    paused ^= {pid}
+                    os.kill(pid, signal.SIGSTOP if pid in paused else signal.SIGCONT)
+            then = now
+    finally:
+        for pid in paused:
+            os.kill(pid, signal.SIGCONT)
+
+
+if __name__ == "__main__":
+    _govern(float(sys.argv[1]), list(map(int, sys.argv[2:])))
