@@ -47,9 +47,9 @@ def test_a_document_key_is_named_by_its_path(path):
 )
 def test_index_keys_name_their_values(value, text):
     names = {name_key(key, CONFIG) for key in index_keys({"a": value, "b": value})}
-    assert ("users/*/posts · a", f"a = {text} · {PATH}") in names
-    assert ("posts (a asc, b desc)", f"a = {text} · b = {text} · {PATH}") in names
-    assert ("posts · __name__", f"__name__ · {PATH}") in names
+    assert ("users/*/posts · a", f"a = {text} · {PATH}", PATH) in names
+    assert ("posts (a asc, b desc)", f"a = {text} · b = {text} · {PATH}", PATH) in names
+    assert ("posts · __name__", f"__name__ · {PATH}", PATH) in names
 
 
 def test_a_key_that_was_cut_anywhere_still_gets_a_name():

@@ -54,6 +54,7 @@ class Row(Struct):
     first: str  # the first and last keys that were sampled in it
     last: str
     group: str
+    path: str  # where the first key is in the data, if it tells
 
 
 class Boundary(Struct):
@@ -119,7 +120,7 @@ async def draw(history: History, snapshot: Snapshot, topology: Topology, view: V
     rows, cells = [], []
     for bucket in buckets:
         first, last = name_key(bucket.first, config), name_key(bucket.last, config)
-        rows.append(Row(bucket.first.hex(), bucket.last.hex() + "00", first.text, last.text, first.group))
+        rows.append(Row(bucket.first.hex(), bucket.last.hex() + "00", first.text, last.text, first.group, first.path))
         cells += bucket.cells(view.metric, column_seconds)
     firsts = [bucket.first for bucket in buckets]
     shards = {bisect.bisect_left(firsts, key): shard for key, shard in range_starts.items()}

@@ -21,7 +21,7 @@ from firebrick.database.config import Config
 from firebrick.database.layout import Layout
 from firebrick.database.pacing import Pacer
 from firebrick.database.snapshot import Snapshot
-from firebrick.insight import heat
+from firebrick.insight import billing, heat
 from firebrick.insight.counters import Counters, Summary
 from firebrick.model import order
 from firebrick.storage.contract import Batch, Conflict, Room, Store, Swap
@@ -67,9 +67,10 @@ HEAT: tuple[Shelf[heat.Column], ...] = (  # finest first; each holds at most 720
     Shelf(b"d", 30 * MINUTE, 14 * DAY, _decode_column, heat.merge),
 )
 TRAFFIC = Shelf(b"t", 10, 2 * HOUR, _decode_counters, _merge_counters)
+BILLS: Shelf[billing.Bill] = Shelf(b"m", 10, 2 * HOUR, msgpack.Decoder(billing.Bill).decode, billing.merge)
 USAGE = Shelf(b"u", HOUR, 14 * DAY, _decode_counters, _merge_counters)
 """Which fields are queried. A report that runs once a week still needs its index."""
-_SHELVES: tuple[Shelf[Any], ...] = (*HEAT, TRAFFIC, USAGE)
+_SHELVES: tuple[Shelf[Any], ...] = (*HEAT, TRAFFIC, BILLS, USAGE)
 
 
 class History:
@@ -110,6 +111,12 @@ class History:
         async for _, counters in self.read(shelf, snapshot.layout.base, start, end):
             summary.include(counters)
         return summary
+
+    async def bill(self, snapshot: Snapshot, start: int, end: int) -> billing.Bill:
+        bill: billing.Bill = {}
+        async for _, part in self.read(BILLS, snapshot.layout.base, start, end):
+            billing.add(bill, part)
+        return bill
 
     async def bases(self) -> AsyncIterator[bytes]:
         """The generations of databases that have any history."""

@@ -14,6 +14,7 @@ from firebrick.database.config import Config, IndexSpec
 from firebrick.database.indexer import row_kinds
 from firebrick.database.layout import CONTAINS, Layout
 from firebrick.database.snapshot import Snapshot
+from firebrick.insight.tallies import pattern_of as pattern_of
 from firebrick.model import clock, order, paths
 from firebrick.model.paths import FieldPath
 from firebrick.model.values import INT64_MIN
@@ -26,6 +27,7 @@ _VALUE_CHARACTERS = 60
 class KeyName(NamedTuple):
     group: str  # the collection or the index, with `*` for each document id above it
     text: str
+    path: str = ""  # of the document, or else the collection, as far as the key tells
 
 
 class IndexName(NamedTuple):
@@ -33,11 +35,7 @@ class IndexName(NamedTuple):
     field: FieldPath  # the first
     automatic: bool
     elements: bool = False  # it holds the elements of an array
-
-
-def pattern_of(path: str) -> str:
-    """The collection `users/ann/posts`, and any document in it, becomes `users/*/posts`."""
-    return "/*/".join(path.split("/")[::2])
+    spec: IndexSpec | None = None  # unless it is automatic
 
 
 def describe_index(spec: IndexSpec) -> str:
@@ -52,9 +50,9 @@ def name_key(key: bytes, config: Config) -> KeyName:
     reader = _Reader(key[2:])
     if key[:1] == b"D":
         path = reader.path()
-        return KeyName(pattern_of(path), path + reader.ellipsis)
+        return KeyName(pattern_of(path), path + reader.ellipsis, reader.place)
     parts = list(_index_parts(key[1:2], reader, config))
-    return KeyName(parts[0], " · ".join(filter(None, parts[1:])) + reader.ellipsis)
+    return KeyName(parts[0], " · ".join(filter(None, parts[1:])) + reader.ellipsis, reader.place)
 
 
 def named_ranges(snapshot: Snapshot, engine: Topology) -> list[tuple[str, Range]]:
@@ -84,7 +82,7 @@ def index_of(key: bytes, config: Config) -> IndexName | None:
         return IndexName(collection, field, True, reader.take(1) == CONTAINS) if indexed else None
     if (spec := _spec(reader, config)) is None:
         return None
-    return IndexName(spec.collection_id if spec.group else reader.path(), spec.fields[0].path, False)
+    return IndexName(spec.collection_id if spec.group else reader.path(), spec.fields[0].path, False, spec=spec)
 
 
 def _spec(reader: "_Reader", config: Config) -> IndexSpec | None:
@@ -123,6 +121,7 @@ class _Reader:
     def __init__(self, key: bytes) -> None:
         self._rest = key
         self.ellipsis = ""
+        self.place = ""  # the last path that was read whole
 
     def take(self, count: int) -> bytes:
         taken, self._rest = self._rest[:count], self._rest[count:]
@@ -144,6 +143,11 @@ class _Reader:
         return tuple(names)
 
     def path(self) -> str:
+        path = self._segments()
+        self.place = self.place if self.ellipsis or not path else path
+        return path
+
+    def _segments(self) -> str:
         segments: list[str] = []
         while (tag := self.take(1)) in (b"\x02", b"\x03"):
             if tag == b"\x03":
@@ -169,7 +173,7 @@ class _Reader:
             case b"\x38":
                 return "0x" + self._text().hex()
             case b"\x40":
-                return self.path().split("/", 5)[-1]
+                return self._segments().split("/", 5)[-1]
             case b"\x50" if len(self._rest) >= 20:
                 return f"({self._value()}, {self._value()})"
             case b"\x60":

@@ -1,17 +1,17 @@
 """Watching every request, and writing down a sample of them.
 
-Almost every call only counts a sampler down and returns. A sample is reduced at once to heat-map points and counters,
-so no document is kept alive. What sampling could miss is counted exactly, where that is cheap beside the request
-itself: rewrites of a document, conflicts, large commits, and the first query of each kind.
+Almost every call only adds to the bill, counts a sampler down and returns. A sample is reduced at once to heat-map
+points and counters, so no document is kept alive. What sampling could miss is counted exactly, where that is cheap
+beside the request itself: the bill, rewrites of a document, conflicts, large commits, and the first query of each kind.
 
 The topics of the TRAFFIC counters, as subject -> measure:
 
-    operations       collection -> second                 bill             shape -> requests, reads, writes, deletes
-    rewrites         document -> second                   conflicts        document -> failed, queued
-    trend            series -> rose, fell, same           arrays           collection, field -> grew, did not grow
-    trend writes     series -> second                     followed         shape -> queries
-    missing indexes  index -> shape                       follow-ups       shape, collection, field, target -> ...
-    large commits    collection -> writes, reads, bytes   suspects         collection, reason -> document
+    operations       collection -> second                 conflicts        document -> failed, queued
+    rewrites         document -> second                   arrays           collection, field -> grew, did not grow
+    trend            series -> rose, fell, same           followed         shape -> queries
+    trend writes     series -> second                     follow-ups       shape, collection, field, target -> ...
+    missing indexes  index -> shape                       suspects         collection, reason -> document
+    large commits    collection -> writes, reads, bytes
 """
 
 import asyncio
@@ -30,11 +30,11 @@ from firebrick.database.layout import locator
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
 from firebrick.database.transactions import Transaction
-from firebrick.insight import heat, shapes, tallies, trends
+from firebrick.insight import billing, heat, shapes, tallies, trends
 from firebrick.insight.counters import Counters, Key
 from firebrick.insight.follow_ups import FollowUps
 from firebrick.insight.heat import KEY_BYTES, Series
-from firebrick.insight.history import HEAT, TRAFFIC, USAGE, History, Shelf
+from firebrick.insight.history import BILLS, HEAT, TRAFFIC, USAGE, History, Shelf
 from firebrick.insight.keynames import pattern_of
 from firebrick.insight.sampling import Samplers
 from firebrick.model import limits, order, paths
@@ -57,19 +57,19 @@ LARGE_COMMIT_WRITES = 500  # hosted Firestore's limit until 2023, and still wher
 LARGE_TRANSACTION_DOCUMENTS = 250
 LARGE_COMMIT_BYTES = 5 * limits.MIB
 _SUSPECT_BYTES, _SUSPECT_INDEX_ROWS = limits.DOCUMENT_BYTES // 3, 100
-_BILLED_AS = {"update": ("write", "writes"), "delete": ("delete", "deletes"), "verify": ("verify", "reads")}
 
 
 class _Second:
     """What was noted about one database in one second."""
 
-    __slots__ = ("column", "counters", "rewrites", "second", "unindexed_bytes", "usage")
+    __slots__ = ("column", "counters", "meter", "rewrites", "second", "unindexed_bytes", "usage")
 
     def __init__(self, second: int) -> None:
         self.second = second
         self.column: heat.Column = {}
         self.counters = Counters()
         self.usage = Counters()
+        self.meter = tallies.Meter()
         self.rewrites: dict[str, int] = {}
         self.unindexed_bytes = 0  # of sampled writes whose index rows were not all worked out by their commits
 
@@ -85,10 +85,6 @@ class _Second:
         odds = max(1.0, self.unindexed_bytes / _INDEXED_BYTES_PER_SECOND)
         self.unindexed_bytes += staged.size
         return odds if random.random() * odds < 1 else 0.0
-
-    def charge(self, shape: str, requests: float, kind: str, amount: float) -> None:
-        self.counters.add("bill", (shape, "requests"), requests)
-        self.counters.add("bill", (shape, kind), amount)
 
 
 class Recorder:
@@ -112,16 +108,15 @@ class Recorder:
 
     def lookup(self, database: Database, paths: Sequence[str], seconds: float, apart: bool = False) -> None:
         """`apart` says that each path was a request of its own."""
+        now = self._now(database)
+        now.meter.count_gets(paths, apart)
         for at, weight in self._samplers[database].reads.offer(len(paths)):
-            now, collection = self._now(database), pattern_of(paths[at])
             now.plot("reads", b"D" + locator(paths[at]), weight, seconds)
-            now.counters.add("operations", (collection, now.second), weight)
-            now.charge(f"get {collection}", weight if apart else weight / len(paths), "reads", weight)
+            now.counters.add("operations", (pattern_of(paths[at]), now.second), weight)
         for path in paths if self._follow_ups.expected and (apart or len(paths) == 1) else ():
             for subject, gets in self._follow_ups.got(database.layout.base, path):
-                counters = self._now(database).counters
-                counters.add("follow-ups", (*subject, "queries"))
-                counters.add("follow-ups", (*subject, "gets"), gets)
+                now.counters.add("follow-ups", (*subject, "queries"))
+                now.counters.add("follow-ups", (*subject, "gets"), gets)
 
     def asked(self, database: Database, query: Query, needs_indexes: bool = True) -> None:
         """A query has passed the rules. It may yet be refused for want of an index, unless it is a pipeline's."""
@@ -137,16 +132,16 @@ class Recorder:
 
     def query(self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float) -> None:
         """`first` is the first page of results, or None for an aggregation."""
+        now, shape = self._now(database), shapes.shape_of(execution.query)
+        reads = explain.bill(execution, aggregated=first is None).reads
+        now.meter.count("aggregate" if first is None else "query", shape, reads)
         for _, weight in self._samplers[database].queries.offer(1):
-            self._sample_query(database, execution, first, seconds, weight)
+            self._sample_query(now, execution, shape, first or (), seconds, weight)
 
     def _sample_query(
-        self, database: Database, execution: Execution, first: Sequence[Document] | None, seconds: float, weight: int
+        self, now: _Second, execution: Execution, shape: str, first: Sequence[Document], seconds: float, weight: int
     ) -> None:
-        now, query, base = self._now(database), execution.query, execution.snapshot.layout.base
-        collection, shape = shapes.scope_of(query), shapes.shape_of(query)
-        reads = explain.bill(execution, aggregated=first is None).reads
-        now.charge(f"{'aggregate' if first is None else 'query'} {shape}", weight, "reads", weight * reads)
+        collection, base = shapes.scope_of(execution.query), execution.snapshot.layout.base
         now.counters.add("operations", (collection, now.second), weight)
         if first:
             now.plot("queries", b"D" + locator(random.choice(first).path), weight, seconds)
@@ -162,14 +157,12 @@ class Recorder:
 
     def delivered(self, database: Database, subject: Query | str, documents: int) -> None:
         """Listeners to a query, or to the document at a path, were sent changes."""
-        for _, weight in self._samplers[database].extras.offer(1):
-            shape = pattern_of(subject) if isinstance(subject, str) else shapes.shape_of(subject)
-            self._now(database).charge(f"listen {shape}", weight, "reads", weight * documents)
+        shape = pattern_of(subject) if isinstance(subject, str) else shapes.shape_of(subject)
+        self._now(database).meter.count("listen", shape, documents)
 
     def consulted(self, database: Database, path: str) -> None:
         """Rules looked up a document to judge a request."""
-        for _, weight in self._samplers[database].extras.offer(1):
-            self._now(database).charge(f"rules get {pattern_of(path)}", weight, "reads", weight)
+        self._now(database).meter.count("rules get", pattern_of(path), 1)
 
     # Writes
 
@@ -183,14 +176,14 @@ class Recorder:
 
     def commits(self, database: Database, commits: list[Changeset], seconds: float) -> None:
         """This alone is enough for small ones outside transactions."""
+        now = self._now(database)
+        now.meter.count_commits(commits)
         for path in tallies.rewritten(commits):
-            self._now(database).note_rewrite(path)
+            now.note_rewrite(path)
         sampled: set[Staged] = set()  # a commit changes a document once, however many of its writes name it
         for at, weight in self._samplers[database].writes.offer(tallies.count_writes(commits)):
-            now, (changes, write) = self._now(database), tallies.find_write(commits, at)
-            collection, (verb, kind) = pattern_of(write.path), _BILLED_AS[write.kind]
-            now.charge(f"{verb} {collection}", weight / len(changes.writes), kind, weight)
-            now.counters.add("operations", (collection, now.second), weight)
+            changes, write = tallies.find_write(commits, at)
+            now.counters.add("operations", (pattern_of(write.path), now.second), weight)
             if write.kind != "verify" and (staged := changes.staged[write.path]) not in sampled:
                 sampled.add(staged)
                 self._sample_write(now, changes.indexer, staged, weight, seconds)
@@ -294,7 +287,8 @@ class Recorder:
                     each.counters.add("rewrites", (path, second), count)
                 column = heat.merge([each.column])
                 shelved: list[tuple[Shelf[Any], Any]] = [(shelf, column) for shelf in HEAT if column]
-                shelved += [(TRAFFIC, each.counters)] + [(USAGE, each.usage)] * bool(each.usage.sums)
+                shelved += [(TRAFFIC, each.counters), (BILLS, billing.bill_of(each.meter))]
+                shelved += [(USAGE, each.usage)] * bool(each.usage.sums)
                 for shelf, record in shelved:
                     records.setdefault((shelf, base), {})[second] = record
                 if pacer.due():

@@ -14,7 +14,7 @@ from random import random
 from typing import NamedTuple
 
 # Samples a second. Together with storing them, each kind takes at most about a hundredth of a core.
-_BUDGETS = {"reads": 200, "queries": 60, "writes": 120, "extras": 60}
+_BUDGETS = {"reads": 200, "queries": 60, "writes": 120}
 _SMALLEST_ALLOWANCE = 4
 
 
@@ -62,7 +62,6 @@ class Kinds(NamedTuple):
     reads: Sampler
     queries: Sampler
     writes: Sampler
-    extras: Sampler  # reads that are billed, but that no request asks for
 
 
 class Samplers(dict[Hashable, Kinds]):

@@ -1,14 +1,19 @@
 """A query without its values: what all runs of one line of an app's code have in common."""
 
+import functools
 from collections.abc import Hashable
+from typing import TypeAlias
 
 from firebrick.insight.keynames import pattern_of
 from firebrick.model import paths
 from firebrick.model.paths import FieldPath
 from firebrick.query import Query
-from firebrick.query.filters import Clause
+from firebrick.query.query import Order
 
 _SHAPE_CHARACTERS = 500
+_SHAPES_REMEMBERED = 256
+
+_Conditions: TypeAlias = tuple[tuple[FieldPath, str], ...]  # fields and operators
 
 
 def index_needs(query: Query) -> Hashable:
@@ -29,21 +34,24 @@ def scope_of(query: Query) -> str:
 
 
 def shape_of(query: Query) -> str:
-    """For example `posts where author == ? order by date desc limit ?`."""
-    alternatives = dict.fromkeys(map(_conditions, query.clauses))
-    orders = [paths.format_field(field) + " desc" * descending for field, descending in query.explicit_orders]
+    """For example `posts where author == ? order by date desc limit ?`. Every query needs it, for the bill."""
+    clauses = [tuple([(condition.field, condition.op) for condition in clause.filters]) for clause in query.clauses]
+    nearest = query.nearest.field if query.nearest else None
+    ending = " offset ?" * bool(query.offset) + " limit ?" * (query.limit is not None)
+    wording = _wording(tuple(dict.fromkeys(clauses)), query.explicit_orders, nearest)
+    return (scope_of(query) + wording + ending)[:_SHAPE_CHARACTERS]
+
+
+@functools.lru_cache(_SHAPES_REMEMBERED)
+def _wording(clauses: tuple[_Conditions, ...], orders: tuple[Order, ...], nearest: FieldPath | None) -> str:
+    alternatives = dict.fromkeys(map(_conditions, clauses))
     parts = (
-        scope_of(query),
-        any(alternatives) and "where " + " or ".join(alternatives),
-        orders and "order by " + ", ".join(orders),
-        query.nearest and f"nearest to {paths.format_field(query.nearest.field)}",
-        query.offset and "offset ?",
-        query.limit is not None and "limit ?",
+        any(alternatives) and " where " + " or ".join(alternatives),
+        orders and " order by " + ", ".join(paths.format_field(field) + " desc" * down for field, down in orders),
+        nearest and f" nearest to {paths.format_field(nearest)}",
     )
-    return " ".join(part for part in parts if isinstance(part, str))[:_SHAPE_CHARACTERS]
+    return "".join(part for part in parts if isinstance(part, str))
 
 
-def _conditions(clause: Clause) -> str:
-    return " and ".join(
-        sorted(f"{paths.format_field(condition.field)} {condition.op} ?" for condition in clause.filters)
-    )
+def _conditions(conditions: _Conditions) -> str:
+    return " and ".join(sorted(f"{paths.format_field(field)} {op} ?" for field, op in conditions))
