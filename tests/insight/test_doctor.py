@@ -27,16 +27,16 @@ def scattered():
 
 
 def sequential_ids(db, server, faulty):
-    for second in range(4):
-        numbers = range(100 * second, 100 * second + 100)
+    for second in range(10):
+        numbers = range(60 * second, 60 * second + 60)
         put(db, {f"customers/{f'customer{n}' if faulty else scattered()}": {"a": True} for n in numbers})
         server.wait()
     return "customers"
 
 
 def sequential_index(db, server, faulty):
-    for second in range(4):
-        numbers = range(100 * second, 100 * second + 100)
+    for second in range(10):
+        numbers = range(60 * second, 60 * second + 60)
         put(db, {f"events/{scattered()}": {"at": n if faulty else random.random()} for n in numbers})
         server.wait()
     return "events"
@@ -195,6 +195,28 @@ def test_the_documented_number_of_sequential_ids_is_enough(watched, db):
         put(db, {f"invoices/{n}": {} for n in range(start, start + 20)})
         watched.wait()
     assert kinds(watched, db) == ["sequential-ids"]
+
+
+@pytest.mark.parametrize("seconds", [1, 4])
+def test_seeding_a_collection_once_raises_nothing(watched, db, seconds):
+    for start in range(0, 400, size := 400 // seconds):
+        put(db, {f"products/p{n:03}": {"price": n, "name": f"p{n:03}"} for n in range(start, start + size)})
+        watched.wait()
+    assert findings(watched, db) == []
+
+
+def test_the_json_for_a_queried_timestamp_serves_the_sharded_query(tmp_path):
+    with watched_server(ephemeral=True, index_mode="enforce") as server:
+        events = (db := server.client()).collection("events")
+        events.order_by("at").get()
+        put(db, {f"events/{scattered()}": {"at": n, "shard": random.randrange(10)} for n in range(1200)})
+        (finding,) = findings(server, db)
+        (file := tmp_path / "firestore.indexes.json").write_text(json.dumps(finding["index_json"]))
+        server.run(indexes.declare(server.node.databases.opened[name_of(db)], *index_file.read(file)))
+        sharded = events.where(filter=FieldFilter("shard", "in", list(range(10))))
+        for direction, first in (("ASCENDING", 0), ("DESCENDING", 1199)):
+            assert sharded.order_by("at", direction=direction).limit(1).get()[0].get("at") == first
+        assert findings(server, db) == []
 
 
 def test_counters_and_statuses_rise_but_are_not_sequential(watched, db):
@@ -369,6 +391,36 @@ def test_the_bill_is_by_shape_and_follows_firestores_rules(watched, db):
         "aggregate users/*/posts": (1, 1, 0, 0),
         "delete users/*/posts": (1, 0, 0, 1),
     }
+
+
+def test_the_bill_is_exact_far_past_the_samplers_allowance(watched, db):
+    put(db, {f"a/{n}": {} for n in range(1000)})
+    for n in range(5):
+        db.document("b", str(n), "a", "x").set({})
+    for _ in range(200):
+        db.collection("a").limit(1).get()
+    db.collection("a").get()
+    read(db, watched, 3000)
+    refused = BulkWriteBatch(db)
+    refused.create(db.document("a/1"), {})
+    refused.commit()
+    lines = {line.pop("shape"): tuple(line.values()) for line in watched.api("billing", db)}
+    assert lines == {  # requests, reads, writes, deletes
+        "write a": (5, 0, 1000, 0),
+        "write b/*/a": (5, 0, 5, 0),
+        "query a limit ?": (200, 200, 0, 0),
+        "query a": (1, 1000, 0, 0),
+        "get items": (1, 3000, 0, 0),
+    }
+
+
+def test_the_bills_total_is_exact_however_many_shapes_there_are(watched, db):
+    for second in range(2):
+        names = [f"{name_of(db)}/documents/c{second}-{n}/d" for n in range(2500)]
+        watched.http.post(f"/v1/{name_of(db)}/documents:batchGet", json={"documents": names}).raise_for_status()
+        watched.wait()
+    lines = watched.api("billing", db)
+    assert (sum(line["reads"] for line in lines), lines[0]["shape"]) == (5000, "get (all others)")
 
 
 def test_listeners_and_the_look_ups_of_rules_are_billed(watched, db):

@@ -2,16 +2,19 @@
 
 import collections
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from firebrick.database import index_file
-from firebrick.database.config import Override
+from firebrick.database.config import IndexField, IndexSpec, Override, single_field_indexes
 from firebrick.insight.doctor.findings import Case, Finding
-from firebrick.insight.keynames import index_of, name_key, pattern_of
+from firebrick.insight.keynames import IndexName, index_of, name_key, pattern_of
 from firebrick.model import paths
 
 # Hosted Firestore takes about 500 sequential writes a second. Tests run slower than production, so we speak earlier.
 SEQUENTIAL_IDS_RATE, SEQUENTIAL_IDS_WRITES = 20, 200
 SEQUENTIAL_INDEX_RATE, SEQUENTIAL_INDEX_WRITES = 50, 300
+# A sequence must last this long, or be too large to pass for the seeding of a collection, which never hurts.
+SEQUENCE_SECONDS, SEQUENCE_BURST_WRITES = 10, 1000
 _SAMPLING_MARGIN = 1.15  # how far an estimate may be from the true count
 _ORDERLY_SHARE = 0.8  # scattered keys score 0.5
 _ADVANCES, _ADVANCES_IN_STRICT_ORDER = 8, 2  # a whole batch may share one timestamp, so a few must do
@@ -25,6 +28,8 @@ RAMP_MEMORY_SECONDS = 3 * RAMP_STEP_SECONDS  # how long ranges that were split f
 _RAMP_SECONDS, _RAMP_BUSY_SECONDS = 5, 2  # a surge is measured over five seconds, and must last two of them
 
 CONTENTION_COMMITS = 5
+
+_SHARD = IndexField(("shard",), "asc")
 
 
 def sequential_ids(case: Case) -> Iterator[Finding]:
@@ -44,15 +49,7 @@ def sequential_index(case: Case) -> Iterator[Finding]:
     for series, evidence in _sequences(case, b"I", SEQUENTIAL_INDEX_RATE, SEQUENTIAL_INDEX_WRITES):
         if not (index := index_of(series, case.config)):
             continue
-        collection_id, field = paths.id_of(index.collection), paths.format_field(index.field)
-        shard = f"Add a random shard field (0 to 9), index (shard, {field}) instead, and query with `shard in [...]`."
-        if not index.automatic:
-            fix = f"This index begins with {field}. {shard}"
-        elif index.field in case.survey.queried.get(collection_id, ()):
-            fix = f"Queries use {field}. {shard} Then exempt {field} from automatic indexing."
-        else:
-            fix = f"No query has used {field}: exempt it from indexing."
-        exemption = Override(collection_id, index.field, frozenset())
+        field, (fix, index_json) = paths.format_field(index.field), _spread(case, index)
         yield Finding(
             kind="sequential-index",
             path=pattern_of(index.collection),
@@ -61,8 +58,27 @@ def sequential_index(case: Case) -> Iterator[Finding]:
             "writes. Hosted Firestore then limits the collection to about 500 writes a second.",
             evidence={"field": field, **evidence},
             fix=fix,
-            index_json=index_file.render((), [exemption]) if index.automatic else None,
+            index_json=index_json,
         )
+
+
+def _spread(case: Case, index: IndexName) -> tuple[str, dict[str, Any]]:
+    """How to spread a sequential index's writes, and everything that the index file then needs."""
+    collection_id, field = paths.id_of(index.collection), paths.format_field(index.field)
+    steps = "Give every document a random shard field (0 to 9), and add `shard in [0, ..., 9]` to the queries."
+    if spec := index.spec:
+        sharded = IndexSpec.of(collection_id, spec.group, [_SHARD, *(f for f in spec.fields if f.path != _SHARD.path)])
+        return f"This index begins with {field}. {steps} Declare this one in its place.", index_file.render([sharded])
+    exemption = Override(collection_id, index.field, frozenset())
+    if index.field not in case.survey.queried.get(collection_id, ()):
+        return f"No query has used {field}: exempt it from indexing.", index_file.render((), [exemption])
+    replacements = [
+        IndexSpec.of(collection_id, group, [_SHARD, IndexField(index.field, mode)])
+        for group, mode in sorted(single_field_indexes(case.config.overrides_of(collection_id), index.field))
+        if mode != "contains"
+    ]
+    fix = f"Queries use {field}. {steps} Then declare these indexes, after which queries on {field} need that filter."
+    return fix, index_file.render(replacements, [exemption])
 
 
 def _sequences(case: Case, table: bytes, rate: int, writes: int) -> Iterator[tuple[bytes, dict[str, str | float]]]:
@@ -76,6 +92,8 @@ def _sequences(case: Case, table: bytes, rate: int, writes: int) -> Iterator[tup
             continue
         by_second = case.traffic.measures("trend writes", series)
         total, peak = sum(by_second.values()), max(by_second.values(), default=0)
+        if len(by_second) < SEQUENCE_SECONDS and total * _SAMPLING_MARGIN < SEQUENCE_BURST_WRITES:
+            continue
         # The fewer the samples, the more of them must agree.
         if share - 0.7 / (rose + fell) ** 0.5 >= _ORDERLY_SHARE and total * _SAMPLING_MARGIN >= writes and peak >= rate:
             yield (
