@@ -17,6 +17,7 @@ class Verdict:
     allowed: bool
     lines: tuple[int, ...]  # of the `allow` statement that granted, or of all that were tried
     reasons: tuple[str, ...]
+    source: str = ""  # the text of the rules that the lines are in
 
     def __str__(self) -> str:
         shown = [reason[:_REASON_LENGTH] for reason in self.reasons[:_REASONS_SHOWN]]
@@ -44,10 +45,11 @@ class DecisionLog:
     def add(self, time: int, method: str, path: str, gap: int, uid: Any, verdict: Verdict) -> None:
         self._entries[verdict.allowed].append((time, method, path, gap, uid, verdict))
 
-    def report(self) -> list[dict[str, Any]]:
-        """The newest first."""
+    def report(self, source: str) -> dict[str, Any]:
+        """The newest first. One that other rules than `source` made has their position in `earlier_sources`."""
         entries = sorted((entry for kind in self._entries for entry in kind), key=lambda entry: entry[0])
-        return [
+        earlier = list(dict.fromkeys(entry[5].source for entry in entries if entry[5].source not in (source, "")))
+        decisions = [
             {
                 "time": clock.rfc3339(time),
                 "method": method,
@@ -55,7 +57,9 @@ class DecisionLog:
                 "uid": uid,
                 "allowed": verdict.allowed,
                 "lines": verdict.lines,
+                "earlier_source": earlier.index(verdict.source) if verdict.source in earlier else None,
                 "why": str(verdict),
             }
             for time, method, path, gap, uid, verdict in reversed(entries)
         ]
+        return {"decisions": decisions, "earlier_sources": earlier}

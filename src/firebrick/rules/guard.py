@@ -226,7 +226,7 @@ class RulesGuard:
             "open": self.is_open(database.config),
             "error": self.load_errors.get(database.name),
             "warnings": [vars(warning) for warning in ruleset.warnings] if ruleset else [],
-            "decisions": rules.decisions.report(),
+            **rules.decisions.report(ruleset.source.text if ruleset else ""),
         }
 
 

@@ -86,10 +86,11 @@ class Ruleset:
                 except EvaluationError:
                     continue
             else:
-                verdict = Verdict(False, tuple(statement.line for statement, _ in route), self._reasons(op, route))
+                lines = tuple(statement.line for statement, _ in route)
+                verdict = Verdict(False, lines, self._reasons(op, route), self.source.text)
         except (Exceeded, RecursionError, OverflowError, UnicodeError) as error:
             # A token's claims are any JSON: deep nesting, vast integers and lone surrogates included.
-            verdict = Verdict(False, (statement.line,), (f"line {statement.line}: {error}",))
+            verdict = Verdict(False, (statement.line,), (f"line {statement.line}: {error}",), self.source.text)
         self._count(op.trail)
         if verdict.allowed and op.method == "get" and (precedent := Precedent.of(op, verdict)):
             if len(self._precedents) >= limits.PRECEDENTS:
@@ -165,7 +166,8 @@ class Ruleset:
                 self._load(compiler, node, scope, pattern, depth + 1)
             else:
                 line, condition = self.source.line(node), compiler.condition(node.condition, scope)
-                grant = Verdict(True, (line,), (f"line {line}: `{self.source.quote(node.condition)}` is true",))
+                reason = f"line {line}: `{self.source.quote(node.condition)}` is true"
+                grant = Verdict(True, (line,), (reason,), self.source.text)
                 self._statements.append(Statement(line, self._methods(node), pattern, condition, grant))
 
     def _methods(self, allow: syntax.Allow) -> frozenset[Method]:
