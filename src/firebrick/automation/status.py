@@ -43,6 +43,7 @@ class TriggerStatus(Struct):
     lost_until: str | None  # if the backlog ever passed its cap
     only_in_original: str | None  # if this database is a copy in which it does not fire, the original's name
     is_removed: bool  # it is no longer declared, and is listed until its backlog is discarded
+    is_failing: bool = False  # nothing has been delivered since `last_error`
 
 
 class Status(Struct):
@@ -115,6 +116,7 @@ def _of_trigger(dispatcher: "Dispatcher") -> TriggerStatus:
         clock.rfc3339(dispatcher.lost_until) if dispatcher.lost_until else None,
         dispatcher.original,
         bool(dispatcher.removed_at),
+        bool(behind_since and endpoint.last_error and endpoint.is_failing),
     )
 
 

@@ -37,6 +37,7 @@ class Endpoint:
         self.trigger = trigger
         self.delivered = delivered
         self.last_error: str | None = None
+        self.is_failing = False  # nothing has been delivered since the last error
         self.next_retry: int | None = None
         self._database_name = database_name
         self._slots = asyncio.Semaphore(trigger.concurrency)
@@ -53,6 +54,7 @@ class Endpoint:
             self.report(failure.reason)
         else:
             self.delivered += 1
+            self.is_failing = False
         return failure
 
     def back_off(self, failures: float, longest_seconds: float) -> float:
@@ -63,7 +65,7 @@ class Endpoint:
     def report(self, problem: str) -> None:
         if problem != self.last_error:
             logger.warning("trigger `%s` of %s: %s", self.trigger.name, self._database_name, problem)
-        self.last_error = problem
+        self.last_error, self.is_failing = problem, True
 
     async def close_connections(self) -> None:
         while self._idle:
