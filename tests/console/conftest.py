@@ -18,8 +18,8 @@ def visit(browser, server, database):
         if message.type == "error" and "Failed to load resource" not in message.text:
             problems.append(message.text)
 
-    def open_page(name, on=server, color_scheme="light", **parameters):
-        page = stack.enter_context(browser.new_page(color_scheme=color_scheme))
+    def open_page(name, on=server, browser_options=None, **parameters):
+        page = stack.enter_context(browser.new_page(**browser_options or {}))
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("pageerror", problems.append)
         page.on("console", note)

@@ -1,17 +1,27 @@
+import json
 import random
 
 import pytest
 
+from tests.support.automation import Receiver, embedded_with
 from tests.support.clients import mock_token
 from tests.support.production import Key
 from tests.support.transfer import command
-from tests.support.watched import console_api, put
+from tests.support.watched import console_api, name_of, put
 
 GETS = ["document", "children", "changes", "heatmap", "doctor", "billing", "ranges", "rules"]
+GETS += ["extent", "export", "indexes"]
 POSTS = {
     "explain-write": {"path": "a/b"},
     "create-index": {"collection_id": "a", "group": False, "fields": [["x", "asc", 0], ["y", "desc", 0]]},
     "delete": {"path": "a", "recursive": True},
+    "edit-document": {"path": "a/b", "fields": []},
+    "import-file": {"text": ""},
+    "check-import": {"text": ""},
+    "to-json": {},
+    "from-json": {"text": "{}"},
+    "rows": {"query": {"from": [{"collectionId": "a"}], "limit": 1}},
+    "count": {"query": {"from": [{"collectionId": "a"}]}},
 }
 
 
@@ -32,6 +42,8 @@ def test_in_serve_every_endpoint_needs_a_key_of_the_project(start_server, projec
     assert [name for name, status in statuses(server.rest(viewer.token), database).items() if status != 200] == [
         "create-index",
         "delete",
+        "edit-document",
+        "import-file",
     ]
     assert server.rest(None).get("/console/api/session").status_code in (401, 403)
     assert "give it with --key" in command(server, "get", "a/b", "--project", project, fails=True)
@@ -76,6 +88,16 @@ def test_bad_arguments_are_refused(rest, database, endpoint, arguments):
         ("delete", b'{"recursive": true}'),
         ("delete", b'{"path": "a"}'),
         ("delete", b'{"path": "a", "recursive": true, "after": "a"}'),
+        ("edit-document", b'{"path": "a/..", "fields": []}'),
+        ("edit-document", b'{"path": "a/b", "fields": [{"field": "x", "after": {"integerValue": "x"}}]}'),
+        ("edit-document", b'{"path": "a/b", "fields": [{"field": "x", "after": {}}]}'),
+        ("from-json", b'{"text": "[]"}'),
+        ("from-json", b'{"text": "{\\"a\\": 1e999}"}'),
+        ("rows", b'{"query": {"from": [{"collectionId": "a"}]}}'),
+        ("import-file", b'{"text": "{}"}'),
+        ("import-file", b'{"path": "a", "format": "json", "text": "{\\"x/y/z\\": {}}"}'),
+        ("import-file", b'{"path": "a", "format": "json", "text": "[1]"}'),
+        ("explain-write", b'{"path": "a/b", "fields": "{\\"x\\": 1, \\"x.y\\": 1}"}'),
         ("explain-write", b"\xff"),
         ("explain-write", b'{"path": "a"}'),
         ("explain-write", b'{"path": "a/b", "fields": "[1]"}'),
@@ -120,3 +142,61 @@ def test_browsing_leaves_no_mark(db, rest):
     console_api(rest, "document", db, path="a/b")
     console_api(rest, "children", db, path="a")
     assert console_api(rest, "billing", db) == []
+
+
+def post(http, endpoint, db, **body):
+    answer = http.post(f"/console/api/{endpoint}", params={"database": name_of(db)}, json=body)
+    assert answer.is_success, answer.text
+    return answer.json()
+
+
+def test_the_parts_of_an_export_show_one_moment(db, rest):
+    stored = {f"a/{n}" + "/b/c" * (n % 2): {"text": str(n) * 900_000} for n in range(5)}
+    put(db, stored)
+    parts = [console_api(rest, "export", db, path="a", recursive=True)]
+    db.document("a/3/b/c").delete()
+    while after := parts[-1]["after"]:
+        parts.append(console_api(rest, "export", db, path="a", recursive=True, time=parts[0]["time"], after=after))
+    lines = [json.loads(line) for part in parts for line in part["lines"].splitlines()]
+    assert (len(parts), len(lines)) == (2, 5)
+    assert {line["path"]: line["data"] for line in lines} == stored
+    assert console_api(rest, "extent", db, path="a") == {"own": 3, "below": 1, "exact": True}
+
+
+@pytest.mark.parametrize("text", ['{"7": {"id": 7, "x": 2.0}}', '[{"id": 7, "x": 2.0}]'])
+def test_plain_json_is_imported_into_a_collection(db, rest, text):
+    db.document("a/7").set({"old": True})
+    assert post(rest, "import-file", db, path="a", format="json", text=text) == 0
+    assert post(rest, "import-file", db, path="a", format="json", text=text, replace=True) == 1
+    assert str(sorted(db.document("a/7").get().to_dict().items())) == "[('id', 7), ('x', 2.0)]"
+
+
+MODEL = """
+count = [{ of = "posts/{post}/likes/{like}", into = "posts/{post}", field = "likes" }]
+copy = [{ into = "posts/{post}", from = "users/{author}", fields = { authorName = "profile.name" } }]
+cascade = [{ delete = "posts/{post}", with = "users/{author}" }]
+trigger = [{ path = "posts/{post}", events = ["updated"], url = "%s" }]
+"""
+
+
+def test_the_life_of_a_write_takes_field_paths_and_tells_what_follows():
+    with Receiver() as receiver, embedded_with(MODEL % receiver.url) as server, server.rest() as http:
+        db = server.client()
+        put(db, {"users/ann": {"profile": {"name": "Ann", "age": 1}}, "posts/p": {"author": "ann"}})
+
+        def explain(path, fields=None, **more):
+            plan = post(http, "explain-write", db, path=path, fields=json.dumps(fields or {}), **more)
+            following = [(each["effect"].split(" to http")[0], each["indirect"]) for each in plan["consequences"]]
+            return plan["changed_fields"], following
+
+        assert explain("users/ann", {"profile.age": 2}) == (["profile"], [])
+        assert explain("users/ann", {"profile.name": "A"})[1] == [
+            ("updates authorName of posts/{post} for users/ann", False),
+            ('sends "updated" for posts/{post}', True),
+        ]
+        assert explain("posts/p/likes/l")[1] == [
+            ("adds 1 to likes of posts/p", False),
+            ('sends "updated" for posts/p', True),
+        ]
+        assert ("deletes posts/{post} for users/ann", False) in explain("users/ann", mode="delete")[1]
+        assert explain("posts/p", {"`a.b`": 1}) == (["`a.b`"], [('sends "updated" for posts/p', False)])

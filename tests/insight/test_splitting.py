@@ -5,7 +5,7 @@ from firebrick.insight.splitting import Move, choose_move
 from firebrick.storage.topology import Range, Shard, Topology
 from tests.support.cluster import servers_on
 from tests.support.engines import storage_url
-from tests.support.servers import wait_until
+from tests.support.servers import PATIENCE_SECONDS, wait_until
 from tests.support.watched import console_api, name_of, put, watched_server
 
 SHARDS = (Shard("a", ()), Shard("b", ()))
@@ -87,6 +87,30 @@ def test_mongodb_gives_a_hot_document_its_own_range_for_a_day(monkeypatch):
         server.wait(HOUR)
         assert balance() == []
         assert zones(url) == 0
+
+
+def test_the_console_draws_shard_lines_and_lists_a_split(browser, monkeypatch):
+    monkeypatch.setattr(splitting, "HOT_RATE", 2)
+    monkeypatch.setattr(insight, "SPLIT_SECONDS", HOUR)
+    with watched_server(storage=storage_url("mongodb")) as server, browser.new_page() as page:
+        db, node = server.client(), server.node
+        put(db, {f"users/{name}": {} for name in ("ann", "hot", "zed")})
+        for _ in range(2 * splitting.WINDOW_SECONDS):
+            for _ in range(4):
+                db.document("users/hot").get()
+            server.wait()
+        server.run(server.recorder.flush())
+        server.wait(FLUSH_SECONDS)
+        server.run(splitting.balance(node.store, node.databases.system, server.recorder.history, server.second))
+
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.goto(f"{server.url}/console/#/keys?db={name_of(db)}")
+        page.locator(".boundary").first.wait_for()
+        above, hot, below = page.locator(".boundary").all_inner_texts()
+        assert above == below != hot
+        page.get_by_role("link", name="Cluster").click()
+        split = page.get_by_role("row", name="Split for load").get_by_role("cell")
+        assert (split.nth(0).inner_text(), f"shard {split.nth(1).inner_text()}") == ("Documents: users/hot", hot)
 
 
 def zones(url):

@@ -12,11 +12,15 @@ from firebrick.console.api import Api
 from firebrick.database import Database, tree
 from firebrick.database.changelog import Commit
 from firebrick.deletion import deleting
-from firebrick.model import limits, order, paths
-from firebrick.model.errors import FailedPrecondition
+from firebrick.model import limits, order, paths, protos
+from firebrick.model.errors import FailedPrecondition, InvalidArgument
+from firebrick.query import Execution
+from firebrick.query.parse import parse_query
 from firebrick.server import protojson
 
 QUIET_SECONDS = 20  # a wait for changes ends after this, before any proxy gives up on it
+COUNTED_MAX = 10_000  # documents on one level, before a delete
+_ROWS_MAX = 501
 
 
 class Place(Struct):
@@ -42,6 +46,18 @@ class Deletion(Place):
     after: str = ""  # from the last answer
 
 
+class Selection(Place):
+    """`path` is the query's parent."""
+
+    query: dict[str, Any] = {}  # a StructuredQuery, as the REST API has it
+
+
+class Extent(Struct):
+    own: int  # the document itself, or those of the collection
+    below: int  # in subcollections
+    exact: bool  # otherwise there are more
+
+
 class Child(Struct, omit_defaults=True):
     id: str
     missing: bool = False  # a document that does not exist, but has subcollections
@@ -50,6 +66,9 @@ class Child(Struct, omit_defaults=True):
 def register(api: Api, committer: Committer) -> None:
     api.add("GET", "document", Place, document)
     api.add("GET", "children", Page, children)
+    api.add("GET", "extent", Place, extent)
+    api.add("POST", "rows", Selection, rows)
+    api.add("POST", "count", Selection, count)
     api.add("GET", "changes", Wait, next_change)
     api.add_change("delete", Deletion, functools.partial(delete, committer))
 
@@ -70,6 +89,33 @@ async def children(database: Database, page: Page) -> list[Child]:
         ids.add(start)
     existing = await tree.document_ids(snapshot, parent, start, inclusive, limit) if is_collection else ids
     return [Child(each, each not in existing) for each in sorted(ids | existing, key=order.path_key)[:limit]]
+
+
+async def extent(database: Database, place: Place) -> Extent:
+    counts = await tree.count_by_level(await database.snapshot(), place.path, COUNTED_MAX)
+    return Extent(sum(counts[:1]), sum(counts[1:]), COUNTED_MAX not in counts)
+
+
+async def rows(database: Database, selection: Selection) -> list[Any]:
+    execution = await _start(database, selection)
+    if execution.query.limit is None or execution.query.limit > _ROWS_MAX:
+        raise InvalidArgument(f"The query needs a limit of at most {_ROWS_MAX}.")
+    return [protojson.to_data(found.message) async for page in execution.pages() for found in page]
+
+
+async def count(database: Database, selection: Selection) -> int:
+    return await (await _start(database, selection)).count()
+
+
+async def _start(database: Database, selection: Selection) -> Execution:
+    """Looking is not the app's business: such a query needs no declared index, and is not taken to want one."""
+    message = protos.StructuredQuery()
+    protojson.merge(message, selection.query)
+    parent = paths.document_name(database.name, selection.path).removesuffix("/")
+    query = parse_query(message, parent, database.config.enterprise)
+    if query.nearest:
+        raise InvalidArgument("A vector search cannot be browsed.")
+    return await Execution.start(await database.snapshot(), query)
 
 
 async def delete(committer: Committer, database: Database, deletion: Deletion) -> tuple[int, str | None]:

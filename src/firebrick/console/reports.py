@@ -1,20 +1,24 @@
 """The endpoints that answer from `insight`: heat maps, the doctor, the bill, ranges and the life of a write."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
+from firebrick.automation import consequences
+from firebrick.automation.derived import dependencies
+from firebrick.automation.supervisor import Supervisor
 from firebrick.commits import Committer, Origin
 from firebrick.console.api import Api, Nothing
+from firebrick.console.editing import parse_object
 from firebrick.database import Database, mutations
 from firebrick.database.system import SystemTable
 from firebrick.insight import billing, doctor, heatmap, splitting, write_plan
 from firebrick.insight.history import MINUTE, TRAFFIC
 from firebrick.insight.keynames import named_ranges
-from firebrick.model import paths, protos
+from firebrick.model import documents, paths, protos
+from firebrick.model.documents import Change
 from firebrick.model.errors import InvalidArgument
-from firebrick.server import protojson
 from firebrick.storage import topology
 from firebrick.transfer import plain
 
@@ -39,7 +43,7 @@ class KeyRange(Struct):
     kept_until: int | None  # if it was split off for its load
 
 
-def register(api: Api, committer: Committer, collect: Callable[[], Awaitable[None]]) -> None:
+def register(api: Api, committer: Committer, supervisor: Supervisor, collect: Callable[[], Awaitable[None]]) -> None:
     """`collect` has every server store the samples that it has in hand."""
     recorder, history = committer.recorder, committer.recorder.history
 
@@ -55,12 +59,17 @@ def register(api: Api, committer: Committer, collect: Callable[[], Awaitable[Non
     async def bill(database: Database, period: Period) -> list[billing.Charge]:
         await collect()
         snapshot = await database.snapshot()
-        return billing.charges(await history.summary(TRAFFIC, snapshot, *period.until(recorder.wall_clock())))
+        return billing.charges(await history.bill(snapshot, *period.until(recorder.wall_clock())))
 
-    async def explain_write(database: Database, write: Write) -> write_plan.WritePlan:
+    async def explain_write(database: Database, write: Write) -> dict[str, Any]:
         mutation = _mutation(database, write)
         draft = await committer.rehearse(database, Origin.CLIENT, lambda draft: draft.apply([mutation]))
-        return await write_plan.explain(database, draft)
+        staged, following = draft.staged[mutation.path], []
+        if staged.new is not staged.old:
+            declarations = dependencies.of_database(supervisor.declarations, database.name)
+            triggers = (await supervisor.status(database)).triggers
+            following = consequences.of(Change(staged.path, staged.old, staged.new), declarations, triggers)
+        return structs.asdict(await write_plan.explain(database, draft)) | {"consequences": following}
 
     api.add("GET", "heatmap", heatmap.View, draw)
     api.add("GET", "doctor", Period, diagnose)
@@ -83,16 +92,23 @@ async def ranges(database: Database, _: Nothing) -> list[KeyRange]:
     ]
 
 
+def _field(text: str) -> paths.FieldPath:
+    return paths.parse_field(text) if "`" in text else tuple(text.split("."))
+
+
 def _mutation(database: Database, write: Write) -> mutations.Mutation:
     path = paths.check_document_path(write.path.strip("/"))
     if write.mode == "delete":
         return mutations.Mutation(path, "delete")
-    fields = protojson.parse(write.fields)
-    if not isinstance(fields, dict):
-        raise InvalidArgument('The fields must be a JSON object, such as {"priceCategory": "$$$"}.')
-    document = protos.Document(name=paths.document_name(database.name, path))
-    plain.to_fields(fields, database.name, document.fields)
+    fields, document = parse_object(write.fields), protos.Document(name=paths.document_name(database.name, path))
+    if write.mode == "replace":
+        plain.to_fields(fields, database.name, document.fields)
+        return mutations.parse_update(document, database.name, database.config.enterprise)
+    updates = {_field(name): value for name, value in fields.items()}  # as the SDKs' update() takes them
+    for field, value in updates.items():
+        if any(field[:length] in updates for length in range(1, len(field))):
+            raise InvalidArgument(f"An update cannot set both {paths.format_field(field)} and a map that holds it.")
+        documents.place(document.fields, field).CopyFrom(plain.to_value(value, database.name))
     mutation = mutations.parse_update(document, database.name, database.config.enterprise)
-    if write.mode == "update":
-        mutation.mask = [(name,) for name in fields]
+    mutation.mask = mutations.parse_mask(list(map(paths.format_field, updates)))
     return mutation

@@ -12,6 +12,7 @@ from firebrick.model import order, paths
 
 _SMALLEST_PARTITION = 128
 _COUNT_STEP = 20_000
+_ROWS_PER_COUNT = 100  # of the Documents table, where each may be a megabyte
 
 
 def level_below(parent: str) -> int:
@@ -106,3 +107,18 @@ async def split_points(snapshot: Snapshot, collection_id: str, most: int) -> lis
         points.append(order.parse_path_key(last[len(group) :]))
         start, rows = order.after(last), step
     return points[:most]
+
+
+async def count_by_level(snapshot: Snapshot, path: str, most: int) -> list[int]:
+    """How many documents lie at or below a path, from its own level down. Each count stops at `most`."""
+    counts, pacer = [], Pacer()
+    for level in range(path.count("/") // 2, await deepest_level(snapshot) + 1):
+        span = snapshot.layout.documents + bytes([level]) + order.path_prefix(path)
+        count, start = 0, span
+        while start and count < most:
+            counted, last = await snapshot.count(start, order.after(span), min(_ROWS_PER_COUNT, most - count))
+            count, start = count + counted, order.after(last) if last else b""
+            if pacer.due():
+                await pacer.rest()
+        counts.append(count)
+    return counts

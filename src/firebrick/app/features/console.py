@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from firebrick.app import Node
-from firebrick.console import browsing, index_links, reports, site
+from firebrick.console import browsing, editing, files, index_links, reports, site
 from firebrick.console.api import Api, Nothing
 from firebrick.database import Database
 
@@ -32,7 +32,9 @@ def install(node: Node) -> None:
         joined.peers.handle(_STORE_SAMPLES, store_samples)
     api = Api(node.settings, node.app, node.service)
     browsing.register(api, node.service.committer)
-    reports.register(api, node.service.committer, collect_samples)
+    editing.register(api, node.service.committer)
+    files.register(api, node.service.committer)
+    reports.register(api, node.service.committer, node.supervisor, collect_samples)
     index_links.register(api)
     api.add("GET", "rules", Nothing, decisions)
     node.app.routes += site.ROUTES

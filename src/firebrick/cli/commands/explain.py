@@ -22,7 +22,8 @@ def explain() -> None:
 def write(target: Target, path: str, fields: str | None, replace: bool, delete: bool, as_json: bool) -> None:
     """Show the life of a write: its mutations, its locks, and the ranges that take part.
 
-    JSON holds the fields to set in the document at PATH, as for `firebrick set`. Nothing is committed.
+    JSON holds the fields to set in the document at PATH, as an SDK's update() takes them: "hours.opens" is a field
+    of the map "hours". Nothing is committed.
     """
     if delete == (fields is not None) or (delete and replace):
         raise click.UsageError("give either the fields as JSON or --delete")
@@ -40,7 +41,8 @@ def write(target: Target, path: str, fields: str | None, replace: bool, delete: 
 
 def _print_plan(plan: dict[str, Any]) -> None:
     if plan["effect"] == "nothing":
-        return display.line("This write leaves ", (plan["path"], "bold"), " as it is, so no row is written.")
+        display.line("This write leaves ", (plan["path"], "bold"), " as it is, so no row is written.")
+        return
     changed = f", changing {', '.join(plan['changed_fields'])}" if plan["effect"] == "update" else ""
     display.line(f"This write would {plan['effect']} ", (plan["path"], "bold"), f"{changed}. Nothing was committed.")
     display.line()
@@ -66,5 +68,10 @@ def _print_plan(plan: dict[str, Any]) -> None:
     display.section("Ranges", ["from", "shard", "leader", "rows"], ranges)
     shards = len({span["shard"] for span in plan["ranges"]})
     if plan["two_phase"]:
-        return display.line(("Two-phase commit", "bold"), f": the rows lie on {shards} shards.")
-    return display.line(("One-phase commit", "bold"), ": all rows lie on one shard.")
+        display.line(("Two-phase commit", "bold"), f": the rows lie on {shards} shards.")
+    else:
+        display.line(("One-phase commit", "bold"), ": all rows lie on one shard.")
+    if following := plan["consequences"]:
+        display.line()
+        rows = [[each["kind"], "may follow" if each["indirect"] else "follows", each["effect"]] for each in following]
+        display.section("After the commit", ["kind", "when", "effect"], rows)

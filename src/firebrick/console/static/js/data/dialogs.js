@@ -1,78 +1,122 @@
-// The dialogs that change data.
+// The dialogs that add and change documents.
 
-import { h } from "../lib/dom.js";
+import { dialog } from "../lib/dialog.js";
+import { fill, h } from "../lib/dom.js";
 import { go } from "../lib/route.js";
-import { dialog, labelled, textInput, toast } from "../lib/widgets.js";
-import { membersEditor, valueEditor } from "../values/editor.js";
-import { fieldPath, typeOf } from "../values/types.js";
-import { isCollection, join } from "./paths.js";
+import { labelled, problem, textInput } from "../lib/widgets.js";
+import { jsonEditor, membersEditor, valueEditor } from "../values/editor.js";
+import { fieldPath, fingerprint, sortedFields, valueAt } from "../values/types.js";
+import { checkId, isCollection, join, parentOf, randomId } from "./paths.js";
+
+const TAGS = ['{"__timestamp__": "2030-01-31T12:00:00Z"}', '{"__reference__": "users/ann"}'];
+const jsonHelp = () =>
+  h(
+    "small.muted",
+    "Other types are written like ",
+    h("code", TAGS[0]),
+    " or ",
+    h("code", TAGS[1]),
+    ". Ctrl+Enter saves.",
+  );
+
+/** A document's fields, as a form or as JSON. Each way shows what was entered the other way. */
+function fieldsEditor(database, fields) {
+  const form = (given) => membersEditor(database, Object.keys(given).length ? sortedFields(given) : [["", null]], true);
+  let editor = form(fields);
+  let isJson = false;
+  const toggle = h("button.quiet", { type: "button", onclick: change });
+  const heading = h("div.row", h("h3.grow", "Fields"), toggle);
+  const element = h("div.stack.tight");
+
+  function draw(error) {
+    fill(toggle, isJson ? "Use the form" : "Use JSON");
+    fill(element, heading, editor.element, isJson && jsonHelp(), error && problem(error));
+  }
+
+  async function change() {
+    try {
+      const entered = await editor.read();
+      editor = isJson ? form(entered) : jsonEditor(database, await database.post("to-json", { fields: entered }));
+      isJson = !isJson;
+      draw();
+      if (isJson) editor.element.select(); // ready for a paste
+    } catch (error) {
+      draw(error);
+    }
+  }
+
+  draw();
+  return { element, read: () => editor.read() };
+}
 
 /** Add a document to the collection at `parent`, or to a new collection of the document (or root) there. */
-export function addDocument(database, parent) {
-  const collection = !isCollection(parent) && textInput("Collection id", { required: true, pattern: "[^\\/]+" });
+export function addDocument(database, parent, { title, fields = {}, added = (path) => go("data", { path }) } = {}) {
+  const collection = !isCollection(parent) && textInput("Collection id", { required: true });
   const id = textInput("Document id", { placeholder: "Leave empty for a random id" });
-  const fields = membersEditor(database, [["", null]], true);
-  const body = [collection && labelled("Collection id", collection), labelled("Document id", id), fields.element];
-  dialog(collection ? "Start a collection" : `Add a document to ${parent}`, body, "Save", async () => {
-    const { name } = await database.rest("POST", `documents/${collection ? join(parent, collection.value) : parent}`, {
-      params: { documentId: id.value || null },
-      body: { fields: fields.read() },
+  const editor = fieldsEditor(database, fields);
+  const random = randomId(); // the same for each try, so that one whose answer was lost cannot be added twice
+  const body = [collection && labelled("Collection id", collection), labelled("Document id", id), editor.element];
+  title ??= collection ? "Start a collection" : `Add a document to ${parent}`;
+  dialog(title, body, "Save", async () => {
+    const path = join(collection ? join(parent, checkId(collection.value)) : parent, checkId(id.value || random));
+    const update = { name: database.documentName(path), fields: await editor.read() };
+    await database.commit({ update, currentDocument: { exists: false } }).catch((error) => {
+      throw error.status === "ALREADY_EXISTS" ? new Error(`There already is a document ${path}.`) : error;
     });
-    go("data", { path: name.slice(database.documentName("").length) });
+    added(path);
   });
 }
 
-/** Write one field, or remove it if `value` is undefined. The document's other fields are not touched. */
-function writeField(database, path, names, value, currentDocument) {
-  const fields =
-    value && names.reduceRight((inner, name) => ({ mapValue: { fields: { [name]: inner } } }), value).mapValue.fields;
-  return database.commit({
-    update: { name: database.documentName(path), fields },
-    updateMask: { fieldPaths: [fieldPath(names)] },
-    currentDocument,
-  });
+export function duplicateDocument(database, path, fields) {
+  const note = "Duplicate this document, without its subcollections";
+  addDocument(database, parentOf(path), { title: note, fields });
 }
 
-/** A precondition that holds while a field is `expected`, which is undefined for one that is absent. */
-async function whileFieldIs(database, path, names, expected) {
-  const found = await database.get("document", { path });
-  const member = ({ mapValue: { fields = {} } = {} } = {}, name) =>
-    Object.hasOwn(fields, name) ? fields[name] : undefined;
-  if (JSON.stringify(names.reduce(member, { mapValue: found ?? {} })) !== JSON.stringify(expected)) {
-    throw new Error(
-      expected ? "It has changed meanwhile. Cancel, and edit it again." : `There already is a field named "${names}".`,
-    );
-  }
-  return found ? { updateTime: found.updateTime } : { exists: false };
+/**
+ * A dialog's `submit` that saves what `edits` gives: `{field, before, after}` for each field, of which `before` is what
+ * the user was shown. If another client has changed one since, the user is told, and may overwrite it.
+ */
+function saving(database, path, edits, overwrite = false) {
+  return async () => {
+    const fields = (await edits()).filter(({ before, after }) => fingerprint(before) !== fingerprint(after));
+    if (!fields.length) return;
+    await database.post("edit-document", { path, fields, overwrite }).catch((error) => {
+      if (error.status === "ABORTED") error.remedy = ["Overwrite it", saving(database, path, edits, true)];
+      throw error;
+    });
+  };
 }
 
-export function editField(database, path, names, value) {
-  const editor = valueEditor(database, value);
-  dialog(`Edit ${fieldPath(names)}`, editor.element, "Save", async () => {
-    const edited = editor.read();
-    const hasMembers = ["map", "array"].includes(typeOf(value)); // saving it would undo others' changes to those
-    const precondition = hasMembers ? await whileFieldIs(database, path, names, value) : { exists: true };
-    await writeField(database, path, names, edited, precondition);
-  });
+/** `before` is undefined for a field that the document lacks. With an `anchor`, it is edited over that element. */
+export function editField(database, path, names, before, anchor) {
+  const [field, editor] = [fieldPath(names), valueEditor(database, before, { autofocus: true })];
+  const edits = () => [{ field, before, after: editor.read(field) }];
+  dialog(`Edit ${field}`, h("div.member", editor.element), "Save", saving(database, path, edits), { anchor });
+  if (anchor) document.activeElement.select?.();
 }
 
 export function addField(database, path) {
   const name = textInput("Field", { required: true });
   const editor = valueEditor(database);
-  dialog("Add a field", h("div.member", name, editor.element), "Save", async () => {
-    await writeField(database, path, [name.value], editor.read(), await whileFieldIs(database, path, [name.value]));
-  });
+  const edits = (field = fieldPath([name.value])) => [{ field, after: editor.read(field) }];
+  dialog("Add a field", h("div.member", name, editor.element), "Save", saving(database, path, edits));
 }
 
-export function deleteField(database, path, names) {
-  dialog(`Delete the field ${fieldPath(names)}?`, h("p.muted", "This cannot be undone."), "Delete", () =>
-    writeField(database, path, names, undefined, { exists: true }),
-  );
+/** `text` is the JSON of `fields`. Only the top-level fields that the user changes are written. */
+export function editJson(database, path, fields, text) {
+  const editor = jsonEditor(database, text);
+  async function edits() {
+    const edited = await editor.read();
+    return Object.keys({ ...fields, ...edited }).map((name) => ({
+      field: fieldPath([name]),
+      before: valueAt(fields, [name]),
+      after: valueAt(edited, [name]),
+    }));
+  }
+  dialog(`Edit ${path}`, h("div.stack.tight", editor.element, jsonHelp()), "Save", saving(database, path, edits));
 }
 
-export function deleteDocument(database, path) {
-  dialog(`Delete ${path}?`, h("p.muted", "Its subcollections stay. This cannot be undone."), "Delete", async () => {
-    await database.commit({ delete: database.documentName(path) });
-    toast("Document deleted");
-  });
+export function deleteField(database, path, names, before) {
+  const submit = saving(database, path, () => [{ field: fieldPath(names), before }], true);
+  dialog(`Delete the field ${fieldPath(names)}?`, h("p.muted", "This cannot be undone."), "Delete", submit);
 }

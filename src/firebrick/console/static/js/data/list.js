@@ -1,12 +1,16 @@
 // A list of ids that loads more as it is scrolled, and has elements only for the rows in view.
 
 import { fill, h } from "../lib/dom.js";
+import { empty, problem } from "../lib/widgets.js";
 
 const ROW_PIXELS = 32;
 const PAGE_ROWS = 200;
 const MARGIN_ROWS = 10;
 // Browsers cannot lay out an endless element, so past this many rows the earliest are dropped from the list.
 const ROWS_KEPT = 200_000;
+
+export const placeholder = (symbol, title) => (error) =>
+  error ? h("div.padded", problem(error)) : empty(symbol, title);
 
 export class IdList {
   #items = []; // {id, missing}
@@ -19,8 +23,8 @@ export class IdList {
   #spacer = h("div");
 
   /**
-   * `load(start, inclusive, limit)` resolves to the items from an id on, `choose(id)` is called when the user picks
-   * one, and `placeholder(error)` is shown in place of an empty list.
+   * `load(start, inclusive, limit)` resolves to the items from an id on, `choose(id, byKey)` is called when the user
+   * picks one, and `placeholder(error)` is shown in place of an empty list.
    */
   constructor(label, { load, choose, placeholder }) {
     Object.assign(this, { load, choose, placeholder, prefix: label.toLowerCase() });
@@ -123,7 +127,7 @@ export class IdList {
         onpointerdown: ({ pointerType }) => pointerType === "mouse" && this.choose(id), // a live list redraws mid-click
         onclick: () => this.choose(id),
       },
-      id,
+      h("bdi", id),
     );
     row.style.top = `${position * ROW_PIXELS}px`;
     return row;
@@ -140,6 +144,6 @@ export class IdList {
     const row = Math.max(0, Math.min(this.#items.length - 1, current + step));
     this.#scrollTo(row);
     this.select(this.#items[row].id);
-    this.choose(this.#selected);
+    this.choose(this.#selected, true);
   }
 }

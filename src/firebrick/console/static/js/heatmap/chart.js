@@ -6,6 +6,7 @@ import { colour, heatOf } from "./palette.js";
 
 const TIME_LABELS = 6;
 const LABEL_SHARE = 0.04; // of the height, between the names of two groups of keys
+const FINGER_SHARE = 0.02; // of the height, within which a second tap is on the same place
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 const percent = (share) => `${100 * share}%`;
@@ -20,6 +21,7 @@ export class Chart {
   #map = null;
   #cursor = null; // [column, row]
   #anchor = null; // where the selection began
+  #isLooking = false; // a finger cannot hover, so its first tap on a row only shows the keys
   #canvas = h("canvas");
   #keys = h("div.keys");
   #times = h("div.times");
@@ -27,22 +29,29 @@ export class Chart {
   #selection = h("div.selection", { hidden: true });
   #tooltip = h("div.tooltip", { hidden: true, role: "status" });
 
-  /** `describe(value)` words a cell, and `zoom({start, end, low, high})` is called with what the user selects. */
-  constructor({ describe, zoom }) {
-    Object.assign(this, { describe, zoom });
+  /**
+   * `describe(value)` words a cell. `zoom([start, end, low, high])` is called with what the user selects, and
+   * `open(path)` with the key of a cell that is clicked.
+   */
+  constructor({ describe, zoom, open }) {
+    Object.assign(this, { describe, zoom, open });
     this.plot = h(
       "div.plot",
       {
         tabindex: 0,
         role: "application",
-        "aria-label": "Heat map. Arrow keys move, Shift and arrow keys select, Enter zooms in.",
+        "aria-label":
+          "Heat map. Arrow keys move, Shift and arrow keys select, Enter zooms in on a selection or opens a key.",
         onpointerdown: (event) => {
           this.plot.setPointerCapture(event.pointerId);
-          this.#anchor = this.#cellAt(event);
+          const [cell, isFinger] = [this.#cellAt(event), event.pointerType === "touch"];
+          this.#isLooking = isFinger && !this.#isNear(cell);
+          this.#anchor = isFinger && !this.#isLooking ? this.#cursor : cell;
+          this.#moveTo(this.#anchor);
         },
         onpointermove: (event) => this.#moveTo(this.#cellAt(event)),
-        onpointerup: () => this.#zoomToSelection(),
-        onpointerleave: () => this.#moveTo(null),
+        onpointerup: () => this.#anchor && this.#choose(!this.#isLooking),
+        onpointerleave: ({ pointerType }) => pointerType === "touch" || this.#moveTo(null),
         onblur: () => this.#moveTo(null),
         onkeydown: (event) => this.#press(event),
       },
@@ -122,6 +131,10 @@ export class Chart {
     return [0, 1].flatMap((axis) => [this.#cursor[axis], (this.#anchor ?? this.#cursor)[axis]].sort((a, b) => a - b));
   }
 
+  #isNear([, row]) {
+    return this.#cursor && Math.abs(row - this.#cursor[1]) <= FINGER_SHARE * this.#map.rows.length;
+  }
+
   #moveTo(cell) {
     this.#cursor = cell;
     this.#tooltip.hidden = this.#selection.hidden = !cell;
@@ -136,7 +149,7 @@ export class Chart {
     });
 
     const [column, row] = cell;
-    const { first, last } = rows[row];
+    const { first, last, path } = rows[row];
     const key = (name, text) => [h("dt", name), h("dd.mono", text)];
     fill(
       this.#tooltip,
@@ -146,29 +159,24 @@ export class Chart {
         key("At", dateAndTime(this.#timeOf(column))),
         first === last ? key("Key", first) : [key("From", first), key("To", last)],
       ),
+      path && h("small.muted", `Click to open ${path} in Data`),
     );
     const [x, y] = [(column + 0.5) / columns, (row + 0.5) / rows.length];
-    placed(this.#tooltip, { left: x, top: y }).style.translate = [x, y]
-      .map((share) => (share > 0.5 ? "calc(-100% - 14px)" : "14px"))
-      .join(" ");
+    const away = (share) => (share > 0.5 ? "calc(-100% - 14px)" : "14px");
+    placed(this.#tooltip, { left: x, top: y }).style.translate = `var(--across, ${away(x)}) ${away(y)}`;
   }
 
-  #zoomToSelection() {
-    if (!this.#anchor || !this.#cursor) return;
+  #choose(mayOpen) {
     const [left, right, top, bottom] = this.#selected();
     const { start, column_seconds: seconds, rows } = this.#map;
     this.#anchor = null;
-    if (left === right && top === bottom) return;
-    this.zoom({
-      start: start + left * seconds,
-      end: start + (right + 1) * seconds,
-      low: rows[top].low,
-      high: rows[bottom].high,
-    });
+    if (left < right || top < bottom) {
+      this.zoom([start + left * seconds, start + (right + 1) * seconds, rows[top].low, rows[bottom].high]);
+    } else if (mayOpen && rows[top].path) this.open(rows[top].path);
   }
 
   #press(event) {
-    if (event.key === "Enter") return this.#zoomToSelection();
+    if (event.key === "Enter") return this.#cursor && this.#choose(true);
     if (!ARROWS[event.key]) return;
     event.preventDefault();
     const sizes = [this.#map.columns, this.#map.rows.length];

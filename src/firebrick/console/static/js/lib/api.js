@@ -33,7 +33,7 @@ async function send(method, url, { body, params = {}, signal } = {}) {
 }
 
 function failure(answer) {
-  const error = [answer].flat().find((part) => part.error)?.error;
+  const error = [answer].flat().find((part) => part?.error)?.error;
   return error && Object.assign(new Error(error.message), { status: error.status });
 }
 

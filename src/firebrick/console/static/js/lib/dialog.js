@@ -28,9 +28,9 @@ function placeOver(element, anchor) {
  * of several requests should check `signal` before each, and may call `progress(text)`.
  *
  * An error may name the `input` to correct, or offer a `remedy`: a label, and another function like `submit`.
- * With an `anchor`, the form is small and opens over that element.
+ * With an `anchor`, the form is small and opens over that element. One that `onlyReads` can always be cancelled.
  */
-export function dialog(title, body, action, submit, { anchor } = {}) {
+export function dialog(title, body, action, submit, { anchor, onlyReads } = {}) {
   const status = h("div", { hidden: true });
   const confirm = h("button.primary", action);
   let working = null;
@@ -51,7 +51,7 @@ export function dialog(title, body, action, submit, { anchor } = {}) {
       const [label, remedy] = error.remedy ?? [];
       const offer = remedy && h("button", { type: "button", onclick: () => attempt(remedy) }, label);
       show(h("div.notice.bad.row", { role: "alert" }, h("span.grow", error.message), offer));
-      if (!element.open) toast(error.message, "bad");
+      if (!element.open && !onlyReads) toast(error.message, "bad");
       error.input?.focus();
     }
     working = null;
@@ -60,7 +60,7 @@ export function dialog(title, body, action, submit, { anchor } = {}) {
 
   function cancel(event) {
     event.preventDefault();
-    if (!working || working.signal.aborted) return element.close(); // the outcome then comes as a toast
+    if (!working || onlyReads || working.signal.aborted) return element.close(); // the outcome then comes as a toast
     working.abort();
     show(h("p.notice.warn", { role: "alert" }, TOO_LATE));
   }

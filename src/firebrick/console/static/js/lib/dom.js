@@ -27,11 +27,13 @@ export function fill(element, ...children) {
   return element;
 }
 
+export const rest = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
 /** Call `task` now, and again `seconds` after each call ends, until `signal` aborts. A hidden tab rests. */
 export async function repeat(seconds, signal, task) {
   await task();
   while (true) {
-    await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+    await rest(seconds);
     if (signal.aborted) return;
     if (!document.hidden) await task();
   }

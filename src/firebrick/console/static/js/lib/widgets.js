@@ -83,9 +83,11 @@ export function table(columns, rows) {
   return h("div.table", h("table", h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(line))));
 }
 
+export const copy = (text) => navigator.clipboard.writeText(text).then(() => toast("Copied"));
+
 export function snippet(text) {
-  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied"));
-  return h("div.snippet", h("pre", { tabindex: 0 }, text), navigator.clipboard && iconButton("copy", "Copy", copy));
+  const pre = h("pre", { tabindex: 0 }, text);
+  return h("div.snippet", pre, navigator.clipboard && iconButton("copy", "Copy", () => copy(pre.textContent)));
 }
 
 /** An element that shows `render(await load())` and keeps it fresh. It is left alone while the data is the same. */

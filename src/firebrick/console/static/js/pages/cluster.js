@@ -11,6 +11,9 @@ const TONES = { live: "good", leaving: "warn", lost: "bad", leader: "good", foll
 function report(name, [{ engine, servers, databases, shards }, ranges]) {
   const sequencer = databases.find((database) => database.name === name)?.sequencer;
   const leaders = new Map(shards.map((shard) => [shard.name, shard.leader]));
+  const role = ({ address, state }) =>
+    state === "lost" ? "–" : address === sequencer ? "Sequences writes" : "Reads and forwards";
+  const sequenced = ({ address, state }) => databases.filter((each) => each.sequencer === address && state !== "lost");
   const replica = ({ address, role }) => badge(`${address} · ${role}`, TONES[role]);
   const why = ({ kept_until: until }) =>
     until && [
@@ -31,18 +34,10 @@ function report(name, [{ engine, servers, databases, shards }, ranges]) {
         [
           ["Address", (server) => h("code", server.address)],
           ["State", (server) => badge(words(server.state), TONES[server.state])],
-          [
-            "Role in this database",
-            (server) =>
-              server.address === sequencer && server.state !== "lost" ? "Sequences writes" : "Reads and forwards",
-          ],
+          ["Role in this database", role],
           ["Region", (server) => server.region ?? "–"],
           ["Release", (server) => server.release],
-          [
-            "Databases sequenced",
-            (server) => number(databases.filter((each) => each.sequencer === server.address).length),
-            "numeric",
-          ],
+          ["Databases sequenced", (server) => number(sequenced(server).length), "numeric"],
         ],
         servers,
       ),

@@ -1,73 +1,76 @@
-// Browsing and editing: collections, their documents, and one document, all kept live.
+// Browsing and editing: collections, beside one of two views of a collection, all kept live.
+//
+// A view is made with `open(path)` to go somewhere, and `changed()` to say that its `state()` belongs in the address. It
+// has `panes`, `show(path)` and `refresh()`.
 
+import { databaseActions } from "../data/actions.js";
 import { addDocument } from "../data/dialogs.js";
-import { showDocument } from "../data/document.js";
-import { IdList } from "../data/list.js";
-import { idOf, isCollection, join, parentOf, segments } from "../data/paths.js";
-import { fill, h, repeat } from "../lib/dom.js";
+import { IdList, placeholder } from "../data/list.js";
+import { panelsView } from "../data/panels.js";
+import {
+  collectionOf,
+  idOf,
+  isCollection,
+  join,
+  parentOf,
+  pastedPlace,
+  segments,
+  withoutOuterSlashes,
+} from "../data/paths.js";
+import { tableView } from "../data/table.js";
+import { fill, h, repeat, rest } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { go, href, remember } from "../lib/route.js";
-import { badge, empty, iconButton, pageHeader, problem, textInput } from "../lib/widgets.js";
+import { go, href, oneOf, remember, step } from "../lib/route.js";
+import { badge, iconButton, pageHeader, segmented, textInput } from "../lib/widgets.js";
 
+const VIEWS = { panels: "Panels", table: "Table" };
 const REST_SECONDS = 0.3; // between refreshes, however busy the data is
-
-function breadcrumbs(database, path) {
-  const parts = segments(path);
-  const link = (name, depth) => h("a", { href: href("data", { path: parts.slice(0, depth).join("/") }) }, name);
-  return [link(database.project, 0), parts.map((name, at) => ["›", link(name, at + 1)])];
-}
+const ONE_PANE = matchMedia("(max-width: 720px)"); // as in data.css
 
 export default function dataPage({ database, params, signal }) {
-  const opened = (params.path ?? "").replace(/^\/|\/$/g, "");
-  let collection = isCollection(opened) ? opened : parentOf(opened);
+  const opened = withoutOuterSlashes(params.path ?? "");
+  const parent = parentOf(collectionOf(opened));
+  const kind = oneOf(VIEWS, params.view);
+  const inView = kind === "table" && { view: kind };
   let chosen = null;
-  let refreshDocument;
-  const parent = parentOf(collection);
 
-  const children = (path, start, inclusive, limit) => database.get("children", { path, start, inclusive, limit });
-  const placeholder =
-    (...message) =>
-    (error) =>
-      error ? h("div.padded", problem(error)) : empty(...message);
+  const children = (start, inclusive, limit) => database.get("children", { path: parent, start, inclusive, limit });
   const collections = new IdList("Collections", {
-    load: (...page) => children(parent, ...page),
-    choose: (id) => open(join(parent, id)),
+    load: children,
+    choose: (id, inPassing) => open(join(parent, id), inPassing),
     placeholder: placeholder("folder", "No collections"),
   });
-  const documents = new IdList("Documents", {
-    load: async (...page) => (collection ? children(collection, ...page) : []),
-    choose: (id) => open(join(collection, id)),
-    placeholder: placeholder("file", "No documents"),
-  });
-  const details = h("section.pane.card", { "aria-label": "Document" });
+  const address = () => ({ path: chosen, ...inView, ...view.state() });
+  const changed = () => step("data", address());
+  const view = (inView ? tableView : panelsView)({ database, params, open, changed });
   const crumbs = h("nav.crumbs", { "aria-label": "Path" });
-  const documentsHeader = h("header");
-  const jump = textInput("Jump to id", { oninput: () => documents.startAt(jump.value) });
   const status = h("span", { role: "status" });
+  const header = h(
+    "header",
+    icon(parent ? "file" : "data"),
+    h("h2", idOf(parent) ?? "Collections"),
+    database.writable && iconButton("plus", "Start a collection here", () => addDocument(database, parent)),
+    !parent && databaseActions(database),
+  );
+  const browser = h(`div.browser.card.as-${kind}`, h("section.pane.card", header, collections.element), view.panes);
 
-  function open(path) {
+  function crumb(name, depth) {
+    const path = segments(chosen).slice(0, depth).join("/");
+    return h("a", { href: href("data", { path, ...((!path || isCollection(path)) && inView) }), dir: "auto" }, name);
+  }
+
+  /** A place that is only passed, as with the arrow keys, is no step for Back. */
+  function open(path, inPassing) {
     if (path === chosen) return;
-    const inCollection = isCollection(path) || !path;
-    if (inCollection || chosen === null) {
-      collection = inCollection ? path : parentOf(path);
-      documents.startAt((jump.value = ""));
-      if (!inCollection) documents.reveal(idOf(path), () => documents.startAt((jump.value = idOf(path))));
-    }
-    chosen = path;
-    remember("data", { path });
-    fill(crumbs, breadcrumbs(database, path));
+    view.show((chosen = path));
+    (inPassing ? remember : step)("data", address());
     fill(
-      documentsHeader,
-      icon("folder"),
-      h("h2", idOf(collection) ?? "Documents"),
-      collection && [
-        iconButton("search", "Query this collection", () => go("query", { from: collection })),
-        iconButton("plus", "Add document", () => addDocument(database, collection)),
-      ],
+      crumbs,
+      crumb(database.project, 0),
+      segments(path).map((name, at) => ["›", crumb(name, at + 1)]),
     );
-    collections.select(idOf(collection));
-    documents.select(inCollection ? null : idOf(path));
-    refreshDocument = showDocument(details, database, inCollection ? null : path);
+    collections.select(idOf(collectionOf(path)));
+    browser.dataset.at = !path ? "root" : isCollection(path) ? "collection" : "document";
   }
 
   let since = null;
@@ -75,35 +78,28 @@ export default function dataPage({ database, params, signal }) {
     try {
       since = await database.changes(parent, since, signal);
       fill(status, badge("Live", "good"));
-      await Promise.all([collections.refresh(), documents.refresh(), refreshDocument()]);
+      const began = performance.now();
+      await Promise.all([collections.refresh(), view.refresh()]);
+      if (inView) await rest((3 * (performance.now() - began)) / 1000); // a costly query must not keep the server busy
     } catch {
       fill(status, badge("Reconnecting", "warn"));
       since = null;
     }
   }
 
-  open(opened);
-  if (!opened)
-    children("", "", true, 1).then(
-      ([first]) => first && !signal.aborted && !chosen && open(first.id),
+  open(inView ? collectionOf(opened) : opened, true);
+  if (!opened && !ONE_PANE.matches)
+    children("", true, 1).then(
+      ([first]) => first && !signal.aborted && !chosen && open(first.id, true),
       () => {},
     );
   repeat(REST_SECONDS, signal, follow);
 
-  const goTo = textInput("Go to path", { onkeydown: ({ key }) => key === "Enter" && go("data", { path: goTo.value }) });
-  const collectionsHeader = h(
-    "header",
-    icon(parent ? "file" : "data"),
-    h("h2", idOf(parent) ?? "Collections"),
-    iconButton("plus", "Start a collection here", () => addDocument(database, parent)),
+  const views = segmented("View", VIEWS, kind, (choice) =>
+    go("data", { path: chosen, view: choice === "table" && choice }),
   );
-  return [
-    pageHeader("Data", crumbs, status, goTo),
-    h(
-      "div.browser.card",
-      h("section.pane.card", collectionsHeader, collections.element),
-      h("section.pane.card", documentsHeader, jump, documents.element),
-      details,
-    ),
-  ];
+  const goTo = textInput("Go to path", {
+    onkeydown: ({ key }) => key === "Enter" && go("data", pastedPlace(goTo.value)),
+  });
+  return [pageHeader("Data", crumbs, status, views, goTo), browser];
 }

@@ -3,7 +3,7 @@
 import { h } from "../lib/dom.js";
 import { number, plural, words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { href } from "../lib/route.js";
+import { href, oneOf, step } from "../lib/route.js";
 import { badge, empty, pageHeader, select, showResult, snippet } from "../lib/widgets.js";
 
 export const PERIODS = { 5: "Last 5 minutes", 15: "Last 15 minutes", 60: "Last hour", 120: "Last 2 hours" };
@@ -37,9 +37,9 @@ function findingCard({ kind, path, hurts, summary, evidence, fix, index_json: in
   );
 }
 
-export default function doctorPage({ database }) {
+export default function doctorPage({ database, params }) {
   const output = h("div.stack", { "aria-live": "polite" }, h("p.muted", "Examining…"));
-  const period = select("Period", PERIODS, "15");
+  const period = select("Period", PERIODS, oneOf(PERIODS, params.minutes, "15"));
 
   const examine = () =>
     showResult(output, async () => {
@@ -53,7 +53,10 @@ export default function doctorPage({ database }) {
       return [h("p.muted", `${plural(findings.length, "finding")} in ${basis}.`), findings.map(findingCard)];
     });
 
-  period.onchange = examine;
+  period.onchange = () => {
+    step("doctor", { minutes: period.value });
+    examine();
+  };
   examine();
   return [
     pageHeader(

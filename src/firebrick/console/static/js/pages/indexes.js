@@ -26,6 +26,8 @@ const MODES = { asc: "ascending", desc: "descending", contains: "array-contains"
 const SIGNS = { asc: "↑", desc: "↓", contains: "contains", vector: "vector", search: "search" };
 const ORIGINS = { file: "Index file", admin: "Admin", auto: "Automatic" };
 
+const REFUSED = "Queries that need it are refused.";
+
 const fieldList = (fields) =>
   h(
     "div.row",
@@ -33,37 +35,44 @@ const fieldList = (fields) =>
   );
 const scopeName = (group) => (group ? "Collection group" : "Collection");
 
-/** The index that an error's link describes, with the one button that creates it. */
-function offer(database, token) {
-  let definition;
-  try {
-    const bytes = Uint8Array.from(atob(token.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
-    definition = JSON.parse(new TextDecoder().decode(bytes));
-    fieldList(definition.fields);
-  } catch {
-    return problem(new Error("This link is incomplete. Copy all of it from the error message."));
-  }
-  async function create() {
+/** An index that is not declared, with the one button that creates it. */
+function proposal(database, definition, created = () => {}) {
+  async function onclick() {
     try {
       await database.post("create-index", definition);
-      remember("indexes");
-      element.remove();
       toast("The index is being built");
+      created();
     } catch (error) {
-      fill(element, problem(error));
+      toast(error.message, "bad");
     }
   }
-  const element = card(
-    "A query needs this index",
-    null,
-    h(
-      "div.row.padded",
-      h("strong", String(definition.collection_id)),
-      badge(scopeName(definition.group), "info"),
-      h("div.grow", fieldList(definition.fields)),
-      h("button.primary", { onclick: create }, "Create this index"),
-    ),
+  return h(
+    "div.row.padded.proposal",
+    h("strong", String(definition.collection_id)),
+    badge(scopeName(definition.group), "info"),
+    h("div.grow", fieldList(definition.fields)),
+    database.writable && h("button.primary", { onclick }, "Create this index"),
   );
+}
+
+/** The definition in an error's link, or nothing if the link was cut. */
+function linked(token) {
+  try {
+    const bytes = Uint8Array.from(atob(token.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
+    const definition = JSON.parse(new TextDecoder().decode(bytes));
+    return fieldList(definition.fields) && definition;
+  } catch {
+    return null;
+  }
+}
+
+function offer(database, definition) {
+  if (!definition) return problem(new Error("This link is incomplete. Copy all of it from the error message."));
+  function created() {
+    remember("indexes");
+    element.remove();
+  }
+  const element = card("A query needs this index", null, proposal(database, definition, created));
   return element;
 }
 
@@ -89,7 +98,8 @@ function createDialog(database) {
   );
 }
 
-function state({ state, documentsDone, documentsTotal }) {
+function state({ state, origin, documentsDone, documentsTotal }, enforced) {
+  if (enforced && origin === "auto") return [badge("Not declared", "bad"), h("div", h("small.muted", REFUSED))];
   if (state === "READY") return badge("Ready", "good");
   if (state === "NEEDS_REPAIR") return badge("Not built: duplicate values", "bad");
   const progress = h("progress", {
@@ -105,7 +115,10 @@ function state({ state, documentsDone, documentsTotal }) {
   );
 }
 
-function report(database, { indexes, file }) {
+/** `offered` is the index that the address names, which has a card of its own. */
+function report(database, { indexes, overrides: inForce, missing, enforced, file }, offered) {
+  const lacking = missing.filter((definition) => JSON.stringify(definition) !== JSON.stringify(offered));
+  const outlook = enforced ? "This server refuses those queries." : "Hosted Firestore would refuse those queries.";
   const remove = (index) => () =>
     dialog(
       `Delete this index of ${index.collectionGroup}?`,
@@ -119,9 +132,13 @@ function report(database, { indexes, file }) {
       ["Fields", (index) => fieldList(index.fields.map(({ fieldPath, mode }) => [fieldPath, mode]))],
       ["Scope", (index) => scopeName(index.queryScope === "COLLECTION_GROUP")],
       ["Source", (index) => ORIGINS[index.origin]],
-      ["State", state],
+      ["State", (index) => state(index, enforced)],
       ["Uses", (index) => number(index.uses), "numeric"],
-      ["", (index) => index.origin === "admin" && iconButton("trash", "Delete index", remove(index)), "numeric"],
+      [
+        "",
+        (index) => database.writable && index.origin === "admin" && iconButton("trash", "Delete index", remove(index)),
+        "numeric",
+      ],
     ],
     indexes,
   );
@@ -143,9 +160,16 @@ function report(database, { indexes, file }) {
           ),
       ],
     ],
-    file.fieldOverrides,
+    inForce,
   );
   return [
+    lacking.length > 0 &&
+      card(
+        "Missing indexes",
+        null,
+        lacking.map((definition) => proposal(database, definition)),
+        h("footer", `Queries have asked for these. ${outlook}`),
+      ),
     card(
       "Composite indexes",
       null,
@@ -153,9 +177,9 @@ function report(database, { indexes, file }) {
         ? composites
         : empty("index", "No composite indexes", "Every field has an automatic index of its own."),
     ),
-    file.fieldOverrides.length > 0 && card("Field overrides", null, overrides),
+    inForce.length > 0 && card("Field overrides", null, overrides),
     card(
-      "firestore.indexes.json",
+      "Suggested firestore.indexes.json",
       null,
       h(
         "div.padded.stack.tight",
@@ -167,17 +191,18 @@ function report(database, { indexes, file }) {
 }
 
 export default function indexesPage({ database, params, signal }) {
+  const offered = params.create && linked(params.create);
   return [
     pageHeader(
       "Indexes",
       "Indexes are built in the background while reads and writes go on.",
-      h("button", { onclick: () => createDialog(database) }, icon("plus"), "Create index"),
+      database.writable && h("button", { onclick: () => createDialog(database) }, icon("plus"), "Create index"),
     ),
-    params.create && offer(database, params.create),
+    params.create && offer(database, offered),
     liveView(
       signal,
-      () => database.report("indexes"),
-      (data) => report(database, data),
+      () => database.get("indexes"),
+      (data) => report(database, data, offered),
     ),
   ];
 }

@@ -4,7 +4,7 @@ import { Chart } from "../heatmap/chart.js";
 import { GRADIENT, whitePoint } from "../heatmap/palette.js";
 import { fill, h, repeat } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
-import { remember } from "../lib/route.js";
+import { go, listIn, oneOf, step } from "../lib/route.js";
 import { empty, pageHeader, problem, segmented, select } from "../lib/widgets.js";
 
 const SPACES = { documents: "Document keys", indexes: "Index keys" };
@@ -34,11 +34,9 @@ const PATTERNS = [
 ];
 
 export default function keysPage({ database, params, signal }) {
-  const view = { space: "documents", metric: "operations", seconds: "600" };
-  if (METRICS[params.space]?.[params.metric] && PERIODS[params.seconds]) {
-    for (const name of Object.keys(view)) view[name] = params[name];
-  }
-  const zooms = [];
+  const space = oneOf(SPACES, params.space);
+  const view = { space, metric: oneOf(METRICS[space], params.metric), seconds: oneOf(PERIODS, params.seconds) };
+  const zooms = listIn(params.zoom); // each is [start, end, low, high]
   let latest = 0;
 
   const inSeconds = () => ["latency", "slowest"].includes(view.metric);
@@ -50,14 +48,15 @@ export default function keysPage({ database, params, signal }) {
           ? `${amount(value)}, ${view.metric === "latency" ? "on average" : "at worst"}`
           : `${number(value)} ${view.metric} a second`
         : "No traffic sampled",
-    zoom: (box) => zooms.push(box) && load(),
+    zoom: (box) => zooms.push(box) && moved(),
+    open: (path) => go("data", { path }),
   });
   const body = h("div.heatmap-body");
   const metrics = h("span");
   const scale = h("span.scale");
   const hottest = h("span");
   const caption = h("span.grow");
-  const zoomOut = h("button", { hidden: true, onclick: () => zooms.pop() && load() }, "Zoom out");
+  const zoomOut = h("button", { hidden: true, onclick: () => zooms.pop() && moved() }, "Zoom out");
   const period = select("Period", PERIODS, view.seconds);
   scale.style.background = GRADIENT;
   period.onchange = () => change({ seconds: period.value });
@@ -68,7 +67,11 @@ export default function keysPage({ database, params, signal }) {
     if (!settings.metric) zooms.length = 0;
     if (!METRICS[view.space][view.metric]) view.metric = "operations";
     if (settings.space) drawMetrics();
-    remember("keys", view);
+    moved();
+  }
+
+  function moved() {
+    step("keys", { ...view, zoom: zooms });
     load();
   }
 
@@ -82,7 +85,8 @@ export default function keysPage({ database, params, signal }) {
   async function load() {
     const ticket = ++latest;
     zoomOut.hidden = !zooms.length;
-    const map = await database.get("heatmap", { ...view, ...zooms.at(-1) }).catch((error) => ({ error }));
+    const [start, end, low, high] = zooms.at(-1) ?? [];
+    const map = await database.get("heatmap", { ...view, start, end, low, high }).catch((error) => ({ error }));
     if (ticket !== latest) return;
     if (map.error) return fill(body, problem(map.error));
     if (!map.rows.length) {
@@ -95,10 +99,14 @@ export default function keysPage({ database, params, signal }) {
     chart.draw(map, white);
     if (!chart.element.isConnected) fill(body, chart.element);
     fill(hottest, amount(white));
-    fill(caption, `${map.rows.length} key ranges × ${duration(map.column_seconds)} columns. Drag to zoom in.`);
+    fill(
+      caption,
+      `${map.rows.length} key ranges × ${duration(map.column_seconds)} columns. Drag to zoom in, or click to open a key.`,
+    );
   }
 
   drawMetrics();
+  if (zooms.length) load();
   repeat(3, signal, () => zooms.length || chart.inUse || load());
   return [
     pageHeader("Key Visualizer", "Where traffic lands. Keys run down in storage order, and time runs across."),

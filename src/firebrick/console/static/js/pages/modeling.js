@@ -6,20 +6,21 @@ import { badge, card, empty, liveView, pageHeader, stats, table } from "../lib/w
 
 const TONES = { current: "good", refused: "bad" };
 
-function triggerBadge({ lag_seconds: lag, last_error: error, only_in_original: original, is_removed: removed }) {
+function triggerBadge({ lag_seconds: lag, is_failing: failing, only_in_original: original, is_removed: removed }) {
   if (removed) return badge("Removed", "warn");
-  if (error) return badge("Failing", "bad");
+  if (failing) return badge("Failing", "bad");
   if (lag) return badge("Delivering", "info");
   return original ? badge("Off in this copy", "warn") : badge("Up to date", "good");
 }
 
 function triggerState(trigger) {
   const { last_error: error, next_retry: retry, lost_until: lost, only_in_original: original } = trigger;
+  const next = retry && ` · next try at ${timeOfDay(new Date(retry))}`;
   return h(
     "div",
     triggerBadge(trigger),
     original && h("div", h("small.muted", `It is meant for ${original}. A trigger fires here if it names this copy.`)),
-    error && h("div", h("small.muted", error, retry && ` · next try at ${timeOfDay(new Date(retry))}`)),
+    error && h("div", h("small.muted", trigger.is_failing ? [error, next] : `Last error: ${error}`)),
     lost && h("div", h("small.muted", `Events before ${lost} passed the backlog's cap and were dropped.`)),
   );
 }

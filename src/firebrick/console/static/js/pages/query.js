@@ -1,79 +1,17 @@
 // Building and running a query, and seeing its plan.
 
-import { idOf, parentOf } from "../data/paths.js";
+import { isCollection, parentOf, pastedPlace, withoutOuterSlashes } from "../data/paths.js";
 import { h } from "../lib/dom.js";
 import { duration, number } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import {
-  addButton,
-  card,
-  iconButton,
-  pageHeader,
-  readerOf,
-  select,
-  showResult,
-  stats,
-  table,
-  textInput,
-} from "../lib/widgets.js";
+import { go, listIn, oneOf, remember, step } from "../lib/route.js";
+import { card, pageHeader, readerOf, select, showResult, stats, table, textInput } from "../lib/widgets.js";
+import { filterList, orderList, structuredQuery, typeHints } from "../query/clauses.js";
 import { ROWS_SHOWN, queryProblem, resultsCard } from "../query/results.js";
-import { valueEditor } from "../values/editor.js";
 
-const OPERATORS = {
-  EQUAL: "==",
-  NOT_EQUAL: "!=",
-  LESS_THAN: "<",
-  LESS_THAN_OR_EQUAL: "<=",
-  GREATER_THAN: ">",
-  GREATER_THAN_OR_EQUAL: ">=",
-  IN: "in",
-  NOT_IN: "not-in",
-  ARRAY_CONTAINS: "array-contains",
-  ARRAY_CONTAINS_ANY: "array-contains-any",
-};
-
-function filterRow(database) {
-  const [field, operator, value] = [
-    textInput("Field", { required: true }),
-    select("Operator", OPERATORS),
-    valueEditor(database),
-  ];
-  function read() {
-    const filter = { field: { fieldPath: field.value }, op: operator.value, value: value.read() };
-    const special = "nullValue" in filter.value ? "NULL" : filter.value.doubleValue === "NaN" && "NAN";
-    const test = { EQUAL: "IS", NOT_EQUAL: "IS_NOT" }[filter.op];
-    return special && test
-      ? { unaryFilter: { field: filter.field, op: `${test}_${special}` } }
-      : { fieldFilter: filter };
-  }
-  return { controls: [field, operator, value.element], read };
-}
-
-function orderRow() {
-  const field = textInput("Order by field", { required: true, placeholder: "Field" });
-  const direction = select("Direction", { ASCENDING: "ascending", DESCENDING: "descending" });
-  return {
-    controls: [field, direction],
-    read: () => ({ field: { fieldPath: field.value }, direction: direction.value }),
-  };
-}
-
-/** Any number of the rows that `makeRow` makes. */
-function rowList(label, makeRow) {
-  const rows = new Set();
-  const add = addButton(label, () => {
-    const row = makeRow();
-    const line = h(
-      "div.member",
-      row.controls,
-      iconButton("close", "Remove", () => rows.delete(row) && line.remove()),
-    );
-    rows.add(row);
-    add.before(line);
-    row.controls[0].focus();
-  });
-  return { element: h("div.members.grow", add), read: () => [...rows].map((row) => row.read()) };
-}
+const SCOPES = { collection: "collection", group: "collection group" };
+const MATCHES = { AND: "all of", OR: "any of" };
+const COUNT = [{ alias: "count", count: {} }];
 
 function planView({ planSummary, executionStats: run }) {
   const indexes = planSummary?.indexesUsed ?? [];
@@ -92,51 +30,66 @@ function planView({ planSummary, executionStats: run }) {
   ];
 }
 
+/** `asked` is the state of the page, as its address has it. */
+async function answer(database, asked) {
+  const { from: path, scope, where, order, limit, run } = asked;
+  const [parent, query] = [parentOf(path), structuredQuery({ ...asked, path, group: scope === "group" })];
+  const [verb, request] =
+    run === "count"
+      ? ["runAggregationQuery", { structuredAggregationQuery: { structuredQuery: query, aggregations: COUNT } }]
+      : ["runQuery", { structuredQuery: { ...query, limit } }];
+  const answers = await database.call(verb, { ...request, explainOptions: { analyze: true } }, parent);
+  const rows = answers.flatMap(
+    ({ document, result }) => document ?? (result ? { fields: result.aggregateFields } : []),
+  );
+  const plan = planView(answers.findLast((each) => each.explainMetrics).explainMetrics);
+  const hints = (documents) => typeHints(where, documents, (meant) => go("query", { ...asked, where: meant }));
+  // These look further by themselves, so that the plan and its figures are those of the query as it was asked.
+  const peek = (offset) => database.post("rows", { path: parent, query: { ...query, offset, limit: 1 } });
+  if (run === "count") return [hints(await peek(0)), resultsCard(rows), plan];
+  const isCut = rows.length === limit && (await peek(limit)).length > 0;
+  const cut = isCut && `The limit of ${limit} cut off the rest. Count tells how many there are.`;
+  return [hints(rows), resultsCard(rows, { first: [...where, ...order].map(([field]) => field), cut }), plan];
+}
+
 export default function queryPage({ database, params }) {
-  const scope = select("Scope", { collection: "collection", group: "collection group" });
+  const scope = select("Scope", SCOPES, oneOf(SCOPES, params.scope));
   const from = textInput("Collection path", { value: params.from ?? "", required: true });
   const typedPath = readerOf(from, params.from ?? "");
-  const match = select("Combine filters", { AND: "all of", OR: "any of" });
-  const filters = rowList("Add filter", () => filterRow(database));
-  const orders = rowList("Add order", orderRow);
-  const limit = h("input", {
-    type: "number",
-    "aria-label": "Limit",
-    min: 1,
-    max: ROWS_SHOWN,
-    value: 50,
-    required: true,
-  });
+  const match = select("Combine filters", MATCHES, oneOf(MATCHES, params.match));
+  const filters = filterList(database, listIn(params.where));
+  const orders = orderList(listIn(params.order));
+  const bounds = { min: 1, max: ROWS_SHOWN, required: true };
+  const limit = h("input", { type: "number", "aria-label": "Limit", ...bounds, value: params.limit ?? 50 });
   const output = h("div.stack", { "aria-live": "polite" });
 
-  async function run(counting) {
-    const path = typedPath().replace(/^\/|\/$/g, "");
-    const conditions = filters.read();
-    const structuredQuery = {
-      from: [{ collectionId: idOf(path), allDescendants: scope.value === "group" }],
-      where: conditions.length > 1 ? { compositeFilter: { op: match.value, filters: conditions } } : conditions[0],
-      orderBy: orders.read(),
-      limit: counting ? undefined : Number(limit.value),
-    };
-    const [verb, request] = counting
-      ? [
-          "runAggregationQuery",
-          { structuredAggregationQuery: { structuredQuery, aggregations: [{ alias: "count", count: {} }] } },
-        ]
-      : ["runQuery", { structuredQuery }];
-    const answers = await database.call(verb, { ...request, explainOptions: { analyze: true } }, parentOf(path));
-    const rows = answers.flatMap(
-      ({ document, result }) => document ?? (result ? { fields: result.aggregateFields } : []),
-    );
-    return [planView(answers.findLast((answer) => answer.explainMetrics).explainMetrics), resultsCard(rows)];
+  function start(run, record) {
+    try {
+      const asked = {
+        from: typedPath() === params.from ? withoutOuterSlashes(params.from) : pastedPlace(typedPath()).path,
+        scope: scope.value,
+        match: match.value,
+        where: filters.read(),
+        order: orders.read(),
+        limit: Number(limit.value),
+        run,
+      };
+      if (!isCollection(asked.from)) throw new Error(`"${asked.from}" is not the path of a collection.`);
+      record("query", asked);
+      showResult(output, () => answer(database, asked), queryProblem);
+    } catch (error) {
+      showResult(output, () => Promise.reject(error));
+      error.input?.focus();
+    }
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    showResult(output, () => run(event.submitter?.value === "count"), queryProblem);
+    start(event.submitter?.value || "rows", step);
   }
 
-  const clause = (name, ...controls) => [h("h3", name), h("div.member", controls)];
+  if (params.run) start(params.run, remember);
+  const clause = (name, ...controls) => [h("h3", name), h("div.controls", controls)];
   from.classList.add("grow");
   return [
     pageHeader("Query", "Run a query as an app would, and see which indexes answer it."),

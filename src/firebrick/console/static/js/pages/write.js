@@ -3,13 +3,13 @@
 import { h } from "../lib/dom.js";
 import { number, plural, words } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { remember } from "../lib/route.js";
+import { oneOf, step } from "../lib/route.js";
 import { badge, card, labelled, pageHeader, select, showResult, stats, table, textInput } from "../lib/widgets.js";
 
 const MODES = { update: "Update these fields", replace: "Replace the document", delete: "Delete the document" };
 const TONES = { insert: "good", update: "info", delete: "bad", exclusive: "warn" };
 
-const step = (position, title, ...body) => card([h("span.step", position), title], null, body);
+const stage = (position, title, ...body) => card([h("span.step", position), title], null, body);
 const toned = (word) => badge(word, TONES[word]);
 
 function planView(plan) {
@@ -23,7 +23,7 @@ function planView(plan) {
       "On hosted Firestore": number(plan.hosted_mutation_count),
       Commit: plan.two_phase ? "Two phases" : "One phase",
     }),
-    step(
+    stage(
       1,
       "Work out the mutations",
       table(
@@ -38,7 +38,7 @@ function planView(plan) {
       ),
       h("footer", unlisted > 0 && `And ${number(unlisted)} more. `, "Fields that do not change cost no index writes."),
     ),
-    step(
+    stage(
       2,
       "Take locks",
       table(
@@ -50,7 +50,7 @@ function planView(plan) {
         plan.locks,
       ),
     ),
-    step(
+    stage(
       3,
       "Apply one atomic batch",
       table(
@@ -77,6 +77,20 @@ function planView(plan) {
           : "All rows lie on one shard, which commits them in one step.",
       ),
     ),
+    plan.consequences.length > 0 &&
+      stage(
+        4,
+        "After the commit",
+        table(
+          [
+            ["Kind", (each) => badge(each.kind)],
+            ["When", (each) => (each.indirect ? "May follow" : "Follows"), "unbroken"],
+            ["Effect", (each) => h("code", each.effect)],
+          ],
+          plan.consequences,
+        ),
+        h("footer", "Derived fields and triggers follow in the background, and are not counted above."),
+      ),
   ];
 }
 
@@ -86,7 +100,7 @@ export default function writePage({ database, params }) {
     required: true,
     placeholder: "restaurants/pasta-place",
   });
-  const mode = select("Kind of write", MODES);
+  const mode = select("Kind of write", MODES, oneOf(MODES, params.mode));
   const fields = h("textarea.mono", {
     rows: 3,
     spellcheck: "false",
@@ -95,14 +109,17 @@ export default function writePage({ database, params }) {
   const output = h("div.stack", { "aria-live": "polite" });
   mode.onchange = () => (fields.disabled = mode.value === "delete");
 
+  const write = () => ({ path: path.value, mode: mode.value, fields: fields.value });
+  const explain = () => showResult(output, async () => planView(await database.post("explain-write", write())));
+
   function onsubmit(event) {
     event.preventDefault();
-    remember("write", { path: path.value, fields: fields.value });
-    showResult(output, async () =>
-      planView(await database.post("explain-write", { path: path.value, mode: mode.value, fields: fields.value })),
-    );
+    step("write", write());
+    explain();
   }
 
+  mode.onchange();
+  if (params.path) explain();
   return [
     pageHeader("Life of a write", "Everything that a write would do. Nothing is committed."),
     h(

@@ -7,6 +7,8 @@
 //
 // A bare name is a field, a call is the function of that name, and `{genre}` is short for `{genre: genre}`.
 
+import { checkQuotes, constant, quotesError } from "./pipeline-checks.js";
+
 const TOKEN =
   /\s*(?:\/\/.*|("(?:[^"\\\n]|\\.)*"|\d+(?:\.\d+)?(?:e[+-]?\d+)?|(?:[A-Za-z_]\w*|`[^`]+`)(?:\.(?:\w+|`[^`]+`))*|[=!<>]=|\S))/g;
 
@@ -36,7 +38,11 @@ const reference = ({ stringValue }) => ({ referenceValue: `/${stringValue}` });
 const FORMS = {
   ascending: ([field]) => ordering("ascending", field),
   descending: ([field]) => ordering("descending", field),
-  variable: ([name]) => ({ variableReferenceValue: name?.stringValue }),
+  constant: ([value = CONSTANTS.null]) => constant(value),
+  variable(args) {
+    checkQuotes("variable", args);
+    return { variableReferenceValue: args[0]?.stringValue };
+  },
   pipeline: (stages) => ({ pipelineValue: { stages: stages.map((each) => stage(each.functionValue ?? {})) } }),
 };
 
@@ -62,6 +68,7 @@ function computed(value) {
 }
 
 function stage({ name, args = [] }) {
+  checkQuotes(name, args);
   const named = (arg) => map(Object.fromEntries(entries(arg).map(([key, part]) => [key, computed(part)])));
   const sent = args.map((arg) => (arg.mapValue && name !== "replace_with" ? named(arg) : computed(arg)));
   return { name, args: Object.hasOwn(ARGUMENTS, name) ? ARGUMENTS[name](sent) : sent };
@@ -101,7 +108,9 @@ export function parsePipeline(source) {
   function entry() {
     const key = operand();
     const name = key.stringValue ?? key.fieldReferenceValue ?? fail("a name");
-    return [name, accept(":") ? expression() : key];
+    if (accept(":")) return [name, expression()];
+    if ("stringValue" in key) throw quotesError(`{"${name}"}`, name);
+    return [name, key];
   }
 
   function operand() {

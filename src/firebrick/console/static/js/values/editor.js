@@ -1,67 +1,64 @@
-// Editing values. An editor is `{element, read}`; `read` gives the value, or throws an error for the user.
+// Editing values. An editor is `{element, read}`. `read(field)` gives the value, or throws an error that names the field.
 
 import { fill, h } from "../lib/dom.js";
 import { addButton, iconButton, readerOf, select, textInput } from "../lib/widgets.js";
-import { TYPES, membersOf, typeOf } from "./types.js";
+import { scalarEditor } from "./inputs.js";
+import { TYPES, fieldPath, membersOf, typeOf } from "./types.js";
 import { MEMBERS_AT_ONCE } from "./view.js";
 
-const STARTING_TEXT = { boolean: () => "true", timestamp: () => new Date().toISOString() };
+const hasMembers = (type) => !TYPES[type].text;
 
-export function valueEditor(database, value = null) {
-  const offered = Object.keys(TYPES).filter((name) => database.enterprise || !TYPES[name].enterprise);
-  const type = select(
-    "Type",
-    Object.fromEntries(offered.map((name) => [name, name])),
-    value ? typeOf(value) : "string",
-  );
-  const element = h("div.editor", type);
+/** A change of type keeps what it can, and changing back brings back the rest. `setType` makes such a change. */
+export function valueEditor(database, value = null, { inArray = false, autofocus = false } = {}) {
+  const first = value ? typeOf(value) : "string";
+  const isOffered = (name) => database.enterprise || !(TYPES[name].enterprise || (inArray && name === "array"));
+  const offered = Object.keys(TYPES).filter((name) => name === first || isOffered(name));
+  const type = select("Type", Object.fromEntries(offered.map((name) => [name, name])), first);
+  const element = h("div.editor");
+  const containers = {};
+  let text = value && TYPES[first].hint ? TYPES[first].text(value) : "";
   let content;
-  function show(initial) {
-    content?.element?.remove();
-    content = contentEditor(database, type.value, initial);
-    if (content.element) element.append(content.element);
+
+  function show(members) {
+    content = hasMembers(type.value)
+      ? (containers[type.value] ??= containerEditor(database, type.value, members()))
+      : scalarEditor(database, type.value, text, autofocus);
+    fill(element, type, content.element);
   }
-  type.onchange = () => show(null);
-  show(value);
-  return { element, read: () => content.read() };
+
+  /** What the editor holds, as the members of a map or an array. */
+  function asMembers() {
+    try {
+      const held = content.read("");
+      if (hasMembers(typeOf(held))) return membersOf(held).map(([name, part]) => [String(name), part]);
+      return text ? [["value", held]] : [];
+    } catch {
+      return text ? [["value", { stringValue: text }]] : [];
+    }
+  }
+
+  function setType(name) {
+    type.value = name;
+    text = content.typed?.() ?? text;
+    show(asMembers);
+  }
+
+  type.onchange = () => setType(type.value);
+  show(() => membersOf(value));
+  return { element, setType, read: (field) => content.read(field) };
 }
 
-/** In a text area too. Shift+Enter starts a new line. */
-function submitOnEnter(event) {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  event.target.form.requestSubmit();
-}
-
-function contentEditor(database, type, value) {
-  if (type === "map" || type === "array") {
-    const { element, read } = membersEditor(database, value ? membersOf(value) : [], type === "map");
-    return {
-      element,
-      read: () => (type === "map" ? { mapValue: { fields: read() } } : { arrayValue: { values: read() } }),
-    };
-  }
-  const { hint, parse, text } = TYPES[type];
-  if (!hint) return { element: null, read: () => parse() };
-  const initial = value ? text(value) : (STARTING_TEXT[type]?.() ?? "");
-  const element = h(type === "string" ? "textarea" : "input", {
-    "aria-label": "Value",
-    placeholder: hint,
-    rows: 1,
-    spellcheck: "false",
-    autofocus: Boolean(value),
-    onkeydown: submitOnEnter,
-    value: initial,
-  });
-  const typed = readerOf(element, initial);
-  return { element, read: () => (value && typed() === initial ? value : parse(typed(), database.name)) };
+function containerEditor(database, type, members) {
+  const { element, read } = membersEditor(database, members, type === "map");
+  const wrap = (held) => (type === "map" ? { mapValue: { fields: held } } : { arrayValue: { values: held } });
+  return { element, read: (field) => wrap(read(field)) };
 }
 
 /** Edits `[name, value]` pairs. `read` gives an object if they are `named`, and a list of values if not. */
 export function membersEditor(database, members, named) {
   const rows = new Set();
   const add = addButton(named ? "Add field" : "Add item", () =>
-    addRow(added, add).querySelector("input, select").focus(),
+    addRow(added, add).querySelector("input, textarea").focus(),
   );
   const more = h("button.quiet", { type: "button", onclick: showMore });
   const element = fill(h("div.members"), more, add);
@@ -76,27 +73,31 @@ export function membersEditor(database, members, named) {
 
   function addRow(group, before, name = "", value = null) {
     const input = named && textInput("Field", { value: name });
-    const row = { name: named ? readerOf(input, name) : null, editor: valueEditor(database, value) };
+    const editor = valueEditor(database, value, { inArray: !named });
+    const row = { input, name: named ? readerOf(input, name) : () => "", read: editor.read };
     const remove = iconButton("close", "Remove", () => {
       group.delete(row);
       line.remove();
       add.focus();
     });
-    const line = h("div.member", input, row.editor.element, remove);
+    const line = h("div.member", input, editor.element, remove);
     group.add(row);
     before.before(line);
     return line;
   }
 
-  function read() {
-    const pair = (row) => [row.name?.(), row.editor.read()];
-    const pairs = [...[...rows].map(pair), ...unshown, ...[...added].map(pair)];
-    if (!named) return pairs.map(([, value]) => value);
+  function read(within = "") {
+    const all = [...rows, ...unshown.map(([name, value]) => ({ name: () => name, read: () => value })), ...added];
+    if (!named) return all.map((row, at) => row.read(`${within}[${at}]`));
     const fields = new Map();
-    for (const [name, value] of pairs) {
+    for (const row of all) {
+      const name = row.name();
+      const field = within ? `${within}.${fieldPath([name])}` : fieldPath([name]);
+      const value = row.read(name ? field : within);
+      const refusal = (message) => Object.assign(new Error(message), { input: row.input });
       if (!name && value.stringValue === "") continue; // a row that was never filled in
-      if (!name) throw new Error("Every field needs a name.");
-      if (fields.has(name)) throw new Error(`There are two fields named "${name}".`);
+      if (!name) throw refusal(`Every field${within && ` of ${within}`} needs a name.`);
+      if (fields.has(name)) throw refusal(`There are two fields named ${field}.`);
       fields.set(name, value);
     }
     return Object.fromEntries(fields);
@@ -104,4 +105,12 @@ export function membersEditor(database, members, named) {
 
   showMore();
   return { element, read };
+}
+
+/** Edits all of a document's fields as JSON text, which only the server can read without loss. */
+export function jsonEditor(database, text) {
+  const element = h("textarea.json.mono", { "aria-label": "JSON", spellcheck: "false", autofocus: true, value: text });
+  element.onkeydown = ({ key, ctrlKey, metaKey }) =>
+    key === "Enter" && (ctrlKey || metaKey) && element.form.requestSubmit();
+  return { element, read: () => database.post("from-json", { text: element.value }) };
 }

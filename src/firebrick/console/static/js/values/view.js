@@ -3,12 +3,17 @@
 import { h } from "../lib/dom.js";
 import { clip, plural } from "../lib/format.js";
 import { href } from "../lib/route.js";
-import { TYPES, membersOf, sortedFields, typeOf } from "./types.js";
+import { TYPES, fingerprint, membersOf, typeOf } from "./types.js";
 
 const TEXT_SHOWN = 2000; // characters; the editor has the rest
 const MEMBERS_IN_A_LINE = 20;
 export const MEMBERS_AT_ONCE = 200;
 const OPEN_UP_TO = 12; // members; larger maps and arrays start folded
+
+const RIGHT_TO_LEFT = /[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]/;
+
+/** Such text would otherwise carry the commas and numbers around it along. */
+const isolated = (text) => (RIGHT_TO_LEFT.test(text) ? `\u2068${text}\u2069` : text);
 
 /** A value on one line. */
 export function summary(value) {
@@ -16,8 +21,9 @@ export function summary(value) {
   const some = (members, show) =>
     members.slice(0, MEMBERS_IN_A_LINE).map(show).join(", ") +
     (members.length > MEMBERS_IN_A_LINE ? `, … (${members.length} in all)` : "");
-  if (type === "array") return `[${some(membersOf(value), ([, part]) => summary(part))}]`;
-  if (type === "map") return `{${some(membersOf(value), ([name, part]) => `${name}: ${summary(part)}`)}}`;
+  if (type === "array") return `[${some(membersOf(value), ([, part]) => isolated(summary(part)))}]`;
+  if (type === "map")
+    return `{${some(membersOf(value), ([name, part]) => `${isolated(name)}: ${isolated(summary(part))}`)}}`;
   if (type === "vector") return some(TYPES.vector.text(value).split(", "), String);
   const text = clip(TYPES[type].text(value), TEXT_SHOWN);
   if (type === "double" && /^-?\d+$/.test(text)) return `${text}.0`;
@@ -33,7 +39,7 @@ export function valueView(value) {
   const type = typeOf(value);
   return type === "reference"
     ? documentLink(value.referenceValue)
-    : h("span.value", { "data-type": type }, summary(value));
+    : h("span.value", { "data-type": type, dir: type === "string" && "auto" }, summary(value));
 }
 
 /**
@@ -43,7 +49,7 @@ export function valueView(value) {
  */
 export function fieldTree(members, tools, within = [], drawn = new Map()) {
   const rows = members.slice(0, MEMBERS_AT_ONCE).map(([name, value]) => {
-    const state = JSON.stringify(value, (key, part) => (key === "fields" ? sortedFields(part) : part));
+    const state = fingerprint(value);
     if (drawn.get(name)?.state !== state)
       drawn.set(name, { state, row: fieldRow(name, value, tools, [...within, name]) });
     return drawn.get(name).row;
