@@ -180,11 +180,12 @@ async def tables(bench: Bench) -> None:
     folder = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory()))
     async with targets.firebrick(cwd=folder) as target:
         await dataset.load(await bench.connect(target), database, count)
+    users = "--collection", "users", "--project", database.split("/")[1]
     for form in ("Parquet", "CSV"):
         async with targets.firebrick(cwd=folder) as target:  # afresh, so that the load's memory is not counted
             run, file = Commands(target, sample_seconds=0.5), folder / f"users.{form.lower()}"
             label = f"{form} export of {count:,} documents"
-            bench.record(label, count / await run.rate(count, "export", file, "--collection", "users"), "s")
+            bench.record(label, count / await run.rate(count, "export", file, *users), "s")
             run.record_memory(bench, f"{label}: peak memory of server and command")
         assert duckdb.sql(f"select sum(number) from '{file}'").fetchall() == [(count * (count - 1) // 2,)]
 

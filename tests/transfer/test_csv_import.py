@@ -40,6 +40,7 @@ def load(server, project, tmp_path):
         (CLEAN.replace(",", ";").replace("; Jr", ", Jr").replace("1234.5", "1.234,5"), []),
         ("sep=;\r\n" + CLEAN.replace(",", ";").replace("; Jr", ", Jr"), []),
         (CLEAN.replace("1234.5", '"1234,5"'), ["--decimal", ","]),
+        (CLEAN.replace(",", ", ").replace(",  Jr", ", Jr"), []),
         (CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
         (CLEAN.replace(",", "\t").replace("\t Jr", ", Jr").encode("utf-16"), ["--encoding", "utf-16"]),
     ],
@@ -61,6 +62,11 @@ def test_what_only_looks_like_a_number_or_a_date_stays_text_unless_it_is_declare
         "f": "12",
     }
     assert "text, since line 3 has 'n/a'" in printed
+
+
+def test_each_way_of_writing_a_negative_number(load):
+    found = json.loads(load("n\n-2.5\n−2.5\n(2.5)\n2.5-\n－２．５\n")[1])
+    assert list(found.values()) == [{"n": -2.5}] * 5
 
 
 def test_rows_without_ids_are_all_kept_and_importing_again_adds_none(load):

@@ -113,6 +113,13 @@ def test_a_csv_export_imports_as_the_same_documents(run, server, project, databa
     assert contents(server, project) == before
 
 
+@pytest.mark.parametrize("paths", [["a/1", "a/10", "a/2"], ["a/1", "a/1/a/1", "a/2"], ["b/1/a/1", "b/2/a/1"]])
+def test_a_table_has_its_whole_group_and_no_neighbour(run, server, database, paths):
+    put(server, database, {path: {} for path in (*paths, "a/1/b/1", "aa/1", "b/1/c/1")})
+    run("export", "a.parquet", "--collection", "a")
+    assert [path for (path,) in sql("select __path__ from 'a.parquet'")] == paths
+
+
 def test_formulas_stay_text(run, server, database, tmp_path):
     put(server, database, {f"a/-{n}": {"=h": text, "n": -1} for n, text in enumerate(FORMULAS)})
     run("export", "a.csv", "--collection", "a")

@@ -13,6 +13,7 @@ from firebrick.database.layout import locator, path_of, stamp
 from firebrick.database.snapshot import Snapshot
 from firebrick.model import order
 from firebrick.model.documents import Document
+from firebrick.model.paths import parent_of
 from firebrick.model.values import Value
 from firebrick.storage.contract import Row
 
@@ -43,9 +44,21 @@ async def documents_under(
 
 async def documents_in_groups(snapshot: Snapshot, collection_ids: Iterable[str]) -> AsyncIterator[list[Document]]:
     for group in map(snapshot.layout.group, collection_ids):
-        async for rows in snapshot.pages(group, order.after(group), _DOCUMENTS_PER_FETCH):
-            found = await snapshot.rows([snapshot.layout.documents + row[8:] for _, row in rows])
-            yield [Document(row) for row in found if row]
+        async for rows in snapshot.pages(group, order.after(group)):
+            keys = [snapshot.layout.documents + row[8:] for _, row in rows]
+            if _are_siblings(rows):  # so they are a range, which is quicker to read and spares the cache
+                async for run in snapshot.pages(keys[0], order.after(keys[-1])):
+                    yield [Document(row) for _, row in run]
+                continue
+            for start in range(0, len(keys), _DOCUMENTS_PER_FETCH):
+                yield [Document(row) for row in await snapshot.rows(keys[start : start + _DOCUMENTS_PER_FETCH]) if row]
+                await asyncio.sleep(0)
+
+
+def _are_siblings(group_rows: list[Row]) -> bool:
+    """Those between two of one collection are in it too, or else at a deeper level."""
+    first, last = map(parent_of, _paths_of([group_rows[0], group_rows[-1]]))
+    return first == last and len({row[8] for _, row in group_rows}) == 1
 
 
 async def paths_in_group(snapshot: Snapshot, collection_id: str, after: str, limit: int) -> tuple[list[str], bool]:

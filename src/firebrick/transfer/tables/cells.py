@@ -22,6 +22,8 @@ EXACT_MAX = 2**53  # a double holds every integer up to this
 _BARE = r"[^.`\s](?:[^.`]*[^.`\s])?"
 _SEGMENT = re.compile(rf"({_BARE})|`((?:[^`]|``)+)`")
 _NAME = re.compile(rf"(?:{_SEGMENT.pattern})(?:\.(?:{_SEGMENT.pattern}))*")
+_ACCOUNTANTS = re.compile(r"^(?:\((.+)\)|(.+)-)$")  # their ways to write a negative number
+_TYPOGRAPHY = str.maketrans("−－．，０１２３４５６７８９", "--.,0123456789")
 _looks_like_formula = re.compile(r"'*(?:[\t\r]|\s*[-=+@－＝＋＠])").match
 _looks_like_time = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:").match
 
@@ -57,7 +59,7 @@ def _number_reader(mark: str, separator: str) -> Callable[[str], int | float]:
     plain = str.maketrans({separator: None, "\u00a0": None, "\u202f": None, mark: "."})
 
     def read(cell: str) -> int | float:
-        if not matches(cell := cell.strip()):
+        if not (matches(cell) or matches(cell := _ACCOUNTANTS.sub(r"-\1\2", cell.strip().translate(_TYPOGRAPHY)))):
             raise ValueError
         text = cell.translate(plain)
         number = int(text) if text.lstrip("-").isdigit() else float(text)

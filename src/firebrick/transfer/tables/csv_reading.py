@@ -99,7 +99,9 @@ class Sheet:
                     self._delimiter = own[1]
                 else:
                     self._delimiter = max(_DELIMITERS, key=re.sub(r'"[^"]*("|$)', "", first).count)
-                reader = csv.reader(itertools.chain([first], lines), delimiter=self._delimiter, strict=True)
+                is_spaced = first.count(f"{self._delimiter} ") == first.count(self._delimiter) > 0  # as people type it
+                text = itertools.chain([first], lines)
+                reader = csv.reader(text, delimiter=self._delimiter, skipinitialspace=is_spaced, strict=True)
                 start = number
                 for row in reader:
                     if any(map(str.strip, row)):
