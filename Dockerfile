@@ -2,7 +2,7 @@
 FROM python:3.13 AS build
 COPY pyproject.toml hatch_build.py README.md LICENSE /source/
 COPY src /source/src
-RUN python -m venv /opt/firebrick && /opt/firebrick/bin/pip install --no-cache-dir "/source[postgres,mongodb]"
+RUN python -m venv /opt/firebrick && /opt/firebrick/bin/pip install --no-cache-dir "/source[postgres,mongodb,s3,parquet]"
 
 FROM python:3.13-slim AS server
 COPY --from=build /opt/firebrick /opt/firebrick
