@@ -8,6 +8,13 @@ const USERS = {
   reader: { name: "Sample Reader", avatar: "plum", bio: "A sample account that comments and likes." },
 };
 
+export const SAMPLES = Object.entries(USERS).map(([localId, { name }]) => ({
+  localId,
+  name,
+  email: `${localId}@example.com`,
+  password: "sample-password",
+}));
+
 const POSTS = {
   "model-for-the-screen": {
     authorId: "author",
@@ -71,9 +78,19 @@ const GROUPS = {
 
 const hoursAgo = (hours) => new Date(Date.now() - hours * 3_600_000);
 
-export async function seed({ projectId, host, port }) {
+/** For `firebrick dev`, which takes the word "owner" for a key. */
+export async function seed({ projectId, url }) {
+  const users = SAMPLES.map(({ localId, email, password }) => ({ localId, email, rawPassword: password }));
+  const made = await fetch(`${url}/identitytoolkit.googleapis.com/v1/projects/${projectId}/accounts:batchCreate`, {
+    method: "POST",
+    headers: { Authorization: "Bearer owner" },
+    body: JSON.stringify({ users, allowOverwrite: false }),
+  });
+  if (!made.ok) throw new Error(await made.text());
+
+  const { hostname, port } = new URL(url);
   const db = getFirestore(initializeApp({ projectId }));
-  connectFirestoreEmulator(db, host, port, { mockUserToken: "owner" });
+  connectFirestoreEmulator(db, hostname, Number(port), { mockUserToken: "owner" });
   if ((await getDoc(doc(db, "users/author"))).exists()) return;
 
   const batch = writeBatch(db);

@@ -1,16 +1,16 @@
-// Seeds the database at FIRESTORE_EMULATOR_HOST if it is empty, then bundles and serves the app.
+// Bundles and serves the app, for the `serve` at BLOG_SERVER or the `dev` at FIRESTORE_EMULATOR_HOST, which it seeds.
 import { context } from "esbuild";
-import { seed } from "./seed.js";
+import { SAMPLES, seed } from "./seed.js";
 
-const address = process.env.FIRESTORE_EMULATOR_HOST;
-if (!address) {
+const { BLOG_SERVER: production, FIRESTORE_EMULATOR_HOST: address } = process.env;
+if (!production && !address) {
   console.error("Set FIRESTORE_EMULATOR_HOST to the address of `firebrick dev`, or run `npm start`.");
   process.exit(1);
 }
-const { hostname, port } = new URL(`http://${address}`);
-const backend = { projectId: "demo-blog", host: hostname, port: Number(port) };
+const url = new URL(production || `http://${address}`).origin;
+const backend = { projectId: "demo-blog", url, samples: production ? [] : SAMPLES };
 
-await seed(backend);
+if (!production) await seed(backend);
 
 const bundler = await context({
   absWorkingDir: import.meta.dirname,
@@ -26,5 +26,5 @@ const site = await bundler.serve({
   host: "127.0.0.1",
   port: process.env.PORT ? Number(process.env.PORT) : undefined,
 });
-console.log(`The blog is at http://127.0.0.1:${site.port}/ (open it twice, and pick two accounts)`);
-console.log(`Its data is at http://${address}/console`);
+console.log(`The blog is at http://127.0.0.1:${site.port}/ (open it in a private window too, as someone else)`);
+console.log(`Its data is at ${url}/console`);

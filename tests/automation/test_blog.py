@@ -1,42 +1,18 @@
 """examples/blog, started as its README says and used by two people at once in Chromium."""
 
-import json
-import os
 import re
-import shutil
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import programs
-from tests.support.servers import PATIENCE_SECONDS, wait_until
-
-BLOG = Path(__file__).parents[2] / "examples" / "blog"
+from tests.support import blogs
+from tests.support.servers import PATIENCE_SECONDS
 
 
 @pytest.fixture(scope="module")
 def blog(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("blog") / "blog"
-    shutil.copytree(BLOG, folder, ignore=shutil.ignore_patterns("node_modules", "firebrick-data"))
-    packages = json.loads((BLOG / "package.json").read_text())["dependencies"]
-    (folder / "node_modules").symlink_to(programs.npm_install(packages))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "PORT": str(programs.free_port()), "npm_config_update_notifier": "false"}
-    command, log = ["npm", "start", "--ignore-scripts"], folder / "log"  # the packages are already there
-    with log.open("w") as output:
-        app = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output, process_group=0)
-    try:
-        wait_until(lambda: "The blog is at" in log.read_text() or app.poll() is not None, "the blog")
-        assert app.poll() is None, log.read_text()
-        yield re.search(r"The blog is at (\S+)", log.read_text())[1]
-    finally:
-        if app.poll() is None:
-            os.killpg(app.pid, signal.SIGINT)  # as Ctrl-C does
-        app.wait()
+    with blogs.running(tmp_path_factory.mktemp("blog") / "blog", "npm", "start", "--ignore-scripts") as url:
+        yield url
 
 
 @pytest.fixture
@@ -49,7 +25,10 @@ def visit(browser, blog):
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("pageerror", errors.append)
         page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(f"{blog}?as={account}#/{screen}")
+        page.goto(f"{blog}#/account")
+        page.get_by_role("button", name=f"Sample {account.title()}").click()
+        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        page.goto(f"{blog}#/{screen}")
         return page
 
     yield visit

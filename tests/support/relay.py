@@ -10,7 +10,7 @@ class Relay(contextlib.ExitStack):
         super().__init__()
         self.swallowing = False
         self.sent = b""  # by clients, while answers were swallowed
-        self._port, self._open = port, []
+        self.port, self._open = port, []  # new connections go to whichever port this is
         self._listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.callback(self._listener.shutdown, socket.SHUT_RDWR)
@@ -27,7 +27,7 @@ class Relay(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             while near := self.enter_context(self._listener.accept()[0]):
                 with contextlib.suppress(OSError):
-                    far = self.enter_context(socket.create_connection(("127.0.0.1", self._port)))
+                    far = self.enter_context(socket.create_connection(("127.0.0.1", self.port)))
                     self._open += [near, far]
                     for ends in ((near, far, False), (far, near, True)):
                         threading.Thread(target=self._pump, args=ends, daemon=True).start()

@@ -1,6 +1,6 @@
 // Every query and every write of the app. Each write touches one document: firebrick.toml does the rest.
 import {
-  addDoc, collection, deleteDoc, doc, limit, orderBy, query, serverTimestamp, setDoc, updateDoc, where,
+  addDoc, collection, deleteDoc, doc, limit, orderBy, query, runTransaction, serverTimestamp, setDoc, updateDoc, where,
 } from "firebase/firestore";
 import { db, uid } from "./firebase.js";
 
@@ -13,6 +13,14 @@ export const user = (id) => doc(db, "users", id);
 export const profile = (id) => doc(db, "profiles", id);
 export const editUser = ({ name, avatar }) => updateDoc(user(uid), { name, avatar });
 export const editProfile = ({ notes }) => updateDoc(profile(uid), { notes });
+
+/** Give a new account its two documents. */
+export const welcome = ({ displayName, email }) =>
+  runTransaction(db, async (transaction) => {
+    if ((await transaction.get(user(uid))).exists()) return;
+    transaction.set(user(uid), { name: displayName || "New writer", avatar: "amber", bio: "" });
+    transaction.set(profile(uid), { email, notes: "" });
+  });
 
 // Posts: the tags are embedded, and the author is referred to and copied
 

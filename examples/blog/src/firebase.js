@@ -1,12 +1,16 @@
-// The connection, and who is signed in. A real app would use Firebase Auth; `firebrick dev` takes mock tokens.
+// The connection, and who is signed in. Firebrick serves both Firestore and Auth at one URL.
 import { initializeApp } from "firebase/app";
-import { connectFirestoreEmulator, getFirestore } from "firebase/firestore";
+import { connectAuthEmulator, indexedDBLocalPersistence, initializeAuth } from "firebase/auth";
+import { initializeFirestore } from "firebase/firestore";
 
-export const uid = new URLSearchParams(location.search).get("as") ?? "author";
+const app = initializeApp({ projectId: BACKEND.projectId, apiKey: BACKEND.projectId });
+const { host, protocol } = new URL(BACKEND.url);
 
-export const db = getFirestore(initializeApp({ projectId: BACKEND.projectId }));
-connectFirestoreEmulator(db, BACKEND.host, BACKEND.port, { mockUserToken: { user_id: uid } });
+export const auth = initializeAuth(app, { persistence: indexedDBLocalPersistence });
+connectAuthEmulator(auth, BACKEND.url, { disableWarnings: true });
+export const db = initializeFirestore(app, { host, ssl: protocol === "https:" });
 
-export function signInAs(account) {
-  location.search = new URLSearchParams({ as: account });
-}
+await auth.authStateReady();
+
+/** Empty for a visitor. The page loads again when this changes. */
+export const uid = auth.currentUser?.uid ?? "";

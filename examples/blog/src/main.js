@@ -2,16 +2,19 @@
 import { html, render } from "lit-html";
 import { keyed } from "lit-html/directives/keyed.js";
 import * as data from "./data.js";
-import { signInAs, uid } from "./firebase.js";
+import { auth, uid } from "./firebase.js";
 import { live } from "./live.js";
 import { avatar, link } from "./parts.js";
+import { accountScreen } from "./screens/account.js";
 import { feedScreen, writeScreen } from "./screens/feed.js";
 import { groupScreen, groupsScreen } from "./screens/groups.js";
 import { postScreen } from "./screens/post.js";
 import { reportScreen } from "./screens/report.js";
 import { userScreen } from "./screens/user.js";
+import { leave } from "./session.js";
 
 const SCREENS = new Map([
+  ["account", accountScreen],
   ["tag", feedScreen],
   ["write", writeScreen],
   ["post", postScreen],
@@ -22,12 +25,11 @@ const SCREENS = new Map([
 ]);
 const TABS = [["", "Posts"], ["groups", "Groups"], ["report", "Report"]];
 
-const view = { accounts: [], screen: "", content: null, problem: "" };
+const view = { me: null, screen: "", content: null, problem: "" };
 let stopScreen = () => {};
 
 function update(changes) {
-  const { accounts, screen, content, problem } = Object.assign(view, changes);
-  const me = accounts.find((account) => account.id === uid);
+  const { me, screen, content, problem } = Object.assign(view, changes);
   render(
     html`
       <header>
@@ -35,10 +37,12 @@ function update(changes) {
         <nav>
           ${TABS.map(([tab, label]) => html`<a href="#/${tab}" aria-current=${tab === screen}>${label}</a>`)}
         </nav>
-        <select aria-label="Account" @change=${(event) => signInAs(event.target.value)}>
-          ${accounts.map(({ id, name }) => html`<option value=${id} .selected=${id === uid}>${name}</option>`)}
-        </select>
-        <a href=${link("user", uid)} aria-label="Your page">${avatar(me?.name, me?.avatar)}</a>
+        ${uid
+          ? html`
+              <button class="button plain" @click=${leave}>Sign out</button>
+              <a href=${link("user", uid)} aria-label="Your page">${avatar(me?.name, me?.avatar)}</a>
+            `
+          : html`<a class="button" href="#/account">Sign in</a>`}
       </header>
       <main>${keyed(location.hash, content)}</main>
       <p class="toast" role="alert" ?hidden=${!problem} @click=${() => update({ problem: "" })}>${problem}</p>
@@ -55,6 +59,12 @@ function route() {
 }
 
 addEventListener("hashchange", route);
-addEventListener("unhandledrejection", (event) => update({ problem: `That did not work: ${event.reason.code ?? event.reason}` }));
-live({ accounts: data.users() }, update);
+addEventListener("unhandledrejection", ({ reason }) => {
+  if (!uid && reason.code === "permission-denied") location.hash = "#/account";
+  else update({ problem: `That did not work: ${reason.code ?? reason}` });
+});
+if (uid) {
+  live({ me: data.user(uid) }, update);
+  data.welcome(auth.currentUser);
+}
 route();
