@@ -1,5 +1,6 @@
 """Followers commit writes themselves, with tickets. Every promise of the write path must hold for those too."""
 
+import asyncio
 import contextlib
 import itertools
 import queue
@@ -9,12 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from firebrick.database.head import Head
+from firebrick.database.layout import FIRST_DATABASE_ID, Layout
 from firebrick.model import codec, protos
+from firebrick.storage.engines import open_store
 from tests.support import clients
 from tests.support.automation import Model, Receiver
 from tests.support.cluster import sequencer_of, servers_on
 from tests.support.engines import SHARED_ENGINES, storage_url
-from tests.support.servers import firebrick, wait_until
+from tests.support.servers import PATIENCE_SECONDS, firebrick, wait_until
 from tests.support.tickets import increment, ticketed, until_ticketed
 from tests.support.transfer import admin_client
 
@@ -271,3 +275,33 @@ def test_a_writer_with_other_derived_fields_gets_no_ticket(servers, stubs, url, 
 
         until_ticketed(stranger, attempt, times=3, metric="refused_tickets")
         assert ticketed(stranger) == 0
+
+
+@pytest.mark.parametrize("engine", ["postgres", pytest.param("mongodb", marks=pytest.mark.long)])
+async def test_old_versions_are_trimmed_while_followers_write_and_the_slots_go_when_they_stop(engine):
+    url, database = storage_url(engine), "projects/p/databases/d"
+    layout, flags = Layout(FIRST_DATABASE_ID), ["--storage", url, "--retention-seconds", "0.2"]
+    with servers_on((flags, {}), (flags, {})) as servers, servers[0].grpc() as first, servers[1].grpc() as follower:
+        first.Commit(database=database, writes=[setting(database, "c/first", {})])
+        store = await open_store(url)
+
+        def rewrite(n):
+            follower.Commit(database=database, writes=[setting(database, f"c/{at}", {"n": n}) for at in range(20)])
+
+        async def history():
+            return {key async for rows in store.reader().pages(layout.history, layout.indexes) for key, _ in rows}
+
+        try:
+            until_ticketed(servers[1], rewrite, times=3)
+            ended, numbers = await history(), itertools.count(1000)
+            assert ended and (await Head.read(store.reader(), layout)).slots
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                while ended & await history():
+                    rewrite(next(numbers))
+                while await history() or (await Head.read(store.reader(), layout)).slots:
+                    await asyncio.sleep(0.1)
+            assert await store.reader().scan(layout.changelog(0), layout.kept(b""), 1) == ([], False)
+            until_ticketed(servers[1], rewrite)
+        finally:
+            await store.close()
+    assert firebrick("verify", "--storage", url).stdout.endswith(", ok\n")

@@ -200,6 +200,7 @@ class Database:
         leader = await Leader.take_over(self.name, self.store, self.feed, self.follower, holder, seen)
         self.role = leader
         await self.perform(self.duties.on_lead)
+        leader.office.pauses -= 1
         for job in self.duties.jobs:
             leader.jobs.start(functools.partial(job, self))
 

@@ -44,7 +44,7 @@ sequencer's own commits and everyone's reads cost what they do on a lone server.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -62,10 +62,10 @@ from firebrick.database.ticket import Ticket
 from firebrick.database.tickets import Ask, Closed, Grant, Report, Terms, Touch, Working
 from firebrick.model import clock
 from firebrick.model.errors import FirestoreError, Unavailable
-from firebrick.storage.contract import Conflict, Position, StorageError, Store
+from firebrick.storage.contract import Conflict, Position, StorageError, Store, Swap
 
 SILENCE_SECONDS = 0.75  # a ticket is fenced when its writer has said nothing of it for this long
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
 _IDLE_SECONDS = 5.0  # with no Ask for this long, the office shuts
 _MEMORY_SECONDS = 3.0  # a commit that was prepared longer ago may be refused
 _MEMORY_KEYS = 500_000  # or sooner, if more keys than this were written meanwhile
@@ -86,7 +86,9 @@ class Office:
         self.is_open = False
         self.written = KeyTimes()  # by anyone, while the office is open
         self.ticketed = KeyTimes()  # kept until closed, and until every draft that began before then has ended
-        self.pauses = 0  # while there are any, no ticket is given
+        self.pauses = (
+            1  # while there are any, no ticket is given. The first ends once the sequencer is ready for writes.
+        )
         self.demand = Demand()
         self._store = store
         self._feed = feed
@@ -146,6 +148,8 @@ class Office:
     def _barrier(self, terms: Terms) -> Callable[[Touch], bool] | None:
         """What keeps a commit from a ticket although its reads hold, if anything may."""
         locks, is_barred, prefix = self._locks, terms.is_barred, self._feed.layout.documents
+        if not (locks or is_barred):
+            return None
 
         def any_path(test: Callable[[str], bool], keys: list[bytes]) -> bool:
             return any(test(path_of(key[len(prefix) :])) for key in keys if key.startswith(prefix))
@@ -155,7 +159,7 @@ class Office:
                 return True
             return is_barred is not None and any_path(is_barred, touch.writes + touch.reads)
 
-        return bars if locks or is_barred else None
+        return bars
 
     def note(self, pending: Pending) -> None:
         """The sequencer has given times to commits of its own, while the office is open."""
@@ -221,6 +225,28 @@ class Office:
                     self._timeline.turn_away(f"Storage failed: {error}")
             await asyncio.sleep(_RETRY_SECONDS)
 
+    # Trimming
+
+    async def remove(self, keys: Sequence[bytes]) -> None:
+        """Remove rows that are below the stored horizon. Many such batches may be in flight, each on a slot."""
+        if len(self._slots.free) > _SPARE_SLOTS and not self._store.rewound:
+            await asyncio.shield(self._spawn(self._remove(keys, self._slots.take(0))))
+        else:
+            if self.is_open:
+                self._open()
+            await self._journal.flush(keys)
+
+    async def _remove(self, keys: Sequence[bytes], swap: Swap) -> None:
+        try:
+            await self._store.apply(dict.fromkeys(keys), swap)
+        except StorageError:
+            self._spawn(self._recover(swap))
+            raise
+        self._slots.give_back(swap)
+
+    async def _recover(self, swap: Swap) -> None:
+        await self._insist(lambda: self._slots.fence(swap))
+
     # Opening and shutting
 
     def _open(self) -> None:
@@ -246,12 +272,12 @@ class Office:
         self.written.forget(closed, keep=_MEMORY_KEYS)
         if now < self._asked_at + _IDLE_SECONDS:
             journal.keep_ceiling_ahead(self._timeline.newest)
-        elif not (self.has_open_tickets or self._tasks):
+        elif not self._tasks:
             self._resizing = self._spawn(self._shut())
 
     async def _shut(self) -> None:
-        """When every ticket is closed. If it fails, a later tick tries again."""
-        if self.has_open_tickets:
+        """If it cannot yet, or fails, a later tick tries again."""
+        if self.has_open_tickets or len(self._slots.free) < self._slots.count:
             return
         await self._slots.remove()
         self.is_open, self.written = False, KeyTimes()

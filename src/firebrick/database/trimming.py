@@ -1,6 +1,8 @@
 """Reclaiming space: versions that nobody may read any more, and the generations that a clear left behind.
 
-Each batch of removals also raises the horizon in the Head, so a reader that needed them fails rather than errs.
+Each batch of removals also raises the horizon in the Head, so a reader that needed them fails rather than errs. While
+several servers are writing, one batch at a time could not keep up. Then the horizon is raised first, and the versions
+go in several batches at once.
 
 While the disk is short of room, versions are kept only for as long as a transaction can last. Point-in-time recovery
 and holds still count in full, or else whoever can fill the disk could destroy what they keep.
@@ -10,11 +12,13 @@ import asyncio
 
 from firebrick.database import changelog
 from firebrick.database.database import Database
+from firebrick.database.leader import Leader
 from firebrick.model import clock, limits
-from firebrick.storage.contract import Room
+from firebrick.storage.contract import Room, Row
 
 _INTERVAL_SECONDS = 30
 _KEYS_PER_BATCH = 16_000  # more than a full batch of commits adds to History, or trimming would fall behind them
+_BATCHES_AT_ONCE = 4
 
 
 async def trim_forever(database: Database) -> None:
@@ -54,6 +58,9 @@ async def trim(database: Database, since: int = 0) -> int:
                 database.store.reclaim(*extremes)
             return since
         since = changelog.time_of(rows[-1][0])
+        if leader.office.is_open and not is_short:
+            await _trim_side_by_side(leader, rows)
+            continue
         removals: list[bytes] = []
         for key, row in rows:
             removals += [*changelog.ended_of(row), key]
@@ -62,6 +69,21 @@ async def trim(database: Database, since: int = 0) -> int:
                     extremes = [min(removals + extremes), max(removals + extremes)]
                 await leader.flush(removals[:_KEYS_PER_BATCH], changelog.time_of(key))
                 del removals[:_KEYS_PER_BATCH]
+
+
+async def _trim_side_by_side(leader: Leader, entries: list[Row]) -> None:
+    """The entries go last, since only they tell what is left to remove."""
+    await leader.flush((), changelog.time_of(entries[-1][0]))
+    ended = [key for _, row in entries for key in changelog.ended_of(row)]
+    size = min(_KEYS_PER_BATCH, len(ended) // _BATCHES_AT_ONCE + 1)
+    starts = iter(range(0, len(ended), size))
+
+    async def remove() -> None:
+        for start in starts:
+            await leader.office.remove(ended[start : start + size])
+
+    await asyncio.gather(*(remove() for _ in range(_BATCHES_AT_ONCE)))
+    await leader.office.remove([key for key, _ in entries])
 
 
 async def sweep(database: Database, generation: int, cleared_at: int) -> None:
