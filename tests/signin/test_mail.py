@@ -120,6 +120,7 @@ def test_changing_an_address_and_getting_it_back(app, mailbox):
     change(app.sign_in(new), newer)
     app("update", oobCode=mailbox.code(newer))
     thief = app.sign_in(newer)
+    app.sign_up(old)  # in the hope of keeping it from coming back
     assert "Your address is back" in app.http.post(mailbox.link(old)).text
     assert app.refresh(thief).error and app.sign_in(old).error
     assert not [to for to, _ in mailbox.messages if to == [taken]]
@@ -158,7 +159,7 @@ def test_smtp_over_tls_with_a_password(tmp_path, apps, monkeypatch, caplog, is_t
     monkeypatch.setattr("firebrick.accounts.mail._PAUSES_SECONDS", (0,))
     with Mailbox(ssl_context=context, authenticator=check, auth_require_tls=False) as mailbox:
         settings = {**mailbox.settings, "smtp_url": f"smtps://me%40shop:p%2Fss@localhost:{mailbox.port}"}
-        with serving(tmp_path, sign_in=("password",), app_name="The Shop", **settings) as server:
+        with serving(tmp_path, sign_in=("password",), app_name="The Shop", mail_link_minutes=0.5, **settings) as server:
             app = apps(server)
             app("sendOobCode", requestType="PASSWORD_RESET", email=(email := app.sign_up()["email"]))
             if is_trusted:

@@ -94,6 +94,9 @@ def test_managing_users_from_a_terminal(fresh, apps):
     assert "passwordHash" not in json.loads(run(fresh, "users", "list", "--json"))
     run(fresh, "users", "enable", uid)
     assert app.sign_in(email).error is None
+    user = app.sign_in(email)
+    run(fresh, "users", "revoke", "--all")
+    assert app.refresh(user).error
     run(fresh, "users", "delete", email)
     assert "has no user" in run(fresh, "users", "delete", email, fails=True)
 

@@ -23,6 +23,7 @@ _GUESSES_PER_ACCOUNT = 50  # at once, and as many again in an hour: OWASP allows
 _GUESSES_PER_PAIR = 10  # of an account and a network address, so that one stranger cannot lock its owner out
 _MAILS_PER_MAILBOX = 10
 _MAILS_PER_PAIR = 5
+_TRADES_PER_SUBJECT = 600  # each session that ends is remembered for an hour, and these cost no hash to begin
 _COUNTS_MAX = 200_000
 
 
@@ -30,7 +31,7 @@ class Limit(NamedTuple):
     """So many at once, which come back evenly over an hour."""
 
     key: bytes
-    count: int
+    per_hour: int
 
 
 def _limit(count: int, *about: str) -> Limit:
@@ -79,6 +80,9 @@ class Attempts:
 
     def sign_up(self, address: str) -> list[Limit]:
         return [_limit(self._per_address, "sign-ups from", self._directory.name, address)]
+
+    def trade(self, provider_id: str, subject: str) -> list[Limit]:
+        return [_limit(_TRADES_PER_SUBJECT, "trades", self._directory.name, provider_id, subject)]
 
     def mail(self, kind: str, email: str, address: str) -> list[Limit]:
         name = self._directory.name

@@ -64,7 +64,7 @@ def _name(raw: bytes) -> bytes:
 def issue(realm: Realm, change: Change, code: Code, account: Account | None = None) -> Letter:
     """The account has yet to be saved."""
     minutes = _MINUTES.get(code.kind, realm.settings.mail_link_minutes)
-    raw = directory.stamp(records.now() + minutes * 60_000) + secrets.token_bytes(_SECRET_BYTES)
+    raw = directory.stamp(records.now() + int(minutes * 60_000)) + secrets.token_bytes(_SECRET_BYTES)
     if account:
         code.uid, account.codes[code.kind] = account.uid, _name(raw)
     change.rows[_name(raw)] = msgpack.encode(code)
@@ -205,6 +205,9 @@ async def apply(realm: Realm, text: str) -> Answer:
             elif code.email:
                 letter = Letter("EMAIL_CHANGED", code.email)
         else:  # someone else had the account, and may have left themselves a way in
+            if (squatter := await change.find(by_email(code.email))) and not squatter.email_verified:
+                squatter.set_email("", verified=False)
+                await change.save(squatter)
             account.set_email(code.email, verified=False)
             account.prove_email()
         await change.save(account)

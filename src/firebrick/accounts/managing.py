@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from firebrick.accounts import codes, directory, passwords, records, tokens, wire
 from firebrick.accounts.directory import Change, by_email, by_identity, by_phone, by_uid
+from firebrick.accounts.passwords import BACKEND
 from firebrick.accounts.realm import Realm
 from firebrick.accounts.records import Account, Refused
 from firebrick.accounts.wire import Answer, Lookup, Request
@@ -13,7 +14,6 @@ from firebrick.database.pacing import Pacer
 
 BATCH_MAX = 1000  # Firebase Auth's
 
-_BACKEND = "backend"  # in place of a network address, in the queue for hashing
 _ACCOUNTS_PER_COMMIT = 250
 _COOKIE_SECONDS = range(5 * 60, 14 * 86400 + 1)
 
@@ -45,7 +45,7 @@ async def update(realm: Realm, request: Request) -> Answer:
 
 async def _editor(realm: Realm, request: Request) -> Callable[[Account], None]:
     email = request.email and records.check_email(request.email)
-    hashed = request.password and await realm.passwords.choose(request.password, _BACKEND, email, realm.project)
+    hashed = request.password and await realm.passwords.choose(request.password, BACKEND, email, realm.project)
     disabled = request.disabled if request.disable_user is None else request.disable_user
 
     def edit(account: Account) -> None:
@@ -123,6 +123,21 @@ async def delete_many(realm: Realm, request: Request) -> Answer:
     return await realm.directory.change(work)
 
 
+async def revoke_all(realm: Realm) -> None:
+    async def revoke(uids: list[str]) -> None:
+        async def work(change: Change) -> None:
+            await change.fetch(map(by_uid, uids))
+            for uid in uids:
+                if account := await change.find(by_uid(uid)):
+                    account.end_sessions()
+                    await change.save(account)
+
+        await realm.directory.change(work)
+
+    async for accounts in realm.directory.pages():
+        await revoke([account.uid for account in accounts if account.sessions])
+
+
 async def download(realm: Realm, request: Request) -> Answer:
     limit = min(request.max_results, BATCH_MAX) if request.max_results >= 0 else BATCH_MAX
     accounts = await realm.directory.page(limit + 1, request.next_page_token)
@@ -144,7 +159,7 @@ async def upload(realm: Realm, request: Request) -> Answer:
             if realm.settings.production and account.password.startswith(passwords.EMULATOR):
                 plain = account.password.partition(":password=")[2]
             if plain:
-                account.password = await realm.passwords.hash(plain, _BACKEND)
+                account.password = await realm.passwords.hash(plain, BACKEND)
             accounts.append((index, account))
         except Refused as refusal:
             errors[index] = str(refusal)

@@ -25,6 +25,7 @@ from firebrick.settings import Settings
 Result = TypeVar("Result")
 
 LENGTH_MAX = 4096  # Firebase Auth's
+BACKEND = ""  # in place of a network address: it is never told that the server is busy
 ARGON2 = "$argon2"
 EMULATOR = "fakeHash:"  # the Auth emulator's exports hold passwords as they are, after this and a salt
 _SCRYPT = "$firebase-scrypt$"
@@ -153,7 +154,8 @@ class Passwords:
     async def _run(self, work: Callable[[], Result], address: str) -> Result:
         """An address has only so many jobs in the threads' queue, so a flood from one hardly delays the others."""
         waiting = self._waiting
-        if self._production and (waiting[address] >= _WAITING_PER_ADDRESS or waiting.total() >= _WAITING_MAX):
+        is_full = waiting[address] >= _WAITING_PER_ADDRESS or waiting.total() - waiting[BACKEND] >= _WAITING_MAX
+        if is_full and self._production and address != BACKEND:
             raise Busy("TOO_MANY_ATTEMPTS_TRY_LATER : The server is busy.")
         waiting[address] += 1
         try:

@@ -25,8 +25,8 @@ async def update(realm: Realm, request: Request, address: str) -> Answer:
     hashed = ""
     if request.password:
         realm.require("password")
-        await realm.attempts.spend(realm.attempts.mail("PASSWORD_CHANGED", found.uid, address))
         hashed = await realm.passwords.choose(request.password, address, found.email, realm.project)
+        await realm.attempts.spend(realm.attempts.mail("PASSWORD_CHANGED", found.uid, address))
 
     async def work(change: Change) -> tuple[Account, Answer]:
         account, session_id, session = await realm.user(change, request.id_token)

@@ -1,5 +1,6 @@
 """Each way to sign up, to sign in, or to add that way to the account of a user who has signed in."""
 
+import contextlib
 import secrets
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from firebrick.accounts.directory import Change, by_email, by_identity, by_uid
 from firebrick.accounts.realm import Realm
 from firebrick.accounts.records import Account, Identity, Refused
 from firebrick.accounts.wire import Answer, Request
+from firebrick.model.errors import FirestoreError
 
 
 class Vouched(NamedTuple):
@@ -66,6 +68,8 @@ async def with_password(realm: Realm, request: Request, address: str) -> Answer:
 
     async def work(change: Change) -> Answer:
         account = await change.find(by_email(email))
+        if not account:  # take as long as for one
+            await change.get(by_uid(email))
         stored = account.password if account else ""
         if stored not in verdicts:
             verdicts[stored] = await realm.passwords.verify(stored, request.password, address)
@@ -82,7 +86,8 @@ async def with_password(realm: Realm, request: Request, address: str) -> Answer:
     except passwords.Busy:
         await realm.attempts.spend(guess, -1)
         raise
-    await realm.attempts.spend(guess, -1)
+    with contextlib.suppress(FirestoreError):  # the user has signed in all the same
+        await realm.attempts.spend(guess, -1)
     return answer
 
 
@@ -118,6 +123,7 @@ async def with_custom_token(realm: Realm, claims: dict[str, Any]) -> Answer:
     if not isinstance(uid, str | int) or not 0 < len(str(uid)) <= 128:
         raise Refused("INVALID_CUSTOM_TOKEN : Its uid must have 1 to 128 characters.")
     own = records.check_claims(msgspec.json.encode(claims.get("claims")).decode())
+    await realm.attempts.spend(realm.attempts.trade("custom", str(uid)))
 
     async def work(change: Change) -> Answer:
         found = await change.find(by_uid(str(uid)))
@@ -132,6 +138,7 @@ async def with_provider(realm: Realm, request: Request, address: str, vouched: V
     """An address that the provider has not verified finds no account, and becomes no account's."""
     identity = _identity(vouched)
     email = _verified_email(vouched)
+    await realm.attempts.spend(realm.attempts.trade(identity.provider_id, identity.raw_id))
     about = wire.present({
         "providerId": identity.provider_id,
         "federatedId": identity.raw_id,

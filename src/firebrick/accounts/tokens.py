@@ -98,7 +98,8 @@ class Signed(Unsigned):
     def __init__(self, project: str, public_url: str, directory: Directory) -> None:
         super().__init__(project)
         self.issuer = public_url + issuer_path(project)
-        self.on_withdraw: Callable[[], None] = lambda: None
+        self.on_replace: Callable[[], None] = lambda: None
+        """Hears that every key has been withdrawn at once, with tokens that had yet to expire."""
         self._directory = directory
         self._keys: list[_Key] = []  # oldest first
         self._private: dict[str, rsa.RSAPrivateKey] = {}
@@ -121,7 +122,7 @@ class Signed(Unsigned):
             raise jwt.InvalidSignatureError
         public = self._private[key_id].public_key()
         claims = jwt.decode(token, public, ["RS256"], audience=self.project, leeway=CLOCK_SKEW_SECONDS)
-        if claims["exp"] * 1000 <= records.now():
+        if not 0 < claims["exp"] - records.now() / 1000 <= LIFETIME_SECONDS + CLOCK_SKEW_SECONDS:
             raise jwt.ExpiredSignatureError
         return claims
 
@@ -139,12 +140,11 @@ class Signed(Unsigned):
 
     async def reload(self) -> None:
         keys = _decode(await TABLE.get(await self._directory.database(), KEYS))
-        if keys != self._keys and self._withdrawn.isdisjoint(key.id for key in keys):  # or else it is older news
-            gone = self._private.keys() - {key.id for key in keys}
-            self._keys, self._private = keys, {key.id: key.load() for key in keys}
-            self._withdrawn |= gone
-            if gone:
-                self.on_withdraw()
+        if keys and keys != self._keys and self._withdrawn.isdisjoint(key.id for key in keys):  # or it is old news
+            earlier, self._keys, self._private = set(self._private), keys, {key.id: key.load() for key in keys}
+            self._withdrawn |= earlier - self._private.keys()
+            if earlier and earlier.isdisjoint(self._private):
+                self.on_replace()
 
     async def rotate(self, at_once: bool = False) -> None:
         """Add and withdraw what is due. `at_once` replaces every key now."""

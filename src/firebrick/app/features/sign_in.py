@@ -97,6 +97,7 @@ def _add_routes(node: Node, parts: Callable[[], _Parts]) -> None:
     add("GET", users, lambda parts: parts.upkeep.browse)
     add("DELETE", users, lambda parts: parts.upkeep.remove_all)
     add("POST", f"{users}/restore", lambda parts: parts.upkeep.restore)
+    add("POST", f"{users}/revoke", lambda parts: parts.upkeep.revoke_all)
     add("POST", f"{users}/rotate-keys", lambda parts: parts.upkeep.rotate_keys)
     if node.settings.sign_in or not node.settings.production:
         add("GET POST", "/auth/action", lambda parts: parts.pages.action)
@@ -112,7 +113,7 @@ def _add_routes(node: Node, parts: Callable[[], _Parts]) -> None:
 def _switch_on(node: Node, verifier: "Verifier", realms: "Realms") -> None:
     from firebrick.server.signin.trust import Trust
 
-    settings = node.settings
+    settings, url = node.settings, node.public_url
     trusts = [Trust(realms[project], verifier, node.calls) for project in settings.projects]
 
     async def start() -> None:
@@ -120,6 +121,8 @@ def _switch_on(node: Node, verifier: "Verifier", realms: "Realms") -> None:
             node.spawn(trust.keep_up())
         if not settings.smtp_url and {"password", "email-link"} & set(settings.sign_in):
             logger.warning("Without --smtp-url, users get no mail to verify an address, reset a password or sign in.")
+        if not settings.public_url and (settings.trusted_proxy or node.cluster):
+            logger.warning("Links in mail and ID tokens name %s. If users know another, give --public-url.", url)
 
     node.notes["Sign-in"] = ", ".join(settings.sign_in)
     node.on_start.append(start)

@@ -34,7 +34,7 @@ def install(node: Node, realms: "Callable[[], Realms]") -> None:
     if source and (source / _FOLDER / _ACCOUNTS).is_file():
         node.on_start.append(lambda: _seed(node, realms(), source / _FOLDER))
     if destination and destination.suffix not in jsonl.SUFFIXES:
-        node.on_stop.append(lambda: _export(node, destination / _FOLDER))
+        node.on_stop.insert(0, lambda: _export(node, destination / _FOLDER))  # so that it follows the documents
 
 
 async def has_accounts(node: Node, project: str) -> bool:
@@ -121,11 +121,12 @@ def _write(folder: Path, users: dict[str, list[Any]]) -> None:
     for name, content in contents.items():
         with files.replacing_file(folder / name) as file:
             file.write(msgspec.json.format(msgspec.json.encode(content)))
-    if folder.name == _FOLDER:
+    listing = folder.parent / google_export.FIREBASE_METADATA
+    if folder.name == _FOLDER and (listing.exists() or not google_export.locate(folder.parent)):  # or it would hide one
         metadata = google_export.firebase_metadata(folder.parent)
         metadata.setdefault("version", google_export.CLI_VERSION)
         metadata.setdefault("auth", {"version": metadata["version"], "path": _FOLDER})
-        with files.replacing_file(folder.parent / google_export.FIREBASE_METADATA) as file:
+        with files.replacing_file(listing) as file:
             file.write(json.dumps(metadata, indent=2).encode())
 
 

@@ -28,11 +28,15 @@ def _call(target: Target, method: str, **body: Any) -> Any:
         raise SetupError(str(error).replace(" : ", ": ")) from None
 
 
+def _own_path(target: Target) -> str:
+    return f"/firebrick/v1/projects/{quote(target.project, safe='')}/users"
+
+
 def _everyone(target: Target) -> Iterator[dict[str, Any]]:
-    page = {"nextPageToken": ""}
+    page: dict[str, Any] = {"nextPageToken": ""}
     while "nextPageToken" in page:
         page = _call(target, ":batchGet", maxResults=_BATCH, nextPageToken=page["nextPageToken"])
-        yield from page.get("users", ())  # type: ignore[misc]
+        yield from page.get("users", ())
 
 
 def _find(target: Target, user: str) -> dict[str, Any]:
@@ -132,11 +136,18 @@ def enable(target: Target, user: str) -> None:
 
 
 @users.command()
-@_user
+@click.argument("user", required=False)
+@click.option("--all", "everyone", is_flag=True, help="End every user's sessions. Anonymous users lose their accounts.")
 @target_options
-def revoke(target: Target, user: str) -> None:
+def revoke(target: Target, user: str | None, everyone: bool) -> None:
     """End a user's sessions, on every device."""
-    _act(target, user, "Signed out", validSince=int(datetime.now(UTC).timestamp()))
+    if everyone == bool(user):
+        raise click.UsageError("give either USER or --all")
+    if user:
+        _act(target, user, "Signed out", validSince=int(datetime.now(UTC).timestamp()))
+    else:
+        target.call("POST", f"{_own_path(target)}/revoke")
+        click.echo(f"Signed out every user of {target.project}")
 
 
 @users.command()
@@ -151,7 +162,7 @@ def delete(target: Target, user: str) -> None:
 @target_options
 def rotate_keys(target: Target) -> None:
     """Replace the keys that sign ID tokens at once, as after a leak. Users stay signed in."""
-    target.call("POST", f"/firebrick/v1/projects/{quote(target.project, safe='')}/users/rotate-keys")
+    target.call("POST", f"{_own_path(target)}/rotate-keys")
     click.echo(f"Replaced the signing keys of {target.project}")
 
 

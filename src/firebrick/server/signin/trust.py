@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from firebrick.accounts import tokens
@@ -22,12 +23,11 @@ class Trust:
         self._realm = realm
         self._verifier = verifier
         self._calls = calls
-        self._suffix = tokens.issuer_path(realm.project)
         self._has_ended = False
-        verifier.own[realm.project, self._suffix] = self._verify
+        verifier.own[realm.project, tokens.issuer_path(realm.project)] = self._verify
         realm.on_end = self._note_ended
         if isinstance(realm.tokens, tokens.Signed):
-            realm.tokens.on_withdraw = lambda: verifier.forget(self._is_ours)
+            realm.tokens.on_replace = lambda: self._end(self._is_ours)
 
     async def _verify(self, token: bytes) -> tuple[Caller, float]:
         claims: dict[str, Any] = await self._realm.verify(token)
@@ -47,6 +47,12 @@ class Trust:
         """Anyone can end sessions of their own at will, so the callers are looked through only once a second."""
         self._has_ended = True
 
+    def _end(self, is_doubtful: Callable[[Caller], bool]) -> None:
+        self._verifier.forget(is_doubtful)
+        for call in self._calls.streams:
+            if call.caller and is_doubtful(call.caller):
+                call.end(Unauthenticated("The token has been revoked."))
+
     async def keep_up(self) -> None:
         for turn in itertools.count():
             with contextlib.suppress(FirestoreError):  # readiness reports that
@@ -55,8 +61,5 @@ class Trust:
                     await self._realm.tidy()
             if self._has_ended:
                 self._has_ended = False
-                self._verifier.forget(self._is_over)
-                for call in self._calls.streams:
-                    if call.caller and self._is_over(call.caller):
-                        call.end(Unauthenticated("The user's session has ended."))
+                self._end(self._is_over)
             await asyncio.sleep(_FOLLOW_SECONDS)

@@ -61,6 +61,12 @@ class Upkeep:
             await realm.directory.clear()
         return bodies.json_response({})
 
+    async def revoke_all(self, request: Request) -> Response:
+        caller, realm = await self._open(request, writes=True)
+        with audit.recording(caller, "RevokeAllSessions", f"projects/{realm.project}"):
+            await managing.revoke_all(realm)
+        return bodies.json_response({})
+
     async def rotate_keys(self, request: Request) -> Response:
         caller, realm = await self._open(request, writes=True)
         if isinstance(realm.tokens, tokens.Signed):
