@@ -150,6 +150,7 @@ class Settings:
         None,
         "Index every field, or each once queries use it. [default: all for a Standard database in serve, else used]",
     )
+    search_memory_mib: Count = _option(512, "Memory for vector indexes. The rest is read from disk.", "MIB")
     edition: Edition = _option("standard", "Edition of databases that name none.")
     concurrency_mode: Literal["pessimistic", "optimistic"] | None = _option(
         None, "How transactions are isolated. [default: the edition's]"

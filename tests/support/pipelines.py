@@ -12,6 +12,7 @@ from firebrick.database.config import Config
 from firebrick.model import codec, limits, protos
 from firebrick.model.caller import OWNER
 from firebrick.model.values import Reference
+from firebrick.search.shelf import Shelves
 from firebrick.service import firestore
 from firebrick.service.pipelines import execute_pipeline
 from firebrick.storage.rocks import RocksStore
@@ -146,12 +147,13 @@ class Engine:
 
 
 @contextlib.asynccontextmanager
-async def open_engine(edition="standard"):
+async def open_engine(edition="standard", search_memory_bytes=limits.MIB):
     async with contextlib.AsyncExitStack() as stack:
         store = RocksStore(None)
         stack.push_async_callback(store.close)
         databases = Databases(store, Options(new_config=lambda name: Config(edition=edition)))
         stack.push_async_callback(databases.stop)
         firestore.register(service := service_over(databases))
+        stack.push_async_callback(Shelves(databases, None, search_memory_bytes, on_first_use=True).close)
         await databases.start()
         yield Engine(service, await databases.open(embedded.NAME))

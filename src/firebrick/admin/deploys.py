@@ -177,7 +177,7 @@ async def builds(database: Database) -> list[Build]:
     await database.strong_time()
     config, found = database.config, []
     for index, origin in index_report.with_origins(config):
-        if origin != "auto" and not index.ready_at:
+        if origin != "auto" and not index_report.is_ready(database, index):
             done, total = (0, None) if index.failure else await index_report.progress(database, index)
             found.append(Build(index_changes.index_name(index.spec), done, total, index.failure))
     reindexed = [collection_id for collection_id, reindex in config.reindexes.items() if not reindex.done]

@@ -19,12 +19,17 @@ def name_of(database: str, spec: IndexSpec) -> str:
     identity = [spec.collection_id, spec.group, [(field.path, field.mode, field.dimension) for field in spec.fields]]
     identity += [spec.unique] if spec.unique else []
     identity += [(field.path, field.geo) for field in spec.fields if field.geo]
+    identity += spec.search_options().items()
     index_id = base64.b32encode(hashlib.sha256(msgpack.encode(identity)).digest()[:10]).decode()
     return f"{database}/collectionGroups/{spec.collection_id}/indexes/{index_id}"
 
 
 def declared(config: Config) -> list[Index]:
     return [index for index in config.indexes if index.origin != "auto" and not index.dropped]
+
+
+def is_ready(database: Database, index: Index) -> bool:
+    return bool(index.ready_at) and database.index_usage.progress_beside(index.spec) is None
 
 
 async def deployable(databases: Sequence[Database]) -> dict[str, list[Any]]:
@@ -57,25 +62,29 @@ def with_origins(config: Config) -> list[tuple[Index, Origin]]:
     return [(index, origins.get(index.spec, index.origin)) for index in config.indexes if not index.dropped]
 
 
+async def documents_done(database: Database, index: Index) -> int:
+    return database.index_usage.progress_beside(index.spec) or (await backfill.progress(database, index)).documents
+
+
 async def progress(database: Database, index: Index) -> tuple[int, int]:
     """How many documents a build has done, and of how many."""
-    done = (await backfill.progress(database, index)).documents
+    done = await documents_done(database, index)
     return done, await scans.count(database, [index.spec.collection_id])
 
 
 async def _describe(database: Database, index: Index, origin: Origin) -> dict[str, Any]:
-    spec = index.spec
+    spec, ready = index.spec, is_ready(database, index)
     description = {
         "name": name_of(database.name, spec),
         "collectionGroup": spec.collection_id,
         "queryScope": "COLLECTION_GROUP" if spec.group else "COLLECTION",
-        "fields": [{"fieldPath": paths.format_field(field.path), "mode": field.mode} for field in spec.fields],
+        "fields": [{"fieldPath": paths.format_field(field.path) or "*", "mode": field.mode} for field in spec.fields],
         "origin": origin,
-        "state": "READY" if index.ready_at else "NEEDS_REPAIR" if index.failure else "CREATING",
+        "state": "READY" if ready else "NEEDS_REPAIR" if index.failure else "CREATING",
         "uses": database.index_usage.uses[index.id],
     }
     if index.failure:
         description["failure"] = index.failure
-    elif not index.ready_at:
+    elif not ready:
         description["documentsDone"], description["documentsTotal"] = await progress(database, index)
     return description

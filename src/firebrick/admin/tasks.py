@@ -13,9 +13,10 @@ from typing import ClassVar, TypeAlias
 
 from msgspec import Struct, structs
 
+from firebrick.admin import index_report
 from firebrick.admin.backups import Backups
 from firebrick.commits import Committer
-from firebrick.database import Database, Databases, admin_record, backfill, indexes, provenance, scans
+from firebrick.database import Database, Databases, admin_record, indexes, provenance, scans
 from firebrick.database.admin_record import Record, Schedule
 from firebrick.database.config import Config, Edition, IndexSpec, Override, SingleFieldIndexes
 from firebrick.database.rewrites import is_rewritten
@@ -207,10 +208,12 @@ class CreateIndex(_Task, frozen=True, kw_only=True):
     async def run(self, job: Job) -> None:
         database = job.database
         job.total = await scans.count(database, [self.spec.collection_id])
-        while (index := indexes.find(config := database.config, self.spec)) and not index.ready_at:
+        while index := indexes.find(config := database.config, self.spec):
+            if index_report.is_ready(database, index):
+                break
             if index.failure:
                 raise FailedPrecondition(index.failure)
-            job.done = (await backfill.progress(database, index)).documents
+            job.done = await index_report.documents_done(database, index)
             await database.feed.next_config(config, _PROGRESS_SECONDS)
         if not index:
             raise Aborted("The index was deleted while it was being built.")
@@ -218,7 +221,8 @@ class CreateIndex(_Task, frozen=True, kw_only=True):
 
     def undo(self, config: Config, time: int) -> Config:
         index = indexes.find(config, self.spec)
-        return indexes.dropped(config, {index.id}) if index and not index.ready_at else config
+        is_unfinished = index is not None and not (index.ready_at and index.spec.has_rows)
+        return indexes.dropped(config, {index.id}) if index and is_unfinished else config
 
 
 class DeleteIndex(_Task, frozen=True, kw_only=True):

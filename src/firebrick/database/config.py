@@ -39,13 +39,15 @@ class IndexField(Struct, frozen=True, omit_defaults=True):
         return (text if self.geo != "only" else {}) | ({"geoSpec": {}} if self.geo else {})
 
 
-class IndexSpec(Struct, frozen=True):
+class IndexSpec(Struct, frozen=True, omit_defaults=True):
     """What an index holds. Make one with `of`."""
 
     collection_id: str
     group: bool  # collection-group scope
     fields: tuple[IndexField, ...]
     unique: Density | None = None  # among which documents the values must differ, if they must
+    language: str = ""  # in which a text index is searched, unless the search names one
+    language_field: str = ""  # is only kept: every text is stemmed in the language of the search
 
     @staticmethod
     def of(collection_id: str, group: bool, fields: list[IndexField], unique: Density | None = None) -> "IndexSpec":
@@ -56,9 +58,19 @@ class IndexSpec(Struct, frozen=True):
             fields = [*fields, IndexField(NAME, "desc" if fields and fields[-1].mode == "desc" else "asc")]
         return IndexSpec(collection_id, group, tuple(fields), unique)
 
+    def in_language(self, language: str, language_field: str) -> "IndexSpec":
+        """Only a search index has one."""
+        is_search = any(field.mode == "search" for field in self.fields)
+        return structs.replace(self, language=language, language_field=language_field) if is_search else self
+
+    def search_options(self) -> dict[str, str]:
+        """As an index file and the Admin API's JSON spell them."""
+        options = {"textLanguage": self.language, "textLanguageOverrideFieldPath": self.language_field}
+        return {name: value for name, value in options.items() if value}
+
     @property
     def has_rows(self) -> bool:
-        """Vector and search indexes only permit queries, which then scan."""
+        """Vector and search indexes have none: they live beside the tables."""
         return self.fields[-1].path == NAME
 
     @property

@@ -45,6 +45,11 @@ class _Field(msgspec.Struct, rename="camel"):
         return modes[0]
 
 
+class _SearchOptions(msgspec.Struct, rename="camel", frozen=True):
+    text_language: str = ""
+    text_language_override_field_path: str = ""
+
+
 class _Index(msgspec.Struct, rename="camel"):
     fields: list[_Field]
     collection_group: str = ""
@@ -52,6 +57,7 @@ class _Index(msgspec.Struct, rename="camel"):
     query_scope: _Scope = "COLLECTION"
     unique: bool = False
     density: Density | Literal["DENSITY_UNSPECIFIED"] = "DENSE"
+    search_index_options: _SearchOptions = _SearchOptions()
 
 
 class _Override(msgspec.Struct, rename="camel"):
@@ -123,7 +129,7 @@ def _spec(index: _Index) -> IndexSpec:
     collection_id, group = index.collection_group or index.collection_id, index.query_scope == "COLLECTION_GROUP"
     spec = IndexSpec.of(collection_id, group, fields, density if index.unique else None)
     indexes.check_spec(spec)
-    return spec
+    return spec.in_language(*msgspec.structs.astuple(index.search_index_options))
 
 
 def _override(entry: _Override) -> Override:
@@ -172,7 +178,8 @@ def _render_index(spec: IndexSpec) -> dict[str, Any]:
         for field in (spec.fields[:-1] if implied else spec.fields)
     ]
     unique = {"unique": True, "density": spec.unique} if spec.unique else {}
-    return {"collectionGroup": spec.collection_id, **_scope(spec.group), "fields": fields, **unique}
+    options = {"searchIndexOptions": spec.search_options()} if spec.search_options() else {}
+    return {"collectionGroup": spec.collection_id, **_scope(spec.group), "fields": fields, **unique, **options}
 
 
 def _render_override(override: Override) -> dict[str, Any]:

@@ -3,10 +3,18 @@
 import asyncio
 import collections
 from dataclasses import dataclass, field
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from firebrick.database.config import IndexSpec
 from firebrick.database.options import IndexMode
+
+
+class IndexesBeside(Protocol):
+    """This server's vector and text indexes, which `search` keeps."""
+
+    def progress(self, spec: IndexSpec) -> int | None:
+        """How many documents its build has visited; None if it is not being built."""
 
 
 @dataclass
@@ -20,3 +28,8 @@ class IndexUsage:
     generation: int = 0  # of those documents
     turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
     """By collection id. Queries that read many such documents take turns, lest they starve the build."""
+    beside: IndexesBeside | None = None
+
+    def progress_beside(self, spec: IndexSpec) -> int | None:
+        """Each server builds its own vector and text indexes, so the Config has them as ready from the start."""
+        return None if spec.has_rows or self.beside is None else self.beside.progress(spec)

@@ -7,7 +7,7 @@ later takes to compare or to send.
 
 import asyncio
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Self, TypeVar
@@ -65,9 +65,13 @@ class Budget:
 
     async def aside(self, work: Callable[[], T], thread: ThreadPoolExecutor = _VALUE_THREAD) -> T:
         """Do work that cannot pause in a thread. At the deadline it is left to finish there."""
+        return await self.in_time(waiting.aside(thread, work))
+
+    async def in_time(self, work: Awaitable[T]) -> T:
+        """Wait for something that does not itself look at the deadline."""
         try:
             async with asyncio.timeout(self.started + self.seconds - monotonic()):
-                return await waiting.aside(thread, work)
+                return await work
         except TimeoutError:
             raise self._late() from None
 

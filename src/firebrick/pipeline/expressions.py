@@ -237,7 +237,7 @@ class EachElement(Expression):
         return f"{self._name}({self.children[0]}, {', '.join(self._bound)}, {self.children[1]})"
 
 
-class _Operand(Expression):
+class Operand(Expression):
     """Of an `and` that was taken apart. A whole filter that is no boolean passes nothing, but this is an error."""
 
     def __init__(self, operand: Expression) -> None:
@@ -263,7 +263,7 @@ def conjuncts(condition: Expression) -> list[Expression]:
     """The conditions that must all hold for a filter to pass a row."""
     if name_of(condition) == "and":
         parts = [part for child in condition.children for part in conjuncts(child)]
-        return [part if (name_of(part) or "").startswith(_PLAIN_TESTS) else _Operand(part) for part in parts]
+        return [part if (name_of(part) or "").startswith(_PLAIN_TESTS) else Operand(part) for part in parts]
     return [_as_filter(condition)]
 
 

@@ -16,8 +16,10 @@ from firebrick.pipeline.accumulators import ACCUMULATORS
 from firebrick.pipeline.expressions import Call, Constant, CurrentDocument, EachElement, Expression, Field, Variable
 from firebrick.pipeline.functions import FUNCTIONS, Function
 from firebrick.pipeline.plans import Operator, Plan
+from firebrick.pipeline.searching import Matches, Score
 from firebrick.pipeline.subqueries import Subquery
 from firebrick.pipeline.values import RowError
+from firebrick.search import definitions
 
 _TAKE_LISTS = ("equal_any", "not_equal_any", "array_contains_any", "array_contains_all")
 """The JavaScript SDKs send the list of these as an array value, even if it holds expressions."""
@@ -50,8 +52,11 @@ class Parser:
     depth: int = 0
     catches: bool = False
     """Whether an error would be caught here. If not, a constant such as a bad pattern is refused at once."""
-    searched: list[Expression] | None = None
+    searched: list[Matches] | None = None
     """In a search stage, the text queries met so far."""
+    language: str = ""
+    stems: bool = True
+    """How that stage has their words read."""
     collection_id: str | None = None
     """That of the pipeline's source, if it reads one collection or group."""
 
@@ -148,21 +153,17 @@ class Parser:
     def _search_function(self, name: str, arguments: Sequence[Message]) -> Expression:
         if self.searched is None:
             raise InvalidArgument(f"The function {name!r} can be used only in a search stage.")
-        if name == "document_matches":
-            _count(name, arguments, "a string", 1)
-            self.searched.append(self.expression(arguments[0]))
-        else:
+        if name == "score":
             _count(name, arguments, "no arguments", 0)
             if not self.searched:
                 raise InvalidArgument("The function 'score' needs a search query with document_matches.")
-        return self._call(FUNCTIONS[name], [self._searchable(), self.searched[-1]])
-
-    def _searchable(self) -> Expression:
-        """The fields of the collection's text indexes. Without any, the whole document."""
-        specs = [index.spec for index in self.request.indexes if not index.dropped]
-        fields = [field for spec in specs if spec.collection_id == self.collection_id for field in spec.fields]
-        indexed = sorted({field.path for field in fields if field.mode == "search" and field.geo != "only"})
-        return Call(FUNCTIONS["array"], *map(Field, indexed)) if indexed else CurrentDocument()
+            return Score(self.searched[-1])
+        _count(name, arguments, "a string", 1)
+        text, has_stems = definitions.text_in(self.collection_id or "", self.language, self.request.indexes)
+        self.searched.append(matches := Matches(text, has_stems and self.stems, self.expression(arguments[0])))
+        if type(matches.wording) is RowError and not self.catches:
+            raise InvalidArgument(str(matches.wording))
+        return matches
 
     def _subquery(self, pipeline: Message, is_scalar: bool) -> Expression:
         if self.depth >= bounds.SUBQUERY_DEPTH:

@@ -9,6 +9,7 @@ from firebrick.pipeline.joins import Join, Key
 from firebrick.pipeline.operators import Let, Project, Replace, Slice, Union, Where
 from firebrick.pipeline.pages import WHOLE_ROW, Needs
 from firebrick.pipeline.plans import Operator, Plan
+from firebrick.pipeline.searching import use_search_index
 from firebrick.pipeline.sorting import Sort
 from firebrick.pipeline.sources import DocumentSource, FilteredSource, Literals, Scan, Subcollection
 
@@ -33,6 +34,7 @@ def _finished(steps: list[Operator], database: str, per_owner: bool) -> Plan:
             steps[at] = replace(step, other=plan(step.other.operators, database, per_owner))
         elif isinstance(step, Slice) and isinstance(before := steps[at - 1], Sort):
             before.keep = step.end
+    use_search_index(steps)
     _push_order(steps)
     return Plan(steps)
 
@@ -84,7 +86,7 @@ def _push_filters(steps: list[Operator], database: str) -> None:
 
 def _push_order(steps: list[Operator]) -> None:
     scan, *rest = steps
-    if not isinstance(scan, Scan):
+    if not isinstance(scan, Scan) or scan.finder:
         return
     while rest and isinstance(rest[0], Where | Let):
         if isinstance(step := rest.pop(0), Where):

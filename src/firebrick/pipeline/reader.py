@@ -1,9 +1,10 @@
 """A pipeline's way to its documents: the query layer, on one snapshot."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
-from firebrick.database import Snapshot
+from firebrick.database import Database, Snapshot
 from firebrick.model.documents import Document
 from firebrick.model.paths import NAME
 from firebrick.pipeline import bounds
@@ -15,8 +16,11 @@ Documents = AsyncGenerator[list[Document], None]
 class Reader:
     """The service overrides the first four methods, to apply rules, to have indexes built and to keep statistics."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, database: Database, snapshot: Snapshot, is_private: bool) -> None:
         self.snapshot = snapshot
+        self.is_private = is_private
+        """Whether rules may hide documents from the caller."""
+        self._database = database
         self.enterprise = snapshot.config.enterprise
         self.documents_read = 0
 
@@ -59,6 +63,17 @@ class Reader:
                 yield page
         finally:
             self.scanned(execution, first)
+
+    @contextmanager
+    def searching(self, execution: Execution) -> Iterator[Database]:
+        """Around a search among a query's results, which reads as many of them as it needs."""
+        execution.seconds_allowed = float("inf")
+        self.starting(execution)
+        try:
+            yield self._database
+        finally:
+            self.documents_read += execution.stats.documents
+            self.scanned(execution, ())
 
     async def get(self, paths: Sequence[str]) -> Documents:
         """Those of the documents that exist."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from firebrick.model import paths
 from firebrick.model.documents import Document
@@ -47,6 +48,14 @@ class FilteredSource(DocumentSource):
         return f" where {' and '.join(map(str, self.conditions))}" if self.conditions else ""
 
 
+class Finder(Protocol):
+    """What does a Scan's reading when a search follows. See `searching`."""
+
+    def run(self, scan: "Scan", execution: Execution, frame: Frame) -> Pages: ...
+
+    def expressions(self) -> Iterable[Expression]: ...
+
+
 @dataclass(eq=False)
 class Scan(FilteredSource):
     """A collection, a collection group or the database."""
@@ -61,6 +70,7 @@ class Scan(FilteredSource):
     """How many rows a limit that follows can use."""
     present: frozenset[paths.FieldPath] = frozenset()
     """Fields that a later filter requires."""
+    finder: Finder | None = None
     _execution: Execution | None = None
     _then_missing: paths.FieldPath | None = None
 
@@ -130,6 +140,12 @@ class Scan(FilteredSource):
     async def run(self, pages: Pages, frame: Frame) -> Pages:
         reader = frame.reader
         chosen = await self.choose(reader)
+        if self.finder:
+            execution = Execution(reader.snapshot, chosen.query, chosen.plan)
+            async with aclosing(self.finder.run(self, execution, frame)) as found_pages:
+                async for page in found_pages:
+                    yield page
+            return
         expected = self.expected if self.sort is None or self.sort.presorted else None
         async with aclosing(reader.read(Execution(reader.snapshot, chosen.query, chosen.plan), expected)) as found:
             async for documents in found:
@@ -139,6 +155,9 @@ class Scan(FilteredSource):
             async with aclosing(reader.read(execution)) as found:
                 async for documents in found:
                     yield await self.page(frame, [d for d in documents if d.get(self._then_missing) is ABSENT])
+
+    def expressions(self) -> Iterable[Expression]:
+        return [*self.conditions, *(self.finder.expressions() if self.finder else ())]
 
     def __str__(self) -> str:
         if self.collection_id is None:
@@ -151,7 +170,7 @@ class Scan(FilteredSource):
         indexes = dict.fromkeys(scan.index for branch in branches for scan in branch.scans if scan.index.fields[1:])
         if indexes:
             text += f" by index {', '.join(map(explain.describe, indexes))}"
-        return text + self._described_conditions()
+        return text + self._described_conditions() + (f"; {self.finder}" if self.finder else "")
 
 
 @dataclass(eq=False)

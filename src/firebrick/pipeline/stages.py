@@ -4,23 +4,24 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from firebrick.model import paths
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.protos import Message
 from firebrick.model.values import Value, Vector
-from firebrick.pipeline import bounds
+from firebrick.pipeline import bounds, pushdown
 from firebrick.pipeline.accumulators import ACCUMULATORS
 from firebrick.pipeline.aggregation import Aggregate, Aggregation
 from firebrick.pipeline.arguments import Stage
-from firebrick.pipeline.columns import CREATE_TIME
-from firebrick.pipeline.expressions import Constant, CurrentDocument, Field, Variable, call, conjuncts, name_of
+from firebrick.pipeline.expressions import Constant, CurrentDocument, Variable, call, conjuncts, name_of
 from firebrick.pipeline.operators import REMOVED, Assignments, Let, Project, Replace, Slice, Union, Unnest, Where
 from firebrick.pipeline.parser import Parser, field_path, variable_name
 from firebrick.pipeline.plans import Operator, Plan
+from firebrick.pipeline.searching import NEWEST, Distances, Score
 from firebrick.pipeline.sorting import Ordering, Sort
 from firebrick.pipeline.sources import Literals, Lookup, Scan, Subcollection
+from firebrick.query.query import Measure, Nearest
 
 Operators = list[Operator]
 
@@ -178,13 +179,15 @@ def _find_nearest(stage: Stage) -> Operators:
     """As in a query, rows without a vector of the right dimension are left out."""
     measures = {"euclidean": "euclidean_distance", "cosine": "cosine_distance", "dot_product": "dot_product"}
     measure = stage.choice(stage.args[2], "distance measure", measures)
-    target = stage.parser.expression(stage.args[1])
+    stored, target, nearest = stage.parser.expression(stage.args[0]), stage.parser.expression(stage.args[1]), None
     if isinstance(target, Constant):
         target = Constant(_query_vector(stage, target.value, measure))
+        if path := pushdown.stored_field(stored):
+            nearest = Nearest(path, target.value, cast(Measure, measure.removesuffix("_distance")), limit=0)
     distance = Variable("distance")
-    measured = call("if_error", call(measure, stage.parser.expression(stage.args[0]), target), Constant(None))
+    measured = call("if_error", call(measure, stored, target), Constant(None))
     operators = [
-        Let({distance.name: measured}),
+        Distances({distance.name: measured}, nearest),
         Where([call("greater_than_or_equal", distance, Constant(-math.inf))]),
         Sort([Ordering(distance, descending=measure == "dot_product")]),
     ]
@@ -207,13 +210,14 @@ def _query_vector(stage: Stage, value: Value, measure: str) -> Vector:
 
 def _search(stage: Stage) -> Operators:
     """Newest documents come first, unless the stage says how to sort."""
-    stage.parser = replace(stage.parser, searched=[])
     if (query := stage.option("query")) is None:
         raise stage.invalid("needs the option 'query'")
-    language = stage.option("language_code")
+    language, enhancement, code = stage.option("language_code"), stage.option("query_enhancement"), ""
     if language is not None and not re.fullmatch(_LANGUAGE_TAG, code := stage.text(language, "language_code")):
         raise stage.invalid(f"takes a language_code such as 'en' or 'sr-Latn', not {excerpt(code)}")
-    newest = Sort([Ordering(Field((CREATE_TIME,)), descending=True)])
+    stems = enhancement is None or enhancement.string_value.lower() != "disabled"
+    stage.parser = replace(stage.parser, searched=[], language=code, stems=stems)
+    newest = Sort(NEWEST)
     if name_of(condition := stage.parser.expression(query)) == "or":
         raise stage.invalid("does not support 'or' as its query")
     operators: Operators = [Where(conjuncts(condition))]
@@ -223,7 +227,7 @@ def _search(stage: Stage) -> Operators:
         operators += [newest, Slice(0, most)]
     if (sort := stage.option("sort")) is not None:
         orderings = _orderings(stage, sort.array_value.values if sort.HasField("array_value") else [sort])
-        if any(name_of(expression) == "score" and not descending for expression, descending in orderings):
+        if any(isinstance(expression, Score) and not descending for expression, descending in orderings):
             raise stage.invalid("can sort by score only in descending order")
         operators.append(Sort([*orderings, *newest.orderings]))
     elif depth is None:
@@ -251,7 +255,7 @@ class _Kind(NamedTuple):
 
 
 _SEARCH_OPTIONS = ("query", "sort", "offset", "limit", "retrieval_depth", "add_fields", "select")
-_IGNORED_SEARCH_OPTIONS = ("language_code", "query_enhancement")
+_LANGUAGE_OPTIONS = ("language_code", "query_enhancement")
 
 SOURCES = {
     "collection": _Kind(_collection, (1, 1), ("force_index",)),
@@ -278,7 +282,7 @@ TRANSFORMS = {
     "union": _Kind(_union, (1, 1)),
     "unnest": _Kind(_unnest, (2, 2), ("index_field",)),
     "find_nearest": _Kind(_find_nearest, (3, 3), ("limit", "distance_field")),
-    "search": _Kind(_search, (0, 0), _SEARCH_OPTIONS + _IGNORED_SEARCH_OPTIONS),
+    "search": _Kind(_search, (0, 0), _SEARCH_OPTIONS + _LANGUAGE_OPTIONS),
 }
 
 WRITES = {"update": (0, 1), "delete": (0, 0), "insert": (0, 0), "upsert": (0, 1)}

@@ -199,7 +199,8 @@ class _Call:
 
 class _Reader(Reader):
     def __init__(self, call: _Call, snapshot: Snapshot) -> None:
-        super().__init__(snapshot)
+        guard = call.service.guard_for(call.caller)
+        super().__init__(call.database, snapshot, is_private=guard is not None and not guard.is_open(snapshot.config))
         self._call = call
         self._reported = perf_counter()
 

@@ -47,15 +47,16 @@ def _is_explained(service: Service, caller: Caller, database: Database, request:
     return True
 
 
-def _results(execution: Execution) -> AsyncIterator[list[Document]]:
-    return _nearest(execution) if execution.query.nearest else execution.pages()
+def _results(database: Database, execution: Execution) -> AsyncIterator[list[Document]]:
+    return _nearest(database, execution) if execution.query.nearest else execution.pages()
 
 
-async def _nearest(execution: Execution) -> AsyncIterator[list[Document]]:
-    from firebrick.query import nearest  # NumPy is slow to import
+async def _nearest(database: Database, execution: Execution) -> AsyncIterator[list[Document]]:
+    from firebrick.search.vectors import nearest  # NumPy is slow to import
 
-    assert execution.query.nearest
-    if found := await nearest.search(execution, execution.query.nearest):
+    query = execution.query
+    assert query.nearest
+    if found := await nearest.search(database, execution, query.nearest, refuse_zeros=not query.whole):
         yield found
 
 
@@ -74,7 +75,7 @@ async def run_query(service: Service, caller: Caller, request: Message) -> Async
         read_time = wire.timestamp(3, execution.snapshot.time)
         first: list[Document] = []
         last = b""  # the response that is to carry the metrics
-        async for page in _results(execution):
+        async for page in _results(database, execution):
             responses = wire.fields(1, await render_all(page, query.select), read_time)
             if not first:
                 first = page
@@ -108,7 +109,7 @@ async def run_aggregation_query(service: Service, caller: Caller, request: Messa
             yield [*reading.announce(2), wire.field(10, explain.metrics(execution))]
             return
         if query.nearest or any(one.field for one in aggregations):
-            values = await aggregation.over_documents(_results(execution), aggregations, enterprise)
+            values = await aggregation.over_documents(_results(database, execution), aggregations, enterprise)
         else:
             values = aggregation.counts(await execution.count(), aggregations)
         result = protos.AggregationResult()

@@ -18,6 +18,7 @@ from firebrick.app.features import (
     pipelines,
     realtime,
     rules,
+    search,
     sign_in,
     storage,
     tls,
@@ -49,5 +50,6 @@ def install(node: Node) -> None:
     readiness = storage.install(node)
     monitoring.install(node, readiness)
     pipelines.install(node)
+    search.install(node)
     tls.install(node)
     workers.install(node)

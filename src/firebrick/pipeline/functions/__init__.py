@@ -1,6 +1,6 @@
 """Every scalar function, in one table. Each module adds its family to `FUNCTIONS` when it is imported."""
 
-from firebrick.pipeline.functions import arithmetic, arrays, distances, logic, maps, references, strings, text, times
+from firebrick.pipeline.functions import arithmetic, arrays, distances, logic, maps, references, strings, times
 from firebrick.pipeline.functions.table import FUNCTIONS, Function
 
 __all__ = [
@@ -13,6 +13,5 @@ __all__ = [
     "maps",
     "references",
     "strings",
-    "text",
     "times",
 ]

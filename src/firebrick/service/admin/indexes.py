@@ -36,6 +36,8 @@ async def create(context: Context, request: Message) -> Message:
     unique = densities.get(wanted.density, "DENSE") if wanted.unique else None
     fields = list(map(_index_field, wanted.fields))
     spec = IndexSpec.of(collection_id, _is_group(wanted), fields, unique)
+    options = wanted.search_index_options
+    spec = spec.in_language(options.text_language, options.text_language_override_field_path)
     indexes.check_spec(spec)
     if spec.is_single_field and not database.config.enterprise:
         raise InvalidArgument("this index is not necessary, configure using single field index controls")
@@ -80,7 +82,11 @@ async def get(context: Context, request: Message) -> Message:
     database, index = await _find(context, request.name)
     if not index:
         raise NotFound(f"The index {excerpt(request.name)} does not exist.")
-    return resources.index(database.name, index.spec, bool(index.ready_at), bool(index.failure))
+    return _resource(database, index)
+
+
+def _resource(database: Database, index: Index) -> Message:
+    return resources.index(database.name, index.spec, index_report.is_ready(database, index), bool(index.failure))
 
 
 async def delete(context: Context, request: Message) -> Message:
@@ -95,7 +101,7 @@ async def list_(context: Context, request: Message) -> Message:
     if request.filter:
         raise InvalidArgument("Indexes cannot be filtered. Name a collection group, or '-' for all of them.")
     every = [
-        resources.index(database.name, index.spec, bool(index.ready_at), bool(index.failure))
+        _resource(database, index)
         for index in index_report.declared(database.config)
         if collection_id in (_EVERY_GROUP, index.spec.collection_id)
     ]

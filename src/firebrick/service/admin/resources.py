@@ -88,6 +88,8 @@ def index(database: str, spec: IndexSpec, ready: bool, failed: bool = False) -> 
     resource = _index(spec.group, spec.fields, ready)
     resource.name, resource.density = index_report.name_of(database, spec), spec.unique or "SPARSE_ALL"
     resource.unique = spec.unique is not None
+    if spec.search_options():
+        json_format.ParseDict(spec.search_options(), resource.search_index_options)
     if failed:
         resource.state = "NEEDS_REPAIR"
     return resource

@@ -1,0 +1,120 @@
+"""How tantivy is to turn text into words. An index has each text twice: as its words, and as their stems."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Iterator
+
+import tantivy
+from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
+
+from firebrick.model.values import Value
+
+WORDS, STEMS, PATH, NUMBER = "words", "stems", "path", "number"
+PROBE = "*"
+"""No text has this word. One document in each index does, so that tantivy can always be asked to explain a score."""
+
+# These scripts are written without spaces. Each character is a word, and a search for a run of them is a phrase.
+_UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]&&[\p{L}\p{N}\p{M}]]"
+_KATAKANA = r"[\p{Katakana}ー]"
+_SPELLED = rf"{_KATAKANA}+|[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}--{_KATAKANA}]+"
+# In Latin, Greek and Cyrillic without marks, tantivy's own tokenizer finds the same words, in a third of the time.
+_NEEDS_PATTERN = re.compile("[^\x00-\u02ff\u0370-\u0481\u048a-\u052f\u1e00-\u1fff\u2000-\u206f\u20a0-\u20c0]")
+# What writers of the Arabic script leave out at will; soft hyphens and joiners; and the selectors of emoji.
+_OPTIONAL = re.compile("[\u0640\u064b-\u0652\u0670\u00ad\u200c\u200d\ufe00-\ufe0f]")
+_WITHOUT_STOP_WORDS = ("arabic", "greek", "romanian", "tamil", "turkish")
+
+
+def normalized(text: str) -> str:
+    """Arabic keyboards give Urdu and Persian another yeh and kaf, which look the same."""
+    if text.isascii():
+        return text
+    return (
+        _OPTIONAL.sub("", unicodedata.normalize("NFKC", text)).replace("\u06cc", "\u064a").replace("\u06a9", "\u0643")
+    )
+
+
+def strings_in(value: Value) -> Iterator[str]:
+    if type(value) is str:
+        yield value
+    elif type(value) in (list, dict):
+        for part in value.values() if type(value) is dict else value:
+            yield from strings_in(part)
+
+
+def _analyzer(tokenizer: Tokenizer, *filters: Filter) -> TextAnalyzer:
+    builder = TextAnalyzerBuilder(tokenizer)
+    for each in filters:
+        builder = builder.filter(each)
+    return builder.build()
+
+
+@functools.cache
+def runs() -> TextAnalyzer:
+    """It changes no letter, and keeps a run of unspaced characters together."""
+    return _analyzer(Tokenizer.regex(f"{_UNSPACED}+|{_SPELLED}"))
+
+
+@functools.cache
+def analyzer(field: str, stemmer: str = "", is_plain: bool = False) -> TextAnalyzer:
+    tokenizer = Tokenizer.simple() if is_plain else Tokenizer.regex(f"{_UNSPACED}|{_SPELLED}")
+    if field == WORDS:
+        return _analyzer(tokenizer, Filter.ascii_fold(), Filter.lowercase())
+    if stemmer == "english":
+        return _analyzer(tokenizer, Filter.ascii_fold(), Filter.lowercase(), Filter.stemmer(stemmer))
+    return _analyzer(tokenizer, Filter.lowercase(), Filter.stemmer(stemmer), Filter.ascii_fold())  # it needs accents
+
+
+def words_in(text: str, field: str = WORDS, stemmer: str = "") -> list[str]:
+    return analyzer(field, stemmer, _is_plain(text)).analyze(text)
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() or not _NEEDS_PATTERN.search(text)
+
+
+@functools.cache
+def uncommon_words(stemmer: str) -> TextAnalyzer:
+    """It leaves out such words as "the"."""
+    language = "english" if stemmer in _WITHOUT_STOP_WORDS else stemmer
+    return _analyzer(Tokenizer.simple(), Filter.lowercase(), Filter.stopword(language))
+
+
+@functools.cache
+def schema() -> tantivy.Schema:
+    builder = tantivy.SchemaBuilder()
+    builder.add_text_field(PATH, stored=True, tokenizer_name="raw", index_option="basic")
+    builder.add_unsigned_field(NUMBER, fast=True)
+    builder.add_text_field(WORDS, tokenizer_name=WORDS)
+    builder.add_text_field(STEMS, tokenizer_name=STEMS)
+    return builder.build()
+
+
+def prepared(index: tantivy.Index, stemmer: str) -> tantivy.Index:
+    index.config_reader("manual")
+    for field in (WORDS, STEMS):
+        index.register_tokenizer(field, analyzer(field, stemmer, True))
+    return index
+
+
+def entry(value: Value, number: int, stemmer: str) -> tantivy.Document | None:
+    """For the strings in a value, if it has any. A phrase cannot run from one into the next."""
+    document = tantivy.Document()
+    for text in map(normalized, strings_in(value)):
+        is_plain = _is_plain(text)
+        for field in (WORDS, STEMS):
+            if is_plain:
+                document.add_text(field, text)
+            else:
+                document.add_pre_tokenized_text(field, analyzer(field, stemmer).pre_tokenize(text))
+    if document.is_empty:
+        return None
+    document.add_unsigned(NUMBER, number)
+    return document
+
+
+def probe() -> tantivy.Document:
+    document = tantivy.Document()
+    for field in (WORDS, STEMS):
+        document.add_pre_tokenized_text(field, tantivy.PreTokenizedString(PROBE, [tantivy.Token(PROBE, 0, 0)]))
+    return document

@@ -1,0 +1,103 @@
+"""A text index on disk. Tantivy commits atomically and merges in the background, but does not look for damage."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import tantivy
+from msgspec import msgpack
+
+from firebrick.database.config import EVERY_FIELD
+from firebrick.model.documents import Document
+from firebrick.model.limits import MIB
+from firebrick.model.values import Value
+from firebrick.search.definitions import Text
+from firebrick.search.files import Damaged, checksum
+from firebrick.search.text import analysis
+from firebrick.search.text.analysis import PATH
+from firebrick.search.text.queries import IndexStatistics
+
+_WRITER_BYTES = 64 * MIB
+_PENDING_MAX = 8000  # tantivy queues 10,000 documents, and would then hold up the event loop
+_PENDING_BYTES_MAX = 32 * MIB
+
+
+class TextView(IndexStatistics):
+    """The number of each of its documents is the time of its creation."""
+
+    @property
+    def size(self) -> int:
+        return self.searcher.num_docs - 1  # the probe
+
+
+def searched(definition: Text, document: Document) -> Value:
+    if EVERY_FIELD in definition.fields:
+        return Document(document.row).fields  # of a copy, which alone keeps what it decodes
+    return list(map(document.get, definition.fields))
+
+
+@contextlib.contextmanager
+def suspecting_damage() -> Iterator[None]:
+    """Tantivy raises ValueError for files that it cannot read, or panics, which is no Exception."""
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, ValueError) or type(error).__name__ == "PanicException":
+            raise Damaged(str(error)) from None
+        raise
+
+
+class TextFiles:
+    def __init__(self, definition: Text, folder: Path, state: bytes) -> None:
+        self._definition = definition
+        self._folder = folder
+        self._checksums: dict[str, int] = msgpack.decode(state) if state else {}
+        for name, expected in self._checksums.items():  # a merge may have replaced some since
+            if (folder / name).exists() and checksum(folder / name) != expected:
+                raise Damaged(f"{name} has a wrong checksum")
+        with suspecting_damage():
+            index = tantivy.Index.open(str(folder)) if state else tantivy.Index(analysis.schema(), str(folder))
+            self._index = analysis.prepared(index, definition.stemmer)
+            self._writer = index.writer(_WRITER_BYTES, 1)
+            if not state:
+                self._writer.add_document(analysis.probe())
+        self._pending = self._pending_bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._pending >= _PENDING_MAX or self._pending_bytes >= _PENDING_BYTES_MAX
+
+    def put(self, path: str, document: Document | None) -> None:
+        self._writer.delete_documents_by_term(PATH, path)
+        self._pending += 1
+        text = self._definition
+        if document and (entry := analysis.entry(searched(text, document), document.create_time, text.stemmer)):
+            entry.add_text(PATH, path)
+            self._writer.add_document(entry)
+            self._pending_bytes += len(document.row)
+
+    def commit(self) -> tuple[TextView, bytes]:
+        with suspecting_damage():
+            self._writer.commit()
+            self._index.reload()
+        self._pending = self._pending_bytes = 0
+        self._note_checksums()
+        return TextView(self._index.searcher()), msgpack.encode(self._checksums)
+
+    def _note_checksums(self) -> None:
+        """Of the segments that are complete. Their files never change."""
+        listed = json.loads((self._folder / "meta.json").read_bytes())["segments"]
+        segments = {segment["segment_id"].replace("-", "") for segment in listed}
+        known, self._checksums = self._checksums, {}
+        for file in self._folder.iterdir():
+            if file.name.partition(".")[0] in segments:
+                with contextlib.suppress(FileNotFoundError):  # a merge has just ended
+                    self._checksums[file.name] = known.get(file.name) or checksum(file)
+
+    def tidy(self) -> None:
+        """Tantivy does."""
+
+    def close(self) -> None:
+        with suspecting_damage():
+            self._writer.wait_merging_threads()
