@@ -22,12 +22,12 @@ from firebrick.cluster.members import Members
 from firebrick.cluster.peer import Peer
 from firebrick.cluster.peers import Peers
 from firebrick.database import Database
+from firebrick.database.follower import Progress
 from firebrick.database.head import Head
 from firebrick.database.jobs import cancel_all
 from firebrick.database.leader import Leader
 from firebrick.database.tickets import pack
 from firebrick.model.errors import FirestoreError, Unavailable, Unimplemented, Unknown
-from firebrick.storage.contract import Position
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +36,11 @@ _RETRY_SECONDS = 0.02
 _RETRY_SECONDS_MAX = 0.25
 _WATCH_SECONDS = 20  # an open question is answered after this long even if nothing was committed
 _UNHEARD_PAUSE_SECONDS = 0.1  # between questions, while nobody here listens
+_GATHERING_SECONDS = 0.005  # the longest that a question waits for the answer to the one before
 _AWAY_GRACE_BEATS = 2  # servers outside the primary region let those in it go first
 
 _T = TypeVar("_T")
+_decode_progress = msgpack.Decoder(tuple[int, bytes, Head | None]).decode
 
 
 class Seat(NamedTuple):
@@ -61,7 +63,8 @@ class Role:
         self._elected_at = 0.0
         self._stopped = False
         self._head = Head()  # as of the last beat
-        self._question: asyncio.Task[tuple[int, Position]] | None = None  # one that has not yet been sent
+        self._question: asyncio.Task[Progress] | None = None  # one that has not yet been sent
+        self._last_question: asyncio.Task[Progress] | None = None
         self._tasks: set[asyncio.Task[object]] = set()
 
     async def start(self) -> None:
@@ -183,22 +186,25 @@ class Role:
 
     # As a follower
 
-    async def closed_time(self, at_least: int) -> tuple[int, Position]:
+    async def closed_time(self, at_least: int) -> Progress:
         if at_least:
             return await self.at_sequencer(lambda seat: self._ask_time(seat, at_least))
-        if self._question is None:  # reads that arrive in the same turn of the event loop share one
-            self._question = self._spawn(self._send_question())
+        if self._question is None:
+            self._question = self._last_question = self._spawn(self._send_question(self._last_question))
         return await asyncio.shield(self._question)
 
-    async def _send_question(self) -> tuple[int, Position]:
+    async def _send_question(self, previous: "asyncio.Task[Progress] | None") -> Progress:
+        """The reads that share a question also share their trips to the engine, so a busy server lets them gather."""
+        if previous and not previous.done():
+            await asyncio.wait([previous], timeout=_GATHERING_SECONDS)
         self._question = None
         return await self.at_sequencer(lambda seat: self._ask_time(seat, 0))
 
-    async def _ask_time(self, seat: Seat, time: int, call: str = "strong-time") -> tuple[int, Position]:
+    async def _ask_time(self, seat: Seat, time: int, call: str = "strong-time") -> Progress:
         request = msgpack.encode((self.database.name, seat.epoch, time))
         answer = await (seat.peer.call(call, request) if seat.peer else self.strong_time(seat.epoch, time))
-        closed, position = msgpack.decode(answer)
-        return closed, int.from_bytes(position)
+        closed, position, head = _decode_progress(answer)
+        return Progress(closed, int.from_bytes(position), head)
 
     async def call(self, name: str, request: bytes) -> bytes:
         async def attempt(seat: Seat) -> bytes:
@@ -263,7 +269,11 @@ class Role:
         return self._closed()
 
     def _closed(self) -> bytes:
-        return msgpack.encode((self._feed.closed, pack(self._feed.position)))
+        head = None
+        if self.database.is_leading:
+            leader = self.database.leader()
+            head = Head(last=leader.last_commit, configured=leader.office.closed.configured)
+        return msgpack.encode((self._feed.closed, pack(self._feed.position), head))
 
     async def answer_writer(self, request: bytes) -> bytes:
         return await self.database.answer_writer(request)

@@ -5,7 +5,7 @@ It asks the sequencer for a closed time, and reads the commits up to then from t
 
 import asyncio
 from collections.abc import Callable
-from typing import NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from firebrick.database import replay
 from firebrick.database.changelog import Commit
@@ -16,11 +16,19 @@ from firebrick.model.errors import FailedPrecondition, Unavailable
 from firebrick.storage.contract import Position, Reader, Store
 
 
+class Progress(NamedTuple):
+    """How far a sequencer has got."""
+
+    closed: int
+    position: Position
+    head: Head | None = None  # with `last` and `configured` no earlier than at that time, which saves reading it
+
+
 class Remote(Protocol):
     """The server that sequences the database."""
 
-    async def closed_time(self, at_least: int) -> tuple[int, Position]:
-        """Its `strong_time(at_least)`, asked for after this call began, and its position."""
+    async def closed_time(self, at_least: int) -> Progress:
+        """With its `strong_time(at_least)`, asked for after this call began."""
 
     async def call(self, name: str, request: bytes) -> bytes:
         """Have it run `Duties.calls[name]`, at most once."""
@@ -65,7 +73,7 @@ class Follower:
         await self.catch_up(*await self.remote.closed_time(at_least))
         return self._feed.closed
 
-    async def catch_up(self, closed: int, position: Position) -> None:
+    async def catch_up(self, closed: int, position: Position, head: Head | None = None) -> None:
         """Move on to a closed time that the sequencer had reached at `position`."""
         feed = self._feed
         async with self._catching_up:
@@ -73,7 +81,7 @@ class Follower:
                 return
             feed.position = max(feed.position, position)
             reader = self.reader()
-            head = await self.head(reader)
+            head = head or await self.head(reader)
             config = await self._config_at(reader, closed) if head.configured > self._configured else feed.config
             while feed.has_subscribers and feed.closed < closed and not head.ends_by(feed.closed):
                 try:
