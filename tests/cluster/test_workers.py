@@ -146,10 +146,13 @@ def test_each_request_of_a_webchannel_may_reach_another_worker(served):
         channel.request("GET", TYPE="terminate")
 
 
-def test_new_rules_reach_every_worker(served):
+def test_new_rules_reach_every_worker_and_the_console_shows_what_each_decided(served):
     rules, path = served.cwd / "firestore.rules", f"/v1/{DATABASE}/documents/news/a"
     with one_client_each(served) as clients:
         assert {client.get(path).status_code for client in clients.values()} == {403}
+        with served.rest() as rest:
+            decisions = rest.get("/console/api/rules", params={"database": DATABASE}).json()["decisions"]
+        assert [each["allowed"] for each in decisions if each["path"] == "news/a"] == [False] * 3
         rules.write_text(rules.read_text().replace("/public/", "/news/"))
         wait_until(lambda: {client.get(path).status_code for client in clients.values()} == {404})
 

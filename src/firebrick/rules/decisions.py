@@ -2,6 +2,7 @@
 
 import collections
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeAlias
 
 from firebrick.model import clock
@@ -63,3 +64,21 @@ class DecisionLog:
             for time, method, path, gap, uid, verdict in reversed(entries)
         ]
         return {"decisions": decisions, "earlier_sources": earlier}
+
+
+def merged(reports: list[dict[str, Any]]) -> dict[str, Any]:
+    """Several servers' reports as one, of no more than one's length."""
+    earlier = list(dict.fromkeys(source for report in reports for source in report["earlier_sources"]))
+    decisions = []
+    for report in reports:
+        for decision in report["decisions"]:
+            at = decision["earlier_source"]
+            source = None if at is None else earlier.index(report["earlier_sources"][at])
+            decisions.append({**decision, "earlier_source": source})
+    decisions.sort(key=lambda decision: datetime.fromisoformat(decision["time"]), reverse=True)
+    kept, counts = [], [0, 0]
+    for decision in decisions:
+        counts[decision["allowed"]] += 1
+        if counts[decision["allowed"]] <= limits.RECENT_DECISIONS:
+            kept.append(decision)
+    return {"decisions": kept, "earlier_sources": earlier}

@@ -4,12 +4,15 @@ import dataclasses
 import functools
 from typing import Any
 
+from msgspec import msgpack
+
 from firebrick.app import Node
 from firebrick.console import browsing, editing, files, index_links, reports, site
 from firebrick.console.api import Api, Nothing
 from firebrick.database import Database
+from firebrick.rules.decisions import merged
 
-_STORE_SAMPLES = "store-samples"
+_STORE_SAMPLES, _DECISIONS = "store-samples", "decisions"
 
 
 def install(node: Node) -> None:
@@ -26,9 +29,18 @@ def install(node: Node) -> None:
 
     async def decisions(database: Database, _: Nothing) -> dict[str, Any]:
         await database.strong_time()
-        return guard.report(database)
+        report = guard.report(database)
+        others = await joined.peers.ask_all(_DECISIONS, database.name.encode()) if joined else []
+        return report | merged([report, *(msgpack.decode(other) for other in others if other)])
+
+    async def own_decisions(name: bytes) -> bytes:
+        if database := node.databases.opened.get(name.decode()):
+            await database.strong_time()
+            return msgpack.encode(guard.report(database))
+        return b""
 
     if joined:
+        joined.peers.handle(_DECISIONS, own_decisions)
         joined.peers.handle(_STORE_SAMPLES, store_samples)
     api = Api(node.settings, node.app, node.service)
     browsing.register(api, node.service.committer)

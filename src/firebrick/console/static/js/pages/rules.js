@@ -97,7 +97,7 @@ export default function rulesPage({ database, params, signal }) {
   }
 
   return [
-    pageHeader("Rules", "The rules in force, and what this server has decided with them."),
+    pageHeader("Rules", "The rules in force, and what has lately been decided with them."),
     liveView(signal, () => database.get("rules"), draw),
   ];
 }
