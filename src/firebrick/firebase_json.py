@@ -118,6 +118,12 @@ def project_id(path: Path, name: str) -> str:
     return _aliases(path).projects.get(name, name)
 
 
+def aliases_of(project: str, folder: Path) -> list[str]:
+    """By the Firebase project that a folder is in, if any."""
+    path = next((path for each in (folder, *folder.parents) if (path := each / FILE_NAME).is_file()), None)
+    return [alias for alias, name in _aliases(path).projects.items() if name == project] if path else []
+
+
 def _aliases(path: Path) -> _Aliases:
     path = path.with_name(".firebaserc")
     return _File(path, _Aliases).content if path.is_file() else _Aliases()

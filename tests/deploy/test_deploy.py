@@ -179,6 +179,9 @@ def test_serve_disregards_what_was_deployed_to_dev(tmp_path, app):
         assert readable(server) == "b"
     with serving(tmp_path, rules=None) as server:
         assert readable(server) == ""
+        run(server, key := server.key(), "deploy")
+        assert readable(server) == "b" and "deploy in dev" in run(server, key, "rules", "history")
+        assert "no earlier version" in run(server, key, "rules", "rollback", fails=True)
 
 
 def test_an_editor_is_told_of_mistakes_and_of_a_newer_version(tmp_path, monkeypatch):

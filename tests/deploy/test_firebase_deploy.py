@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -103,11 +102,22 @@ def everything_else(folder, firebase, ours, key):
 
     firebase("firestore:delete", "a", "--recursive", "--force")
     ours("get", "a/1/b/2", fails=True)
-    started = firebase("firestore:bulkdelete", "--collection-ids", "c", "--interactive", input="y\n")
-    operation = re.search(r"projects/\S+/operations/\w+", started)[0]
-    assert operation in [each["name"] for each in result("firestore:operations:list")]
-    assert result("firestore:operations:describe", operation.rpartition("/")[2])["done"]
+    firebase("firestore:bulkdelete", "--collection-ids", "c", "--interactive", input="y\n")
     ours("get", "c/3", fails=True)
+    firebase("firestore:operations:list", fails=True)
+
+
+def operations_in_dev(folder, firebase, ours, key):
+    def result(*arguments):
+        flags = "--project", PROJECT, "--json"
+        return json.loads(firebrick("firebase", "--server", dev.address, "--", *arguments, *flags, cwd=folder).stdout)[
+            "result"
+        ]
+
+    with Server("--ephemeral") as dev:
+        result("deploy", "--only", "firestore")
+        first, *_ = result("firestore:operations:list")
+        assert result("firestore:operations:describe", first["name"].rpartition("/")[2])["done"]
 
 
 def test_firebase_deploy(tmp_path):
@@ -116,8 +126,9 @@ def test_firebase_deploy(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-def test_the_other_firestore_commands(tmp_path):
-    in_namespace("everything_else", tmp_path)
+@pytest.mark.parametrize("scenario", ["everything_else", "operations_in_dev"])
+def test_the_other_firestore_commands(tmp_path, scenario):
+    in_namespace(scenario, tmp_path)
 
 
 @pytest.mark.parametrize("arguments", ["deploy", "deploy --only firestore,hosting", "projects:list"])

@@ -14,6 +14,7 @@ from google.cloud.firestore import GeoPoint
 from tests.support import engines
 from tests.support.production import DATABASE, PROJECT, RULES, Key, Provider, write_certificate
 from tests.support.servers import firebrick, wait_until
+from tests.support.transfer import command
 
 VALUES = {
     "text": "naïve 😀",
@@ -26,7 +27,7 @@ VALUES = {
 TICKS = """
 import { initializeApp } from "firebase-admin/app";
 import { getFirestore } from "firebase-admin/firestore";
-import v1 from "firebase-functions/v1";
+import * as v1 from "firebase-functions/v1";
 import { onSchedule } from "firebase-functions/v2/scheduler";
 
 await null;
@@ -50,8 +51,8 @@ def runtimes(server):
     return psutil.Process(server.process.pid).children()
 
 
-def triggers(server):
-    status = server.rest().get(f"/firebrick/v1/{DATABASE}/model").json()
+def triggers(server, token="owner", database=DATABASE):
+    status = server.rest(token).get(f"/firebrick/v1/{database}/model").json()
     return {trigger["name"].removeprefix("functions/"): trigger for trigger in status["triggers"]}
 
 
@@ -64,6 +65,7 @@ def edit(server, file, text, outcome="Reloaded"):
 def test_a_firebase_project_runs_in_dev(start_server, folder, python_folder, tmp_path):
     (tmp_path / "firebase.json").write_text('{"functions": [{}, {"source": "py", "codebase": "other"}]}')
     (tmp_path / ".firebaserc").write_text('{"projects": {"default": "shop"}}')
+    (folder / ".env.default").write_bytes("COLLECTION=aliased\r\n".encode("utf-8-sig"))
     server = start_server(cwd=tmp_path)
     assert "not run: api (HTTPS), signUp (providers/firebase.auth/eventTypes/user.create), legacy (" in server.output
     assert "[py] not run: greet (callable)" in server.output
@@ -83,6 +85,10 @@ def test_a_firebase_project_runs_in_dev(start_server, folder, python_folder, tmp
     assert 'warning: [functions] saw a thing {"id":"é 100%"}' in server.output
     assert "[py] python saw a thing" in server.output
     assert seen(db, "python tick")["job"] == "firebase-schedule-tick-us-central1"
+    db.document("exactly/this").set({})
+    assert seen(db, "place")["variables"] == ["hello there", "aliased", server.address]
+    db.document("roles/ann").set({})
+    assert seen(db, "role") == {"uid": "ann"}
 
     children = runtimes(server)
     server.kill()
@@ -207,6 +213,40 @@ def test_a_schedule_fires_once_in_a_cluster(start_server, folder, tmp_path):
     for kind in ("first", "second"):
         assert len(set(fired := times(kind))) == len(fired) > 2
     assert max(map((tries := times("failing")).count, tries)) == 2
+
+
+def test_writes_through_any_worker_fire_once_with_their_author(start_server, folder, tmp_path):
+    url = engines.storage_url("postgres")
+    key = Key(tmp_path / "unused", PROJECT, storage=url)
+    server = start_server(
+        "--project", PROJECT, "--storage", url, "--functions", folder, "--workers", 2, command="serve"
+    )
+    root = f"/v1/{DATABASE}/documents"
+    for number in range(8):
+        with server.rest(key.token) as http:
+            http.patch(f"{root}/public/{number}", json={}).raise_for_status()
+    with server.rest(key.token) as http:
+        wait_until(lambda: len(http.get(f"{root}/seen").json().get("documents", [])) == 8)
+        notes = http.get(f"{root}/seen").json()["documents"]
+        assert {note["fields"]["id"]["stringValue"] for note in notes} == {key.id}
+        wait_until(lambda: triggers(server, key.token)["who"]["delivered"] == 8)
+    assert server.stop() == 0
+
+
+def test_the_server_itself_as_author_and_a_copy_in_another_project(start_server, folder, tmp_path):
+    override = {"collectionGroup": "public", "fieldPath": "until", "ttl": True, "indexes": []}
+    (tmp_path / "indexes.json").write_text(json.dumps({"fieldOverrides": [override]}))
+    flags = "--project", PROJECT, "--project", "drill", "--indexes", tmp_path / "indexes.json"
+    server = start_server(*flags, "--functions", folder)
+    db = server.client(PROJECT)
+    db.document("public/old").set({"until": VALUES["time"]})
+    wait_until(lambda: seen(db, "who old") == {"type": "system", "id": None})
+
+    command(server, "backup", tmp_path / "backup", "--project", PROJECT)
+    command(server, "restore", tmp_path / "backup", "--project", "drill")
+    server.client("drill").document("public/drill").set({})
+    copied = triggers(server, database="projects/drill/databases/(default)")["who"]
+    assert (copied["only_in_original"], copied["backlog"], copied["delivered"]) == (DATABASE, 0, 0)
 
 
 def test_which_commands_run_functions(start_server, tmp_path):

@@ -55,8 +55,8 @@ def of_deploy(config: Config, file: Declared) -> tuple[list[str], list[str]]:
     specs, overrides = file
     present = {i.spec for i in config.indexes if i.origin != "auto" and not (i.dropped or i.failure)}
     additions = [f"build the {index_name(spec)}" for spec in dict.fromkeys(specs) if spec not in present]
-    removals = _drops(config, specs, ("file", "admin"))
-    for override, change in _override_changes(config, overrides, ("file", "admin")):
+    removals = _drops(config, specs, ["file", "admin"])
+    for override, change in _override_changes(config, overrides, ["file", "admin"]):
         (additions if _only_adds(config, override) else removals).append(change)
     return additions, removals
 
@@ -95,7 +95,7 @@ def _only_adds(config: Config, new: Override) -> bool:
 
 def waiting(config: Config, specs: Collection[IndexSpec], overrides: Collection[Override]) -> list[str]:
     """What `indexes.declare` would change, beyond adding composite indexes, in words."""
-    return _drops(config, specs, ("file",)) + [change for _, change in _override_changes(config, overrides, ("file",))]
+    return _drops(config, specs, ["file"]) + [change for _, change in _override_changes(config, overrides, ["file"])]
 
 
 def _drops(config: Config, specs: Collection[IndexSpec], origins: Collection[Origin]) -> list[str]:

@@ -30,7 +30,7 @@ class Cause(Struct, frozen=True):
     message: str = ""
 
 
-class Version(Struct, frozen=True):
+class Version(Struct, frozen=True, rename="camel"):
     number: int
     time: str  # RFC 3339
     how: str
@@ -38,6 +38,7 @@ class Version(Struct, frozen=True):
     message: str
     file: str
     digest: str
+    of_dev: bool = False
 
 
 _decode = msgpack.Decoder(Version).decode
@@ -52,11 +53,16 @@ async def add(draft: Draft, rules: StoredRules | None, cause: Cause) -> int:
     """Make these the latest version, unless they are. Returns its number."""
     last = await latest(draft)
     number = last.number if last else 0
-    if rules is None or rules.origin == "endpoint" or (last and last.digest == rules.digest):
+    if (
+        rules is None
+        or rules.origin == "endpoint"
+        or (last and (last.digest, last.of_dev) == (rules.digest, rules.of_dev))
+    ):
         return number
     number += 1
     time = clock.rfc3339(draft.request_time)
-    row = msgpack.encode(Version(number, time, cause.how, cause.who, cause.message, rules.name, rules.digest))
+    version = Version(number, time, cause.how, cause.who, cause.message, rules.name, rules.digest, rules.of_dev)
+    row = msgpack.encode(version)
     _TABLE.write(draft, {_LATEST: row, _name(_VERSION, number): row, _name(_TEXT, number): rules.text.encode()})
     if number > VERSIONS_KEPT:
         _TABLE.write(draft, {_name(kind, number - VERSIONS_KEPT): None for kind in (_VERSION, _TEXT)})

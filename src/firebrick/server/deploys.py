@@ -89,14 +89,15 @@ def routes(deployer: Deployer) -> list[Route]:
 
     async def version(request: Request) -> Response:
         found, text = await history.read((await deployer.open(request))[1], request.path_params["number"])
-        return bodies.json_response({**msgspec.structs.asdict(found), "content": text})
+        return bodies.json_response({**msgspec.to_builtins(found), "content": text})
 
     async def roll_back(request: Request) -> Response:
         await deployer.open(request)
         asked = await bodies.read_json(request, _Rollback)
         caller, database = await deployer.open(request, writes=not asked.dry_run)
         if asked.version is None:
-            if len(found := await history.versions(database)) < 2:
+            found = await history.versions(database)
+            if len(found) < 2 or (found[1].of_dev and deployer.production):  # those of `dev` may be lax
                 raise FailedPrecondition(f"The rules of {database.name} have no earlier version.")
             asked.version, asked.base_version = found[1].number, asked.base_version or found[0].number
         old, text = await history.read(database, asked.version)

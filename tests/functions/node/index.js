@@ -1,5 +1,6 @@
 const { execFileSync } = require("node:child_process");
 const { initializeApp } = require("firebase-admin/app");
+const { getAuth } = require("firebase-admin/auth");
 const { getFirestore } = require("firebase-admin/firestore");
 const { logger } = require("firebase-functions");
 const { defineString } = require("firebase-functions/params");
@@ -32,9 +33,9 @@ exports.place = v2.firestore.onDocumentCreated("exactly/this", async () => {
   const script = 'new (require("@google-cloud/firestore"))().doc("exactly/child").set({}).then(() => process.exit())';
   execFileSync(process.execPath, ["-e", script]);
   const elsewhere = new (require("@google-cloud/firestore"))({ projectId: "other" }).doc("a/b");
-  const { GREETING, FIRESTORE_EMULATOR_HOST, _FIREBRICK_DOOR, FIREBRICK_LOG_FORMAT = null } = process.env;
+  const { GREETING, FIRESTORE_EMULATOR_HOST, _FIREBRICK_DOOR, FIREBRICK_LOG_FORMAT, FIREBASE_AUTH_EMULATOR_HOST } = process.env;
   await note("place", {
-    variables: [GREETING, chosen, FIREBRICK_LOG_FORMAT],
+    variables: [GREETING, chosen, FIREBRICK_LOG_FORMAT ?? FIREBASE_AUTH_EMULATOR_HOST ?? null],
     address: FIRESTORE_EMULATOR_HOST,
     door: _FIREBRICK_DOOR,
     elsewhere: await elsewhere.get().then(() => 0, (error) => error.code),
@@ -48,6 +49,11 @@ exports.trouble = v2.firestore.onDocumentCreated({ document: "trouble/{kind}", t
   while (isFirst && kind === "spin");
   if (kind === "slow") await new Promise((resolve) => setTimeout(resolve, 1000));
   await note(kind, { isFirst });
+});
+
+exports.role = v2.firestore.onDocumentCreated("roles/{uid}", async ({ params: { uid } }) => {
+  await getAuth().createUser({ uid });
+  await note("role", { uid: (await getAuth().getUser(uid)).uid });
 });
 
 exports.api = v2.https.onRequest((request, response) => response.send("hello"));

@@ -116,7 +116,8 @@ def _open_doors(node: Node, codebases: list[Codebase]) -> dict[str, Access]:
         return recognise_functions(authorization, client) or await authenticate(authorization, client)
 
     node.calls.recognise, node.calls.authenticate = recognise_functions, authenticate_functions
-    return {project: Access(door.path, door.stand_in) for project, door in doors.items()}
+    sign_in = None if node.settings.production or node.settings.tls_cert else node.address
+    return {project: Access(door.path, door.stand_in, sign_in) for project, door in doors.items()}
 
 
 async def _keep_schedules(codebase: Codebase, database: Database) -> None:

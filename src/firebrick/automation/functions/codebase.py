@@ -145,7 +145,7 @@ class Codebase:
             while (runtime := self._runtime) and not runtime.unfit.is_set():
                 await runtime.unfit.wait()
             if runtime and not runtime.is_alive:
-                self._runtime, self.problem = None, "its process ended"
+                self._runtime = None
                 self.log(
                     logging.ERROR, "its process ended with the code %s, and is started again", await runtime.stop()
                 )
@@ -160,7 +160,7 @@ class Codebase:
             if only_if_unfit and self._runtime and not self._runtime.unfit.is_set():
                 return
             runtime, found = await self._launch(access)
-            old, self._runtime = self._runtime, runtime
+            old, self._runtime, self.problem = self._runtime, runtime, "its process ended"
             if old:
                 old.unfit.set()
                 self._retiring.add(task := asyncio.create_task(_retire(old)))

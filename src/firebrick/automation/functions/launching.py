@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import dotenv
 
+from firebrick import firebase_json
 from firebrick.model.errors import SetupError
 
 _HOSTS = Path(__file__).with_name("hosts")
-_CODE = (".js", ".cjs", ".mjs", ".py", "package.json", "package-lock.json", ".runtimeconfig.json", ".secret.local")
+_CODE = (".js", ".cjs", ".mjs", ".json", ".py", ".secret.local")
 _NOT_CODE = ("node_modules", "venv", "__pycache__")
 _NO_CREDENTIALS = {"type": "authorized_user", "client_id": "none", "client_secret": "none", "refresh_token": "none"}
 
@@ -22,6 +23,7 @@ class Access(NamedTuple):
 
     socket: Path  # in a folder that only we can enter
     address: str  # HOST:PORT, which stands for the socket in Node
+    sign_in: str | None  # HOST:PORT, if the server stands in for the Auth emulator
 
 
 def is_code(entry: os.DirEntry[str]) -> bool:
@@ -33,7 +35,7 @@ def is_code(entry: os.DirEntry[str]) -> bool:
 
 def prepare(folder: Path, project: str, production: bool, access: Access) -> tuple[list[str], dict[str, str]]:
     """Raises SetupError."""
-    variables = _variables(folder, project, production, access.socket.parent)
+    variables = _variables(folder, project, production, access)
     if (folder / "package.json").is_file():
         if not (node := shutil.which("node")):
             raise SetupError("Node.js is not installed")
@@ -50,18 +52,21 @@ def prepare(folder: Path, project: str, production: bool, access: Access) -> tup
     raise SetupError(f"{folder} has neither a package.json nor a main.py")
 
 
-def _variables(folder: Path, project: str, production: bool, private: Path) -> dict[str, str]:
+def _variables(folder: Path, project: str, production: bool, access: Access) -> dict[str, str]:
     # Code often names its bucket or Realtime Database as it loads. Unlike the usual names, these can be no stranger's.
     config = {"projectId": project, "storageBucket": "none.invalid", "databaseURL": "https://none.firebaseio.invalid"}
     variables = {"FIREBASE_CONFIG": json.dumps(config)} | ({} if production else {"FUNCTIONS_EMULATOR": "true"})
     variables |= {name: value for name, value in os.environ.items() if not name.startswith("FIREBRICK_")}
-    for name in (".env", f".env.{project}", *(() if production else (".env.local", ".secret.local"))):
+    own = [f".env.{name}" for name in (*firebase_json.aliases_of(project, folder), project)]
+    for name in (".env", *own, *(() if production else (".env.local", ".secret.local"))):
         variables |= _read(folder / name)
     if not variables.get("GOOGLE_APPLICATION_CREDENTIALS"):
         # The SDKs insist on some, and would otherwise take the developer's own, or ask a metadata server.
-        (file := private / "no-credentials.json").write_text(json.dumps(_NO_CREDENTIALS))
+        (file := access.socket.with_name("no-credentials.json")).write_text(json.dumps(_NO_CREDENTIALS))
         variables |= {"GOOGLE_APPLICATION_CREDENTIALS": str(file), "METADATA_SERVER_DETECTION": "none"}
         variables |= {"NO_GCE_CHECK": "true"}
+        if access.sign_in:
+            variables.setdefault("FIREBASE_AUTH_EMULATOR_HOST", access.sign_in)
     direct = ",".join(filter(None, ["127.0.0.1", variables.get("no_grpc_proxy") or variables.get("no_proxy")]))
     return variables | {"GCLOUD_PROJECT": project, "GOOGLE_CLOUD_PROJECT": project, "no_grpc_proxy": direct}
 

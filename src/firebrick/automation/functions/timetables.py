@@ -57,8 +57,8 @@ def _translate(text: str) -> tuple[tuple[str, ...], int]:
             return (), step * 60
         first, last = (0, _DAY_MINUTES - 1) if found[3] else (int(found[n]) * 60 + int(found[n + 1]) for n in (4, 6))
         by_hour: dict[int, list[str]] = {}
-        for minute in range(first, first + (last - first) % _DAY_MINUTES + 1, step):
-            by_hour.setdefault(minute // 60 % 24, []).append(str(minute % 60))
+        for time in range(first, first + (last - first) % _DAY_MINUTES + 1, step):
+            by_hour.setdefault(time // 60 % 24, []).append(str(time % 60))
         return tuple(f"{','.join(minutes)} {hour} * * *" for hour, minutes in by_hour.items()), 0
     if found := _DAYS.fullmatch(text):
         which, weekdays, dates, months, hour, minute = found.groups()

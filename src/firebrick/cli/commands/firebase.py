@@ -101,6 +101,8 @@ def _pointing_at(target: Target, arguments: tuple[str, ...]) -> dict[str, str]:
         raise SetupError("on a running server, the command must be `deploy --only firestore` or `firestore:...`")
     if target.key_id and not target.url.startswith("https:"):
         raise SetupError(f"the Firebase CLI sends a key only over TLS, and {target.url} has none")
+    if target.key_id and command.startswith("firestore:operations"):
+        raise SetupError(f"`{command}` would send your Google login in place of the key, so it works only with dev")
     environment = {name: value for name, value in os.environ.items() if name != "FIRESTORE_EMULATOR_HOST"}
     token = target.authorization().removeprefix("Bearer ")
     return environment | dict.fromkeys(_API_VARIABLES, target.url) | {"FIREBASE_TOKEN": token}

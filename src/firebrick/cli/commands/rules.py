@@ -28,7 +28,13 @@ def history(target: Target, as_json: bool) -> None:
     def row(version: dict[str, Any]) -> list[str]:
         number = f"{version['number']}{' (in force)' * (version['number'] == found['inForce'])}"
         time = f"{version['time'][:19].replace('T', ' ')} UTC"
-        return [number, time, version["how"], version["who"] or version["file"], version["message"]]
+        return [
+            number,
+            time,
+            version["how"] + " in dev" * version["ofDev"],
+            version["who"] or version["file"],
+            version["message"],
+        ]
 
     if as_json:
         click.echo(json.dumps(found, indent=2))

@@ -6,6 +6,7 @@ Google's SDKs send an emulator no secret, so on a TCP port anyone on the machine
 import asyncio
 import contextlib
 import dataclasses
+import os
 import socket
 import tempfile
 from pathlib import Path
@@ -22,6 +23,8 @@ _FILE = "db.localhost"  # gRPC gives the path as the host, and `dev` answers to 
 
 class Door(Port):
     def __init__(self, settings: Settings, number: int) -> None:
+        import fcntl  # which Windows lacks
+
         self.peer: Address = "functions", -1 - number
         """The address of all its clients, which no client of a port can have."""
         with contextlib.ExitStack() as stack:
@@ -31,6 +34,8 @@ class Door(Port):
                     stack.enter_context(socket.socket(socket.AF_UNIX)),
                     stack.enter_context(socket.socket()),
                 )
+                stack.callback(os.close, folder := os.open(self.path.parent, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_SH)  # or systemd would in time clear it out of /tmp
                 listener.bind(str(self.path))
                 reserved.bind(("127.0.0.1", 0))
             except OSError as error:
