@@ -72,6 +72,18 @@ async def test_a_user_needs_only_to_own_the_schema(url, admin):
     await store.close()
 
 
+async def test_a_store_makes_do_with_the_connections_that_it_is_allowed(url, admin):
+    name = url.rpartition("=")[2]
+    await admin.execute(f"CREATE ROLE {name} LOGIN CONNECTION LIMIT 3; CREATE SCHEMA {name} AUTHORIZATION {name}")
+    store = await open_store(url.replace("firebrick@", f"{name}@"))
+    await store.apply({}, FIRST)
+    keys = [b"slot %02d" % n for n in range(20)]
+    await asyncio.gather(*(store.apply({}, Swap(key, None, b"1")) for key in keys))
+    counts = await asyncio.gather(*(store.reader().count(b"slot", key, 100) for key in keys))
+    assert counts == [(n, None) for n in range(20)]
+    await store.close()
+
+
 async def test_a_commit_that_no_standby_confirmed_is_uncertain():
     """PostgreSQL reports success when a commit's wait for its standbys is cancelled."""
     with local_engine("postgres", LAYOUTS["single"]) as engine:

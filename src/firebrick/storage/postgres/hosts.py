@@ -26,6 +26,7 @@ READ_TIMEOUTS_SECONDS = (
     60.0,
 )  # the second attempt is on a new connection, and allows for a read that is just slow
 IDLE_SECONDS = 30.0  # a connection that is unused for longer is closed
+CROWDED_SECONDS = 5.0  # how long a host that has refused a connection is taken to have no room
 LEADER_WAIT_SECONDS = 5.0  # a call waits this long for an election to end
 NEAR_SECONDS = 0.001  # hosts whose round trips differ by less are equally near
 CONNECTIONS_PER_PURPOSE = 6  # to each host, for reads and again for writes, so that neither waits behind the other
@@ -107,6 +108,8 @@ class Host:
         self._idle: deque[tuple[Any, float]] = deque()  # each with the time of its last use
         self._open: set[Any] = set()
         self._slots = {writes: asyncio.Semaphore(CONNECTIONS_PER_PURPOSE) for writes in (False, True)}
+        self._freed = asyncio.Event()
+        self._crowded_until = 0.0
         self._prober: Any = None
 
     @property
@@ -121,12 +124,8 @@ class Host:
     async def connection(self, seconds: float, writes: bool = False) -> AsyncIterator[Any]:
         """Lend a connection for so long. Unlike the driver's pool this never waits on a dead host to take one back."""
         async with self._slots[writes], asyncio.timeout(seconds) as limit:
-            while self._idle and self._idle[-1][0].is_closed():
-                self._open.discard(self._idle.pop()[0])
-            if not self._idle and not self.up:
-                raise ConnectionError(self.failure)
-            fresh = not self._idle
-            connection = await self.connect() if fresh else self._idle.pop()[0]
+            connection = await self._take()
+            fresh = connection not in self._open
             self._open.add(connection)
             try:
                 if fresh:
@@ -139,10 +138,32 @@ class Host:
                     self._drop_idle(0)
                 raise
             self._idle.append((connection, time.monotonic()))
+            self._freed.set()
+
+    async def _take(self) -> Any:
+        """While the host has no room for another connection, we take turns with those that we have."""
+        while True:
+            while self._idle and self._idle[-1][0].is_closed():
+                self._open.discard(self._idle.pop()[0])
+            if self._idle:
+                return self._idle.pop()[0]
+            if not self.up:
+                raise ConnectionError(self.failure)
+            if self._open and time.monotonic() < self._crowded_until:
+                self._freed.clear()
+                await self._freed.wait()
+                continue
+            try:
+                return await self.connect()
+            except asyncpg.TooManyConnectionsError:
+                self._crowded_until = time.monotonic() + CROWDED_SECONDS
+                if not self._open:
+                    raise
 
     def _drop(self, connection: Any) -> None:
         self._open.discard(connection)
         connection.terminate()
+        self._freed.set()
 
     def _drop_idle(self, seconds: float) -> None:
         while self._idle and time.monotonic() - self._idle[0][1] >= seconds:
