@@ -51,15 +51,15 @@ def test_a_count_walks_again_only_where_something_was_written():
 def test_the_cache_keeps_to_its_size_as_rows_come_and_grow():
     cache, read = RowCache(100_000), []
 
-    def fetch(key):
-        read.append(key)
-        return bytes(880)
+    def fetch(keys):
+        read.extend(keys)
+        return [bytes(880)] * len(keys)
 
     def kept():
-        return len(list(filter(None, cache.get_many(keys, lambda key: None))))
+        return len(list(filter(None, cache.get_many(keys, lambda keys: [None] * len(keys)))))
 
     keys = [b"%d" % n for n in range(500)]
     cache.get_many(keys, fetch)
-    assert 90 < kept() <= 100 and cache.get(keys[-1], fetch) and read == keys
+    assert 90 < kept() <= 100 and cache.get_many(keys[-1:], fetch)[0] and read == keys
     cache.note(dict.fromkeys(keys, bytes(9880)))
     assert 5 < kept() <= 10

@@ -47,7 +47,8 @@ from firebrick.storage.row_cache import RowCache
 logger = logging.getLogger(__name__)
 
 _ROWS_PER_SIZE_CHECK = 32
-_CACHE_BYTES = 128 * MIB
+_MULTI_GET_KEYS = 128  # for fewer, what it saves is not worth letting go of the GIL
+_CACHE_BYTES = 128 * MIB  # of rows, and as much again of blocks
 _SLOW_SEEK_SECONDS = 0.0005  # a hundred times the usual
 _SLOW_SEEKS_TOLERATED = 20
 _SLOW_SEEKS_REMEMBERED = 1000
@@ -84,7 +85,7 @@ def _options() -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
     table.set_bloom_filter(10, False)
     table.set_data_block_index_type(rocksdict.DataBlockIndexType.binary_and_hash())
-    table.set_block_cache(rocksdict.Cache(64 * MIB))
+    table.set_block_cache(rocksdict.Cache(_CACHE_BYTES))
     options.set_block_based_table_factory(table)
     return options
 
@@ -134,10 +135,13 @@ class RocksStore(Store, Reader):
 
     async def get_many(self, keys: Sequence[bytes]) -> list[bytes | None]:
         try:
-            return self._cache.get_many(keys, self._db.get)
+            return self._cache.get_many(keys, self._read_many)
         except Exception as error:
             self._check_open()
             raise _unreadable(error) from error
+
+    def _read_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return self._db.get(keys) if len(keys) >= _MULTI_GET_KEYS else list(map(self._db.get, keys))
 
     async def scan(self, start: bytes, end: bytes, limit: int, reverse: bool = False) -> tuple[list[Row], bool]:
         if start >= end:

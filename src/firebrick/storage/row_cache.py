@@ -19,14 +19,17 @@ class RowCache:
     def get(self, key: bytes, read: Callable[[bytes], bytes | None]) -> bytes | None:
         value = self._rows.get(key)
         if value is None and (value := read(key)) is not None:
-            self._rows[key] = value
-            self._bytes += len(key) + len(value) + _ENTRY_BYTES
-            if self._bytes > self._capacity_bytes:
-                self._evict()
+            self._add(key, value)
         return value
 
-    def get_many(self, keys: Sequence[bytes], read: Callable[[bytes], bytes | None]) -> list[bytes | None]:
-        return [self.get(key, read) for key in keys]
+    def get_many(self, keys: Sequence[bytes], read: Callable[[list[bytes]], list[bytes | None]]) -> list[bytes | None]:
+        values = [self._rows.get(key) for key in keys]
+        places = [at for at, value in enumerate(values) if value is None]
+        for at, value in zip(places, read([keys[at] for at in places]) if places else [], strict=True):
+            if value is not None:
+                values[at] = value
+                self._add(keys[at], value)
+        return values
 
     def note(self, written: Mapping[bytes, bytes | None]) -> None:
         for key in self._rows.keys() & written.keys():
@@ -36,11 +39,16 @@ class RowCache:
             else:
                 self._bytes += len(value) - len(self._rows[key])
                 self._rows[key] = value
-        if self._bytes > self._capacity_bytes:
-            self._evict()
+        self._evict()
 
     def clear(self) -> None:
         self._rows, self._bytes = {}, 0
+
+    def _add(self, key: bytes, value: bytes) -> None:
+        if key not in self._rows:
+            self._rows[key] = value
+            self._bytes += len(key) + len(value) + _ENTRY_BYTES
+            self._evict()
 
     def _evict(self) -> None:
         while self._bytes > self._capacity_bytes:
