@@ -43,10 +43,12 @@ class Parsed(Protocol):
     """A commit outside any transaction, which writes each document once, and so may join a group."""
 
     caller: Caller
-    messages: list[Message]
     writes: list[Mutation]
     is_cancelled: bool
     task: asyncio.Task[object] | None  # to be cancelled with it
+
+    @property
+    def messages(self) -> Sequence[Message]: ...
 
     def takes_turn(self) -> bool: ...
 

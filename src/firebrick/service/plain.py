@@ -23,9 +23,8 @@ from firebrick.model.protos import Message
 from firebrick.sharing.turns import Lane
 
 _WRITES_MAX: Final = 16
-_FIRST: Final = 0x0A  # the tags of a message's first two fields, which are strings
+_FIRST: Final = 0x0A  # the tags of a message's first two fields, if they have lengths
 _SECOND: Final = 0x12
-_parse_commit: Final = protos.UNOPENED[protos.CommitRequest].FromString
 
 
 class Plain:
@@ -57,10 +56,15 @@ class Get(Plain):
 
 
 class Commit(Plain):
-    def __init__(self, caller: Caller, database: str, messages: list[Message], writes: list[Mutation]) -> None:
+    def __init__(self, caller: Caller, database: str, request: bytes, writes: list[Mutation]) -> None:
         super().__init__(caller, database)
-        self.messages = messages
         self.writes = writes
+        self._request = request
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        messages: Sequence[Message] = protos.parse_request(protos.CommitRequest, self._request).writes
+        return messages
 
 
 def parse_get(opened: dict[str, Database], caller: Caller, request: bytes) -> Get | None:
@@ -89,18 +93,19 @@ def parse_commit(opened: dict[str, Database], caller: Caller, request: bytes) ->
     database = opened.get(request[start:end].decode())
     if database is None:
         return None
-    message, name = _parse_commit(request), database.name
-    if message.transaction or message.database != name or len(message.writes) > _WRITES_MAX:
-        return None
-    messages, enterprise = message.writes[:], database.config.enterprise
-    writes = [mutations.parse_write(write, name, enterprise) for write in messages]
+    name, enterprise = database.name, database.config.enterprise
+    writes: list[Mutation] = []
+    while end < len(request):
+        start, end = _text_span(request, end, _SECOND)
+        if end > len(request) or len(writes) == _WRITES_MAX:
+            return None
+        writes.append(mutations.parse_serialized(request[start:end], name, enterprise))
     is_plain = len(writes) == 1 or 0 < len(writes) == len({write.path for write in writes})
-    is_here = database.is_leading or database.writer.may_commit(writes)
-    return Commit(caller, name, messages, writes) if is_plain and is_here else None
+    return Commit(caller, name, request, writes) if is_plain else None
 
 
 def _text_span(data: bytes, at: int, tag: int) -> tuple[int, int]:
-    """Where a string of under 16 KiB lies, if the field at `at` has this tag; or else a span past the end."""
+    """Where a string or message of under 16 KiB lies, if the field at `at` has this tag; or else a span past the end."""
     if at + 2 < len(data) and data[at] == tag:
         low, high = data[at + 1], data[at + 2]
         if low < 0x80:
