@@ -14,11 +14,11 @@ from firebrick.database.indexer import Indexer
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
 from firebrick.database.uniqueness import Claims, Move
-from firebrick.model import codec, documents, paths, protos
+from firebrick.model import paths
 from firebrick.model.documents import Document
 from firebrick.model.errors import FirestoreError
 from firebrick.model.paths import FieldPath
-from firebrick.model.values import ABSENT, Value
+from firebrick.model.values import Value
 from firebrick.storage.contract import Reader
 
 _KEYS_PER_ROUND_TRIP = 512
@@ -106,13 +106,9 @@ class Draft(Changeset):
 
     async def update(self, path: str, values: Mapping[FieldPath, Value]) -> None:
         """Set fields of a document as staged so far, creating it if need be. ABSENT removes a field."""
-        message = protos.Document(name=paths.document_name(self.database, path))
-        for field, value in values.items():
-            if value is not ABSENT:
-                codec.encode(value, documents.place(message.fields, field))
-        mutation = mutations.parse_update(message, self.database, self.config.enterprise)
-        mutation.mask = list(values)
-        await self.stage((path,))
+        mutation = mutations.of_values(self.database, path, values, self.config.enterprise)
+        if path not in self.staged:
+            await self.stage((path,))
         self.staged[path].derived = True
         self.mutate(mutation)
 

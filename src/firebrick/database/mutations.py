@@ -1,15 +1,15 @@
 """A `Write` message, checked once, and its effect on a document."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final, Literal
 
 from firebrick.database.transforms import Transform, apply_transform, check_together, parse_transform, reported
-from firebrick.model import admission, clock, codec, decoding, documents, limits, paths, protos
+from firebrick.model import admission, clock, codec, decoding, documents, limits, paths, protos, wire
 from firebrick.model.documents import Document
 from firebrick.model.errors import AlreadyExists, FailedPrecondition, FirestoreError, InvalidArgument, NotFound, excerpt
 from firebrick.model.paths import FieldPath
 from firebrick.model.protos import Message
-from firebrick.model.values import Fields, Value
+from firebrick.model.values import ABSENT, Fields, Value
 
 _FUTURE_SECONDS = 600  # commit times can run ahead of this clock, after a restart or a change of sequencer
 _SHORT_PATH = limits.MASK_PATH_BYTES // 4  # characters that fit the limit whatever their encoding
@@ -117,6 +117,23 @@ def parse_ordinary(document: bytes, database: str) -> Mutation | None:
     return Mutation(paths.parse_document(admitted[0], database), "update", admitted[1]) if admitted else None
 
 
+def of_values(database: str, path: str, values: Mapping[FieldPath, Value], enterprise: bool) -> Mutation:
+    """A mutation that sets these fields, and removes those that are ABSENT."""
+    name = paths.document_name(database, path)
+    present = [(field, value) for field, value in values.items() if value is not ABSENT]
+    document: Message | bytes
+    if all(len(field) == 1 for field, _ in present):  # as most are, and bytes are quicker to join than a message
+        entries = [documents.entry(field[0].encode(), codec.serialize(value)) for field, value in present]
+        document = wire.field(1, name.encode()) + b"".join(entries)
+    else:
+        document = message = protos.Document(name=name)
+        for field, value in present:
+            codec.encode(value, documents.place(message.fields, field))
+    mutation = parse_update(document, database, enterprise)
+    mutation.mask = list(values)
+    return mutation
+
+
 def parse_mask(field_paths: Sequence[str]) -> list[FieldPath]:
     mask = paths.parse_fields(field_paths)
     for text, field in zip(field_paths, mask, strict=True):
@@ -172,7 +189,7 @@ def merge(mutation: Mutation, current: Document | None, request_time: int) -> tu
 
 
 def replace_values(mutation: Mutation, current: Document, request_time: int) -> tuple[bytes, list[Value]] | None:
-    """As `merge`, but serialized, and quick since it parses nothing else. Only for top-level fields that exist."""
+    """As `merge`, but serialized, and quick since it parses nothing else. Only for top-level fields."""
     if mutation.mask is None:
         return None
     values: dict[bytes, bytes] = {}

@@ -91,8 +91,10 @@ def encode(value: Value, into: Message | None = None) -> Message:
 
 def serialize(value: Value) -> bytes:
     """A value as a serialized `Value` message, in normal form."""
-    if type(value) is int and value >= 0:  # most results of transforms
+    if type(value) is int and value >= 0:  # most results of transforms, and most derived fields
         return wire.integer(2, value)
+    if type(value) is str:
+        return wire.field(17, value.encode())
     serialized: bytes = encode(value).SerializeToString(deterministic=True)
     return serialized
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from librt.strings import BytesWriter, read_i64_be, write_i64_be
 
-from firebrick.model import codec, decoding, protos, wire
+from firebrick.model import codec, decoding, normal_form, protos, wire
 from firebrick.model.decoding import DOCUMENT_ENTRY, Decoder
 from firebrick.model.paths import FieldPath
 from firebrick.model.protos import Message
@@ -138,20 +138,24 @@ class Document:
         return self._spans
 
     def body_with(self, values: dict[bytes, bytes]) -> bytes | None:
-        """Its name and fields, with these serialized values for top-level fields; or None if it lacks one of them.
+        """Its name and fields, in normal form, with these serialized values for top-level fields.
 
-        Entries keep their places, so the result is in normal form.
+        Entries keep their places. To add one they have to be sorted, which gives None unless the document is ordinary.
         """
-        row, copied, parts = self.row, HEADER_BYTES, []
+        row, copied, parts, added = self.row, HEADER_BYTES, [], values.copy()
         at = decoding.past_name(row, HEADER_BYTES)
         while at < len(row) and row[at] == DOCUMENT_ENTRY:
             name, _, end = decoding.entry(row, at)
-            if (value := values.get(name)) is not None:
+            if name in values:
                 parts.append(row[copied:at])
-                parts.append(wire.field(2, wire.field(1, name) + wire.field(2, value)))
+                parts.append(entry(name, added.pop(name)))
                 copied = end
             at = end
-        return b"".join(parts) + row[copied:at] if len(parts) == 2 * len(values) else None
+        body = b"".join(parts) + row[copied:at]
+        if not added:
+            return body
+        ordinary = normal_form.of_document(body + b"".join([entry(name, value) for name, value in added.items()]))
+        return ordinary[1] if ordinary else None
 
     def project(self, mask: Iterable[FieldPath]) -> bytes:
         """Like `wire`, with only the fields in `mask`."""
@@ -180,6 +184,11 @@ class Change:
         self.path = path
         self.old = old
         self.new = new
+
+
+def entry(name: bytes, value: bytes) -> bytes:
+    """One of the `fields` of a serialized `Document`, from a serialized `Value`."""
+    return wire.field(2, wire.field(1, name) + wire.field(2, value))
 
 
 def find(entries: Message, field: Sequence[str]) -> Message | None:

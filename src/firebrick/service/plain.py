@@ -105,7 +105,7 @@ def parse_commit(opened: dict[str, Database], caller: Caller, request: bytes) ->
 
 
 def _text_span(data: bytes, at: int, tag: int) -> tuple[int, int]:
-    """Where a string or message of under 16 KiB lies, if the field at `at` has this tag; or else a span past the end."""
+    """Where a payload of under 16 KiB lies, if the field at `at` has this tag; or else a span past the end."""
     if at + 2 < len(data) and data[at] == tag:
         low, high = data[at + 1], data[at + 2]
         if low < 0x80:
