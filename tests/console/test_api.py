@@ -171,6 +171,12 @@ def test_plain_json_is_imported_into_a_collection(db, rest, text):
     assert str(sorted(db.document("a/7").get().to_dict().items())) == "[('id', 7), ('x', 2.0)]"
 
 
+def test_a_plain_object_may_have_fields_named_path_and_data(db, rest):
+    fields = {"id": "f", "path": "users/ann", "data": {}}
+    assert post(rest, "import-file", db, path="files", text=json.dumps(fields)) == 1
+    assert db.document("files/f").get().to_dict() == fields
+
+
 MODEL = """
 count = [{ of = "posts/{post}/likes/{like}", into = "posts/{post}", field = "likes" }]
 copy = [{ into = "posts/{post}", from = "users/{author}", fields = { authorName = "profile.name" } }]

@@ -3,6 +3,7 @@
 import itertools
 import re
 import threading
+from urllib.parse import urlencode
 
 import pytest
 from google.api_core.exceptions import FailedPrecondition
@@ -14,7 +15,7 @@ from tests.support.clients import mock_token
 from tests.support.cluster import servers_on
 from tests.support.docs import blocks
 from tests.support.engines import storage_url
-from tests.support.servers import PATIENCE_SECONDS, wait_until
+from tests.support.servers import PATIENCE_SECONDS, embedded, wait_until
 from tests.support.watched import put
 
 BOOKS = {f"books/b{n}": {"genre": ("poetry", "crime")[n % 2], "pages": 100 * n} for n in range(6)}
@@ -115,6 +116,21 @@ def test_a_missing_index_is_one_click_from_its_error(start_server, project, visi
     expect(missing).to_contain_text("Collection group")
     expect(missing).to_contain_text("This server refuses those queries")
     expect(page.get_by_text("Field overrides")).to_have_count(0)
+
+
+def test_an_index_that_was_built_but_never_declared_is_not_called_ready(project, database, visit):
+    with embedded() as own:
+        put(db := own.client(project), BOOKS)
+        (query := db.collection("books").order_by("genre").order_by("pages")).get()
+        row = (page := visit("indexes", on=own)).get_by_role("row", name="books")
+        expect(row).to_contain_text("Ready")
+        own.node.databases.opened[database].index_usage.mode = "enforce"  # as a restart with that flag would
+        with pytest.raises(FailedPrecondition):
+            query.get()
+        expect(row).to_contain_text("Not declared")
+        press(page, "Create this index")
+        expect(row).to_contain_text("Ready")
+        assert len(query.get()) == 6
 
 
 def test_a_pipeline_groups_and_shows_its_plan(db, visit):
@@ -324,27 +340,27 @@ def test_a_killed_server_has_no_role(project, visit):
         expect(page.get_by_role("row", name="Lost").get_by_role("cell").nth(2)).to_have_text("–")
 
 
-def test_every_page_fits_a_phone(db, visit):
+def test_every_page_fits_a_phone(db, database, visit):
     put(db, BOOKS | {"a/1/b/2/c/3/d/4": {"map": {"list": [{"when": "a long text " * 9}]}}})
     db.collection("books").order_by("genre").order_by("pages").get()
     where = '[["genre", "IN", {"arrayValue": {"values": [{"stringValue": "crime"}]}}]]'
     views = [
         ("query", {"from": "books", "where": where, "run": "rows"}, "td"),
         ("data", {"path": "a/1/b/2/c/3/d/4"}, ".field"),
-        ("data", {"path": "books", "view": "table", "where": where}, "td"),
-        ("write", {"path": "books/b1"}, "td"),
+        ("data", {"path": "books", "view": "table", "where": where}, ".grid td"),
+        ("write", {"path": "books/b1"}, ".step"),
         ("doctor", {}, "article"),
         ("keys", {}, "canvas"),
         ("billing", {}, "td"),
         ("indexes", {}, ".proposal"),
-        ("cluster", {}, "td"),
+        ("cluster", {}, ".stats"),
     ]
     sticking_out = """() => [...document.querySelectorAll("main *:not(.grid, .grid *, pre *)")].filter((each) => {
         const {left, right, width} = each.getBoundingClientRect();
         return width && (left < 0 || right > innerWidth - 8);
     }).map((each) => each.outerHTML.slice(0, 80))"""
+    page = visit("pipeline", browser_options=PHONE)
     for name, parameters, last in views:
-        page = visit(name, browser_options=PHONE, **parameters)
+        page.goto(f"{page.url.partition('#')[0]}#/{name}?{urlencode({'db': database, **parameters})}")
         expect(page.locator(last).first).to_be_visible()
         assert page.evaluate(sticking_out) == [], name
-        page.close()

@@ -373,6 +373,11 @@ def test_clearing_a_database_clears_its_traffic(watched, db):
     assert findings(watched, db) == []
 
 
+def bill(server, db):
+    """Requests, reads, writes and deletes, by shape."""
+    return {line.pop("shape"): tuple(line.values()) for line in server.api("billing", db)}
+
+
 def test_the_bill_is_by_shape_and_follows_firestores_rules(watched, db):
     put(db, {f"users/ann/posts/p{n}": {"likes": n} for n in range(20)})
     posts = db.collection("users/ann/posts")
@@ -382,8 +387,7 @@ def test_the_bill_is_by_shape_and_follows_firestores_rules(watched, db):
     posts.count().get()
     list(db.get_all([posts.document("p1"), posts.document("absent")]))
     posts.document("p1").delete()
-    lines = {line.pop("shape"): tuple(line.values()) for line in watched.api("billing", db)}
-    assert lines == {  # requests, reads, writes, deletes
+    assert bill(watched, db) == {
         "write users/*/posts": (1, 0, 20, 0),
         "query users/*/posts offset ?": (1, 20, 0, 0),
         "query users/*/posts where likes >= ? limit ?": (3, 13, 0, 0),
@@ -404,8 +408,7 @@ def test_the_bill_is_exact_far_past_the_samplers_allowance(watched, db):
     refused = BulkWriteBatch(db)
     refused.create(db.document("a/1"), {})
     refused.commit()
-    lines = {line.pop("shape"): tuple(line.values()) for line in watched.api("billing", db)}
-    assert lines == {  # requests, reads, writes, deletes
+    assert bill(watched, db) == {
         "write a": (5, 0, 1000, 0),
         "write b/*/a": (5, 0, 5, 0),
         "query a limit ?": (200, 200, 0, 0),

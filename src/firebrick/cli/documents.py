@@ -38,8 +38,7 @@ def path(text: str) -> tuple[str, bool]:
 
 
 def field(text: str) -> paths.FieldPath:
-    """As in the API, but `first-name` needs no backticks."""
-    return paths.parse_field(text if "`" in checked(text) else paths.format_field(tuple(text.split("."))))
+    return paths.parse_typed_field(checked(text))
 
 
 def typed(text: str) -> Any:

@@ -23,6 +23,7 @@ from firebrick.transfer import jsonl, plain
 _PART_BYTES = 2 * limits.MIB
 _DOCUMENTS_PER_READ = 64  # bounds memory when they are large
 _DOCUMENTS_PER_COMMIT = 500
+_EXPORTED_KEYS = {"path", "data", "database", "createTime", "updateTime"}
 
 
 class Export(Place):
@@ -131,7 +132,7 @@ def _entries(request: Import) -> Iterator[tuple[str, str | None, Any]]:
 def _place(collection: str, document_id: str | None, entry: Any) -> tuple[str, dict[str, Any]]:
     """An entry's path and fields."""
     match entry:
-        case {"path": str(path), "data": dict(fields)} if document_id is None:
+        case {"path": str(path), "data": dict(fields)} if document_id is None and entry.keys() <= _EXPORTED_KEYS:
             return path.removeprefix("/"), fields
         case dict() if collection:
             if document_id is None:

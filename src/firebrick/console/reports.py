@@ -92,10 +92,6 @@ async def ranges(database: Database, _: Nothing) -> list[KeyRange]:
     ]
 
 
-def _field(text: str) -> paths.FieldPath:
-    return paths.parse_field(text) if "`" in text else tuple(text.split("."))
-
-
 def _mutation(database: Database, write: Write) -> mutations.Mutation:
     path = paths.check_document_path(write.path.strip("/"))
     if write.mode == "delete":
@@ -104,7 +100,7 @@ def _mutation(database: Database, write: Write) -> mutations.Mutation:
     if write.mode == "replace":
         plain.to_fields(fields, database.name, document.fields)
         return mutations.parse_update(document, database.name, database.config.enterprise)
-    updates = {_field(name): value for name, value in fields.items()}  # as the SDKs' update() takes them
+    updates = {paths.parse_typed_field(name): value for name, value in fields.items()}
     for field, value in updates.items():
         if any(field[:length] in updates for length in range(1, len(field))):
             raise InvalidArgument(f"An update cannot set both {paths.format_field(field)} and a map that holds it.")

@@ -165,6 +165,11 @@ def parse_field(text: str) -> FieldPath:
     return _parse_field(text)
 
 
+def parse_typed_field(text: str) -> FieldPath:
+    """As people type one, and as the SDKs take it: `first-name` needs no backticks."""
+    return parse_field(text if "`" in text else format_field(tuple(text.split("."))))
+
+
 def parse_fields(texts: Sequence[str]) -> list[FieldPath]:
     """A mask or a projection."""
     if len(texts) > limits.MASK_FIELDS:

@@ -34,6 +34,7 @@ export class Grid {
     this.#choose([...this.#chosen], false);
   }
 
+  /** `order` is the `[field, direction]` that the documents come in. */
   draw(documents, order) {
     for (const { fields = {} } of documents) {
       for (const name of Object.keys(fields)) this.#names.add(name);
@@ -64,11 +65,10 @@ export class Grid {
     if (!this.#body.querySelector("td[tabindex='0']")) this.#body.querySelector("td.cell")?.setAttribute("tabindex", 0);
   }
 
-  #heading(name, field, [[sorted, direction] = []]) {
+  #heading(name, field, [sorted, direction]) {
     if (!this.#headings.has(field)) this.#headings.set(field, h("th", { scope: "col" }, h("button.quiet.mono")));
     const heading = this.#headings.get(field);
-    const isDefault = !sorted && field === "__name__";
-    const now = (heading.ariaSort = isDefault ? "ascending" : sorted === field ? direction.toLowerCase() : null);
+    const now = (heading.ariaSort = sorted === field ? direction.toLowerCase() : null);
     const following = now === "descending" ? [] : [[field, now ? "DESCENDING" : "ASCENDING"]];
     fill(heading.firstChild, name, ARROWS[now]).onclick = () => this.sort(following);
     return heading;

@@ -5,7 +5,7 @@ import { number, plural } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { listIn } from "../lib/route.js";
 import { empty, iconButton, problem } from "../lib/widgets.js";
-import { filterList, structuredQuery, typeHints } from "../query/clauses.js";
+import { filterList, firstOrder, structuredQuery, typeHints } from "../query/clauses.js";
 import { collectionActions } from "./actions.js";
 import { deleteDocuments } from "./deleting.js";
 import { exportFile } from "./files.js";
@@ -88,14 +88,16 @@ export function tableView({ database, params, changed }) {
       const nothing = state.page ? "No more documents" : state.where.length ? "Nothing matches" : "No documents";
       [previous.disabled, next.disabled] = [!state.page, found.length <= PAGE_ROWS];
       drawNotices(rows);
-      grid.draw(rows, state.order);
+      grid.draw(rows, firstOrder(state));
       fill(body, grid.element, !rows.length && empty("file", nothing)).ariaBusy = false;
       const isLast = next.disabled && (rows.length > 0 || !offset);
       const total = isLast ? offset + rows.length : await database.post("count", { path, query });
       const span = rows.length ? `${number(offset + 1)}–${number(offset + rows.length)} of ` : "";
       if (ticket === latest) fill(range, span + plural(total, "document"));
     } catch (error) {
-      if (ticket === latest) fill(body, h("div.padded", problem(error))).ariaBusy = false;
+      if (ticket !== latest) return;
+      fill(body, h("div.padded", problem(error))).ariaBusy = false;
+      fill(range);
     }
   }
 

@@ -159,7 +159,7 @@ export class Chart {
         key("At", dateAndTime(this.#timeOf(column))),
         first === last ? key("Key", first) : [key("From", first), key("To", last)],
       ),
-      path && h("small.muted", `Click to open ${path} in Data`),
+      path && h("small.muted", "Click to open it in Data"),
     );
     const [x, y] = [(column + 0.5) / columns, (row + 0.5) / rows.length];
     const away = (share) => (share > 0.5 ? "calc(-100% - 14px)" : "14px");

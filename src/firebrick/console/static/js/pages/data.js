@@ -18,6 +18,7 @@ import {
   withoutOuterSlashes,
 } from "../data/paths.js";
 import { tableView } from "../data/table.js";
+import { toast } from "../lib/dialog.js";
 import { fill, h, repeat, rest } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { go, href, oneOf, remember, step } from "../lib/route.js";
@@ -47,7 +48,7 @@ export default function dataPage({ database, params, signal }) {
   const status = h("span", { role: "status" });
   const header = h(
     "header",
-    icon(parent ? "file" : "data"),
+    parent && icon("file"),
     h("h2", idOf(parent) ?? "Collections"),
     database.writable && iconButton("plus", "Start a collection here", () => addDocument(database, parent)),
     !parent && databaseActions(database),
@@ -98,8 +99,10 @@ export default function dataPage({ database, params, signal }) {
   const views = segmented("View", VIEWS, kind, (choice) =>
     go("data", { path: chosen, view: choice === "table" && choice }),
   );
+  const openPasted = async (text) => go("data", pastedPlace(text));
   const goTo = textInput("Go to path", {
-    onkeydown: ({ key }) => key === "Enter" && go("data", pastedPlace(goTo.value)),
+    onkeydown: ({ key }) =>
+      key === "Enter" && openPasted(goTo.value).catch(() => toast("That link is incomplete.", "bad")),
   });
   return [pageHeader("Data", crumbs, status, views, goTo), browser];
 }

@@ -165,7 +165,7 @@ function report(database, { indexes, overrides: inForce, missing, enforced, file
   return [
     lacking.length > 0 &&
       card(
-        "Missing indexes",
+        enforced ? "Missing indexes" : "Indexes to declare",
         null,
         lacking.map((definition) => proposal(database, definition)),
         h("footer", `Queries have asked for these. ${outlook}`),

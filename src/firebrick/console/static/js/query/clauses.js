@@ -21,6 +21,7 @@ const OPERATORS = {
   ARRAY_CONTAINS_ANY: "array-contains-any",
 };
 const TAKING_LISTS = ["IN", "NOT_IN", "ARRAY_CONTAINS_ANY"];
+const EQUALITIES = ["EQUAL", "IN", "ARRAY_CONTAINS", "ARRAY_CONTAINS_ANY"];
 const DIRECTIONS = { ASCENDING: "ascending", DESCENDING: "descending" };
 const MISTAKEN_FOR_TEXT = { integer: "a number", double: "a number", boolean: "a boolean", timestamp: "a timestamp" };
 
@@ -74,6 +75,12 @@ function condition([typed, op, value]) {
   return special && test
     ? { unaryFilter: { field: reference(typed), op: `${test}_${special}` } }
     : { fieldFilter: { field: reference(typed), op, value } };
+}
+
+/** What results are sorted by first. Without an order, Firestore goes by the fields of inequalities, or else by id. */
+export function firstOrder({ where, order }) {
+  const unequal = where.filter(([, op]) => !EQUALITIES.includes(op)).map(([typed]) => reference(typed).fieldPath);
+  return order[0] ?? [unequal.sort()[0] ?? "__name__", "ASCENDING"];
 }
 
 /** To be run on the parent of the collection at `path`. */

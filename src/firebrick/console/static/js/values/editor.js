@@ -16,7 +16,8 @@ export function valueEditor(database, value = null, { inArray = false, autofocus
   const type = select("Type", Object.fromEntries(offered.map((name) => [name, name])), first);
   const element = h("div.editor");
   const containers = {};
-  let text = value && TYPES[first].hint ? TYPES[first].text(value) : "";
+  const given = value && TYPES[first].hint ? TYPES[first].text(value) : "";
+  let text = given;
   let content;
 
   function show(members) {
@@ -45,7 +46,8 @@ export function valueEditor(database, value = null, { inArray = false, autofocus
 
   type.onchange = () => setType(type.value);
   show(() => membersOf(value));
-  return { element, setType, read: (field) => content.read(field) };
+  const isUntouched = () => given && type.value === first && (content.typed() ?? text) === given;
+  return { element, setType, read: (field) => (isUntouched() ? value : content.read(field)) };
 }
 
 function containerEditor(database, type, members) {
