@@ -28,29 +28,31 @@ def check(record, truth, plan, has_had_faults):
     authors = _find_authors(record.calls, truth)
     _check_real_time(record.calls, truth, authors)
     _check_unique(truth)
+    if not has_had_faults:
+        _check_server_times(truth, authors)
     if "cascades" in plan.work:
         _check_cascades(truth, authors)
     if "counts" in plan.work:
-        _check_totals(timeline.states[-1])
+        _check_totals(truth, authors)
     if "triggers" in plan.work:
         _check_events(record.events, truth)
 
 
 def _check_outcome(call, plan, has_had_faults):
-    allowed = [Code.OK, *(_CONDITIONS if call.writes else ())]
+    allowed, forgets = [Code.OK, *(_CONDITIONS if call.writes else ())], plan.clears or plan.retention_seconds < 60
     if call.name.startswith("transaction") or (call.writes and has_had_faults):  # it may give up waiting for a lock
         allowed.append(Code.ABORTED)
     if call.name.startswith("transaction") and has_had_faults:  # a Commit that was refused, and then sent again
         allowed.append(Code.INVALID_ARGUMENT)
-    if call.name.startswith("read") and (plan.retention_seconds < 60 or not call.is_strong):  # too old, or yet to come
+    if call.name.startswith("read") and (forgets or not call.is_strong):  # too old, or yet to come
         allowed += [Code.FAILED_PRECONDITION, Code.INVALID_ARGUMENT]
-    if has_had_faults or plan.retention_seconds < 60 or call.name.startswith("listen"):
+    if has_had_faults or forgets or call.name.startswith("listen"):
         allowed += _TRANSIENT
     require(call.outcome in allowed, "a call failed for no reason", call)
 
 
 def _plain(fields):
-    return fields and {name: value for name, value in fields.items() if name != schema.DERIVED}
+    return fields and {name: value for name, value in fields.items() if name not in (schema.DERIVED, schema.STAMP)}
 
 
 def _perform(call, state):
@@ -155,6 +157,19 @@ def _is_refused(call, state, truth):
     return call.outcome is Code.ALREADY_EXISTS and is_guarded and schema.has_duplicates(after)
 
 
+def _check_server_times(truth, authors):
+    """Under one sequencer they follow real time and precede their commits, however wrong the other clocks are."""
+    stamps = [
+        (fields[schema.STAMP].micros, time, call)
+        for time, call in authors.items()
+        for fields in truth.commits[time].values()
+        if fields and schema.STAMP in fields
+    ]
+    for stamp, time, call in stamps:
+        earlier = max((other for other, _, before in stamps if before.ended < call.began), default=0)
+        require(earlier <= stamp <= time, "a server timestamp is out of order", call, earlier, stamp, time)
+
+
 def _check_unique(truth):
     is_enforced = False
     for time in sorted([*truth.configs, *truth.commits]):
@@ -168,7 +183,8 @@ def _check_unique(truth):
 def _check_cascades(truth, authors):
     doomed = {}  # notes that nobody has written since their post was deleted, and the call that deleted it
     for time, state in zip(truth.timeline.times, truth.timeline.states, strict=False):
-        changes = truth.commits[time]
+        if not (changes := truth.commits[time]):
+            doomed.clear()
         for path, fields in changes.items():
             if (deletion := doomed.pop(path, None)) and fields:
                 require(authors[time].began < deletion.ended, "a write slipped past a cascade", authors[time], deletion)
@@ -178,7 +194,14 @@ def _check_cascades(truth, authors):
     require(not doomed, "a cascade left a document behind", doomed)
 
 
-def _check_totals(state):
+def _check_totals(truth, authors):
+    for time, call in authors.items():
+        for path in truth.commits[time].keys() & {"posts/0", "posts/1"}:
+            old, new = truth.timeline.at(time - 1).get(path), truth.commits[time][path]
+            total = new and new.get(schema.DERIVED)
+            is_right = total is not None and (not old or old.fields[schema.DERIVED] == total)
+            require(not new or is_right, "a client's write was not given its derived field", call, old, new)
+    state = truth.timeline.states[-1]
     liked = [version.fields["post"] for path, version in state.items() if path.startswith("likes/")]
     for post in "01":
         if version := state.get(f"posts/{post}"):
@@ -193,7 +216,7 @@ def events_owed(events, truth):
 def _check_events(events, truth):
     """They may be sent again, but each is first sent after its document's earlier ones."""
     sent = set()
-    for _, time, change in events:
+    for time, change in ((event.time, event.change) for event in events):
         before, after = (truth.timeline.at(moment).get(change.path) for moment in (time - 1, time))
         told = [side and schema.Version(side.commit_time, side.fields) for side in (change.old, change.new)]
         require(before != after and told == [before, after], "a trigger was told of no such change", time, told)

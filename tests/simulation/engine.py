@@ -32,8 +32,14 @@ class Engine:
         self.short_pages = short_pages
         self.position = 0
         self.on_landing = lambda rows: None
+        self.under_way = {}  # for each batch that is yet to arrive, the function that lands it
         self._keys = []
         self._versions = {}  # for each key, (position, value) from the newest to the oldest
+
+    def arrive(self, land):
+        if land in self.under_way:
+            del self.under_way[land]
+            land()
 
     def land(self, batch, swap):
         """Returns the batch's position, or None if the swap found another value."""
@@ -84,9 +90,10 @@ class MemoryStore(SharedStore):
             if fate is None:
                 world.after(self.route.delay(), _resolve, answer, position)
 
-        there = self.route.delay()
+        there = self.route.to_engine(is_batch=True, has_rows=bool(batch))
         if fate in (None, Fate.LANDS, Fate.LANDS_LATE):
-            world.after(there + (self.route.long_delay() if fate is Fate.LANDS_LATE else 0), land)
+            self.engine.under_way[land] = None
+            world.after(there + (self.route.long_delay() if fate is Fate.LANDS_LATE else 0), self.engine.arrive, land)
         if fate:
             world.after(there + self.route.delay(), _resolve, answer, None)
         position = await answer
@@ -121,7 +128,7 @@ class _Reader(Reader):
         engine, store, rng = self._engine, self._store, self._engine.world.rng
         oldest, position = max(self._position, 0 if self._nearest else store.seen), engine.position
         answer = asyncio.get_running_loop().create_future()
-        engine.world.after(2 * store.route.delay(), _resolve, answer, store.route.fails_read())
+        engine.world.after(2 * store.route.to_engine(is_batch=False), _resolve, answer, store.route.fails_read())
         if await answer:
             raise StorageError("the engine cannot be reached")
         luck = rng.random()

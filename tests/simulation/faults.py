@@ -2,24 +2,32 @@
 
 from tests.simulation.engine import Fate
 
-_OF_SERVERS = ["outage", "pause", "kill", "stop", "partition", "clock"]
+_LONGEST_SECONDS = 6
+_STALL_CHANCE = 0.3
+_BATCH_WEIGHT = 5  # batches with rows are few among the hops, and the ones that matter
+_OF_SERVERS = ["outage", "pause", "kill", "stop", "partition", "clock", "usurp"]
 
 
 class Faults:
     def __init__(self, world):
         self.world = world
+        self.stalls = []
         self.left = 0  # how many more may strike
-        self.has_struck = False
+        self.count = 0  # how many have
+        self._storm_until = 0.0
 
     def strikes(self, kinds, weight=1):
         """One of these kinds that is to strike now, or None."""
+        if self.world.now < self._storm_until:  # one fault often brings another, which meets the recovery from it
+            weight *= 3
         if self.left <= 0 or self.world.rng.random() >= self.world.plan.strike_chance * weight:
             return None
         kind = self.world.rng.choice(self.world.plan.faults)
         if kind not in kinds:
             return None
-        self.left -= 1
-        self.has_struck = True
+        self.left -= 0.5 if kind in ("cut", "uncertain") else 1
+        self._storm_until = self.world.now + 40 * self.world.plan.hop_seconds
+        self.count += 1
         return kind
 
 
@@ -32,14 +40,18 @@ class Route:
         self._faults = faults
         self._world = faults.world
         self._outage_until = 0.0  # of the engine, for this server
+        self.hangs_until = 0.0  # the same, but its calls wait and do not fail
 
     def __str__(self):
         return self._server.loop.name
 
-    def delay(self, weight=1):
+    def delay(self, hop="", weight=1):
+        """Of one hop of a kind. `weight` makes a fault more likely."""
         world = self._world
-        seconds = world.plan.hop_seconds * (0.2 + 3 * world.rng.random() ** 4)
-        if self._faults.left and (kind := self._faults.strikes(["slow", *_OF_SERVERS], weight)):
+        seconds = world.plan.hop_seconds * (0.2 + 3 * (luck := world.rng.random()) ** 4)
+        if luck < _STALL_CHANCE and hop in self._faults.stalls:
+            seconds += world.plan.hop_seconds * 40 * world.rng.random()
+        if self._faults.left > 0 and (kind := self._faults.strikes(["slow", *_OF_SERVERS], weight)):
             long = self.long_delay()
             world.trace(self, f"is struck: {kind}, {long:.3f} s")
             if kind == "slow":
@@ -49,14 +61,19 @@ class Route:
 
     def long_delay(self):
         """From a few hops to several leases."""
-        return 0.005 * 1000 ** self._world.rng.random()
+        least = 3 * self._world.plan.hop_seconds
+        return least * (_LONGEST_SECONDS / least) ** self._world.rng.random() ** 1.5
+
+    def to_engine(self, is_batch, has_rows=False):
+        hop = f"{'sequencer' if self._server.is_sequencer else 'follower'}-{'batch' if is_batch else 'read'}"
+        return self.delay(hop, _BATCH_WEIGHT if has_rows else 1) + max(0, self.hangs_until - self._world.now)
 
     def hop(self, socket):
         if self._faults.strikes(["cut"], weight=3):
             self._world.trace(self, "loses its connection with", socket.other.server.route)
             seconds = [self._world.rng.choice([0, self.delay(), self.long_delay()]) for _ in range(2)]
             self._world.after(self._world.rng.choice([0, self.delay()]), socket.cut, *seconds)
-        return self.delay()
+        return self.delay("message")
 
     def fails_read(self):
         return self._world.now < self._outage_until
@@ -71,7 +88,7 @@ class Route:
         return None
 
     def heal(self):
-        self.parted_until = self._outage_until = 0.0
+        self.parted_until = self._outage_until = self.hangs_until = 0.0
         self._server.loop.pause(0)
 
     def _strike(self, kind, seconds):
@@ -86,5 +103,10 @@ class Route:
             server.loop.clock_error += world.rng.choice([-seconds, seconds])
         elif kind == "kill":
             world.after(0, server.kill)
+        elif kind == "usurp":
+            for each in server.fleet.serving:
+                if each.is_sequencer and world.rng.random() < 0.6:  # so it is slow to find out
+                    each.route.hangs_until = world.now + 100 * world.plan.hop_seconds * world.rng.random()
+            world.rng.choice([each for each in server.fleet.serving if not each.is_sequencer] or [server]).usurp()
         else:
             server.stop()

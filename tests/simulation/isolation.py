@@ -17,13 +17,14 @@ from firebrick.automation.triggers import endpoint as trigger_endpoint
 from firebrick.cluster import endpoint, peer
 from firebrick.database import locks
 from firebrick.database.pacing import Pacer
+from firebrick.database.slots import Displaced
 from firebrick.model.errors import FirestoreError
 from firebrick.realtime.views import View
 from firebrick.sharing import waiting
 from tests.simulation import network
 from tests.simulation.world import World, number_of
 
-_EXPECTED = (FirestoreError, TimeoutError, ConnectionError, asyncio.CancelledError)
+_EXPECTED = (FirestoreError, Displaced, TimeoutError, ConnectionError, asyncio.CancelledError)
 
 
 def is_expected(error):

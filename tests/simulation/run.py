@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+from typing import NamedTuple
 
 from firebrick.database import backfill
 from firebrick.database.verify import Audit
@@ -19,11 +20,16 @@ from tests.simulation.workload import Workload
 from tests.simulation.world import Violation, World
 
 _WORK_SECONDS = 300
-_RECOVERY_SECONDS = 40
+_RECOVERY_SECONDS = 60
+
+
+class Result(NamedTuple):
+    digest: str  # of all that happened
+    counts: dict[str, int]
 
 
 def run(seed, is_traced=False):
-    """Returns a digest of all that happened. Raises Violation, or whatever went wrong inside the product."""
+    """Raises Violation, or whatever went wrong inside the product."""
     isolation.reset(seed)
     world = World(seed, is_traced)
     plan = world.plan = Plan.draw(world.rng)
@@ -32,13 +38,21 @@ def run(seed, is_traced=False):
     world.record, truth, faults = Record(world), Truth(), Faults(world)
     engine = Engine(world, plan.staleness, plan.short_pages)
     engine.on_landing = truth.hear
+    fleet = Fleet(world, engine, faults)
     try:
-        world.run(_main(world, Fleet(world, engine, faults), truth))
+        world.run(_main(world, fleet, truth))
     finally:
         _raise_uncollected(world)
-    checks.check(world.record, truth, plan, faults.has_struck)
+    checks.check(world.record, truth, plan, faults.count > 0)
     ending = world.now, world.rng.random(), engine.position, [(call.ended, call.time) for call in world.record.calls]
-    return hashlib.sha256(repr(ending).encode()).hexdigest()[:16]
+    databases = [database for server in fleet.by_address.values() for database in server.databases.opened.values()]
+    counts = {
+        "calls": len(world.record.calls),
+        "commits by ticket": sum(database.writer.committed for database in databases),
+        "faults": faults.count,
+        "changes of sequencer": len({config.started_at for config in truth.configs.values()} - {0}) - 1,
+    }
+    return Result(hashlib.sha256(repr(ending).encode()).hexdigest()[:16], counts)
 
 
 def _raise_uncollected(world):
@@ -50,20 +64,24 @@ def _raise_uncollected(world):
 async def _main(world, fleet, truth):
     plan, workload = world.plan, Workload(world, fleet)
     async with _within(_WORK_SECONDS, "the clients' calls did not end"):
-        for _ in range(plan.servers):
-            fleet.add()
+        for number in range(plan.servers):
+            if is_stranger := plan.has_stranger and 0 < number == plan.servers - 1:
+                await _until(lambda: fleet.serving, plan.hop_seconds * 5)
+            fleet.add(is_stranger)
             await asyncio.sleep(plan.hop_seconds * world.rng.choice([0, 30, 30]))
         await _until(lambda: len(fleet.serving) == plan.servers, plan.hop_seconds * 5)
         await workload.prepare()
-        fleet.faults.left = plan.strikes
+        fleet.faults.left, fleet.faults.stalls = plan.strikes, plan.stalls
         await asyncio.gather(*(workload.client() for _ in range(plan.clients)))
 
     world.trace("the faults end")
-    fleet.faults.left = 0
+    fleet.faults.left, fleet.faults.stalls = 0, []
     for server in fleet.by_address.values():
         server.route.heal()
+    for land in list(fleet.engine.under_way):
+        fleet.engine.arrive(land)
     async with _within(_RECOVERY_SECONDS, "commits did not resume"):
-        while fleet.faults.has_struck and not await workload.commit():
+        while fleet.faults.count and not await workload.commit():
             pass
     while True:
         landings = truth.landings
@@ -95,12 +113,22 @@ def _is_current(listener, truth):
     return listener.shown == listener.subject.result(truth.timeline.states[-1])
 
 
+async def _check_changelog(database, truth, until):
+    """As a trigger reads it that has fallen far behind."""
+    told, after = [], 0
+    while after < until:
+        commits, after = await database.changes(after, until)
+        told += [(commit.time, {change.path for change in commit.changes}) for commit in commits if commit.changes]
+    true = [(time, set(truth.commits[time])) for time in truth.timeline.times if time <= until]
+    require(told == true, "the Changelog differs from the commits", told, true)
+
+
 async def _audit(fleet, truth):
     """Wait for derived fields and index builds. Compare the indexes with the documents, and those with the truth."""
 
     async def audit(server):
         database = server.database
-        if server.supervisor.declarations:
+        if {"counts", "cascades"}.intersection(server.world.plan.work):
             await server.supervisor.status(database, wait=True)
         snapshot = await database.snapshot()
         if backfill._next_step(snapshot.config) or snapshot.time < max(truth.commits, default=0):
@@ -110,6 +138,9 @@ async def _audit(fleet, truth):
         found = {document.path: document.fields async for page in snapshot.documents() for document in page}
         true = {path: version.fields for path, version in truth.timeline.at(snapshot.time).items()}
         require(found == true, "the last state is not that of the last commits", found, true)
+        plan = server.world.plan
+        if "triggers" in plan.work and plan.retention_seconds > 60 and not plan.clears:
+            await _check_changelog(database, truth, snapshot.time)
         return True
 
     pause = 0.005

@@ -1,7 +1,7 @@
 """The simulated database, and what its writes and reads mean, worked out in the obvious way.
 
     items/N            group, value      queried, and indexed in changing ways
-    counters/N         n                 incremented by everyone
+    counters/N         n, at             incremented by everyone, with a server timestamp
     flags/N            on                often written with no change
     users/N            email             under a unique index
     posts/N            likes             which is derived: a count of
@@ -27,6 +27,7 @@ from tests.support.listening import document_target, query_target
 DATABASE = "projects/p/databases/d"
 DECLARE = "declare-indexes"
 DERIVED = "likes"
+STAMP = "at"
 
 _SPECS = {
     "composite": IndexSpec.of("items", False, [IndexField(("group",), "asc"), IndexField(("value",), "asc")]),
@@ -63,14 +64,14 @@ class Version(NamedTuple):
 
 
 class Write(NamedTuple):
-    kind: str  # "set", "merge", "increment" (a merge that also adds 1 to `n`) or "delete"
+    kind: str  # "set", "merge", "increment" (a merge that also adds 1 to `n`), "delete" or "verify"
     path: str
     fields: dict | None = None
     exists: bool | None = None  # its precondition
 
     def message(self):
-        if self.kind == "delete":
-            write = protos.Write(delete=name_of(self.path))
+        if self.kind in ("delete", "verify"):
+            write = protos.Write(**{self.kind: name_of(self.path)})
         else:
             write = protos.Write(update={"name": name_of(self.path)})
             codec.encode_fields(self.fields, write.update.fields)
@@ -78,6 +79,7 @@ class Write(NamedTuple):
             write.update_mask.field_paths.extend(self.fields)
         if self.kind == "increment":
             write.update_transforms.add(field_path="n").increment.integer_value = 1
+            write.update_transforms.add(field_path=STAMP, set_to_server_value="REQUEST_TIME")
         if self.exists is not None:
             write.current_document.exists = self.exists
         return write
@@ -88,6 +90,8 @@ class Write(NamedTuple):
         return Code.NOT_FOUND if self.exists else Code.ALREADY_EXISTS
 
     def result(self, old):
+        if self.kind == "verify":
+            return old
         if self.kind in ("set", "delete"):
             return self.fields
         new = (old or {}) | self.fields

@@ -1,6 +1,7 @@
 """Servers, put together by the product's own `Node`. Clients call their handlers with no HTTP in between."""
 
 import asyncio
+import contextlib
 import types
 
 from firebrick.app.node import Node
@@ -29,20 +30,21 @@ class Fleet:
         self.by_address = {}
         self.serving = []
 
-    def add(self):
-        server = Server(self, len(self.by_address) + 1)
+    def add(self, is_stranger=False):
+        server = Server(self, len(self.by_address) + 1, is_stranger)
         self.by_address[server.settings.advertise] = server
 
     async def any(self):
         while not self.serving:
             await asyncio.sleep(0.05)
-        return self.world.rng.choice(self.serving)
+        weights = [1 if server.is_sequencer else 2 for server in self.serving]
+        return self.world.rng.choices(self.serving, weights)[0]
 
 
 class Server(Node):
-    def __init__(self, fleet, number):
+    def __init__(self, fleet, number, is_stranger):
         world, plan = fleet.world, fleet.world.plan
-        super().__init__(schema.settings(f"server{number}:1", frozenset(plan.work)))
+        super().__init__(schema.settings(f"server{number}:1", frozenset(() if is_stranger else plan.work)))
         self.fleet, self.world = fleet, world
         self.loop = Loop(world, f"server{number}")
         self.loop.server = self
@@ -51,14 +53,14 @@ class Server(Node):
         self.store = MemoryStore(fleet.engine, self.route)
         self.port = types.SimpleNamespace(number=1)
         self.sockets = []
-        self.endpoint = None
+        self.endpoint = self.database = None
         self.refuses_connections = True
         self._calls = {}  # the answer that each one's client waits for
         self._groups = {}  # by method: the plain requests of this turn, and the task that will serve them
+        self.databases = Databases(self.store, Options(retention_seconds=plan.retention_seconds))
         self.loop.create_task(self._boot())
 
     async def _boot(self):
-        self.databases = Databases(self.store, Options(retention_seconds=self.world.plan.retention_seconds))
         self._build_service()
         self.databases.duties.on_lead.append(lineage.begin)
         self.databases.duties.calls[schema.DECLARE] = schema.declare
@@ -72,6 +74,11 @@ class Server(Node):
         else:
             self.world.trace(self.route, "is serving")
             self.fleet.serving.append(self)
+
+    @property
+    def is_sequencer(self):
+        """Or thinks that it is."""
+        return self.database is not None and self.database.is_leading
 
     def stop(self):
         """In the order of `Node`."""
@@ -87,6 +94,19 @@ class Server(Node):
         if self in self.fleet.serving:
             self.fleet.serving.remove(self)
             self.loop.create_task(stop())
+
+    def usurp(self):
+        """Take the database over, as if its sequencer had seemed silent. That one goes on until it finds out."""
+
+        async def usurp():
+            role = self.cluster.role_of(schema.DATABASE)
+            for _ in range(3):
+                with contextlib.suppress(FirestoreError):
+                    if role.seat and role.seat.peer:
+                        await role.take(role.seat.epoch, b"")
+
+        if self in self.fleet.serving:
+            self.loop.create_task(usurp())
 
     def kill(self):
         if self.loop.is_dead:

@@ -17,8 +17,10 @@ globals().update({name: test for name, test in vars(test_contract).items() if na
 class Route:
     next_fate = None
 
-    def delay(self):
+    def delay(self, **kind):
         return 0
+
+    to_engine = delay
 
     def long_delay(self):
         return 0.01

@@ -31,11 +31,16 @@ def test_a_seed_runs_the_same_whatever_ran_before_and_whether_or_not_it_is_trace
     assert digests("20-59", "--trace") == first[20:]
 
 
-@pytest.mark.slow
+def test_each_sabotage_still_applies():
+    for edit in SABOTAGE.values():
+        compile(edit.source(), edit.module, "exec")
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("name", SABOTAGE)
 def test_a_broken_product_is_caught(name):
-    result = simulate("0-9999", "--break", name)
-    assert "Violation" in result.stdout, result.stdout + result.stderr
+    result = simulate("0-999999", "--break", name, "--having", SABOTAGE[name].having)
+    assert re.search("Violation|AssertionError", result.stdout), result.stdout + result.stderr
 
 
 @pytest.mark.slow

@@ -13,12 +13,12 @@ from tests.simulation.schema import Version
 from tests.simulation.world import Violation
 
 _LAYOUT = Layout(FIRST_DATABASE_ID)
-_OLD_DOCUMENTS = _LAYOUT.versions(_LAYOUT.documents)
+_TABLE = len(_LAYOUT.base)  # where a key names its table, in any generation
 
 
 class Truth:
     def __init__(self):
-        self.commits = collections.defaultdict(dict)  # by time and path: the new fields, or None
+        self.commits = collections.defaultdict(dict)  # by time and path: the new fields, or None. A clear has no paths.
         self.configs = {}  # by time
         self.landings = 0  # of batches that changed a document
         self._timeline = None
@@ -28,14 +28,17 @@ class Truth:
         for key, row in rows.items():
             if row is None:
                 continue
-            if key.startswith(_LAYOUT.documents):
-                versions.append((path_of(key[len(_LAYOUT.documents) :]), row))
-            elif key.startswith(_OLD_DOCUMENTS):
-                path = path_of(key[len(_OLD_DOCUMENTS) : -8])
+            table = key[_TABLE:] if key.startswith(_LAYOUT.generations) else b""
+            if table.startswith(b"D"):
+                versions.append((path_of(table[1:]), row))
+            elif table.startswith(b"HD"):
+                path = path_of(table[2:-8])
                 versions.append((path, row))
                 ends.append((path, int.from_bytes(key[-8:])))
             elif key.startswith(_LAYOUT.config) and (time := int.from_bytes(row[:8])) not in self.configs:
-                self.configs[time] = Config.decode(row[8:])
+                config = self.configs[time] = Config.decode(row[8:])
+                if time and time == config.cleared_at:
+                    self.commits[time], self._timeline = {}, None
         for path, row in versions:
             document = Document(row, path)
             if self.commits[document.commit_time].setdefault(path, document.fields) != document.fields:
@@ -60,7 +63,8 @@ class Timeline:
         self.states = [{}]
         for time in self.times:
             changed = {path: fields and Version(time, fields) for path, fields in commits[time].items()}
-            self.states.append({path: version for path, version in (self.states[-1] | changed).items() if version})
+            state = self.states[-1] | changed if changed else {}
+            self.states.append({path: version for path, version in state.items() if version})
 
     def place_of(self, time):
         """How many commits there had been by then."""

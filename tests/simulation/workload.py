@@ -13,14 +13,12 @@ from tests.simulation.schema import DATABASE, Lookup, Query, Version, Write
 from tests.support.listening import Mirror, path_of
 
 _PATHS = {
-    "items": [f"items/{n}" for n in range(6)],
     "hot": ["counters/0", "counters/0", "counters/1"],
     "conditions": ["flags/0", "flags/1"],
     "unique": [f"users/{n}" for n in range(3)],
     "counts": ["posts/0", "posts/1", *(f"likes/{n}" for n in range(4))],
     "cascades": ["posts/0", "posts/0", "posts/0/notes/0", "posts/0/notes/1"],
 }
-_ON_ITEMS = {"transactions", "indexes", "triggers", "listeners", "past"}
 
 
 def _version(document):
@@ -32,15 +30,17 @@ class Workload:
         self.listeners = []
         self._world, self._fleet, self._record = world, fleet, world.record
         self._rng, self._work = world.rng, world.plan.work
-        self._paths = [path for kind in self._work for path in _PATHS["items" if kind in _ON_ITEMS else kind]]
+        items = [f"items/{n}" for n in range(world.plan.items)]
+        self._paths = [path for kind in self._work for path in _PATHS.get(kind, items)]
         self._times = []  # that clients have been told
         self._actions = [self.commit] * 4 + [self.commit_together, self.batch_write, self.read, self.read]
         self._actions += [self.transact] * 5 * ("transactions" in self._work)
         self._actions += [self.declare] * 2 * ("indexes" in self._work)
+        self._actions += [self.clear] * world.plan.clears
         self._actions += [self.read_past] * 3 * ("past" in self._work)
 
     async def prepare(self):
-        """Some documents and indexes to begin with."""
+        """Some documents and indexes to begin with, and listeners."""
         if "unique" in self._work and self._rng.random() < 0.8:
             await self.declare(["unique"])
         paths = [path for path in dict.fromkeys(self._paths) if not path.startswith(("users", "flags"))]
@@ -48,6 +48,8 @@ class Workload:
             call = self._record.begin("commit")
             call.writes = [self._set(path, call.name) for path in paths]
             await self._commit(call)
+        for _ in range(self._rng.choice([0, 2, 2, 2])):  # a server's first two commits get no ticket
+            await asyncio.gather(*(self.commit(each) for each in self._fleet.serving if not each.is_sequencer))
         if "listeners" in self._work:
             self.listeners = [Listener(self._world, self._subject()) for _ in range(self._rng.randint(1, 2))]
             for listener in self.listeners:
@@ -86,7 +88,10 @@ class Workload:
         if path.startswith("counters"):
             return Write("increment", path, {"by": by})
         write = self._set(path, by)
-        if rng.random() < (0.6 if path == "posts/0" and "cascades" in self._work else 0.2):
+        if "conditions" in self._work and rng.random() < 0.1:
+            return Write("verify", path, exists=rng.random() < 0.7)
+        is_fleeting = path.startswith("flags") or (path == "posts/0" and "cascades" in self._work)
+        if rng.random() < (0.5 if is_fleeting else 0.2):
             write = Write("delete", path)
         elif rng.random() < 0.3:
             write = write._replace(kind="merge")
@@ -128,7 +133,7 @@ class Workload:
         return self._record.end(call, Code.UNKNOWN if is_in_doubt else Code.UNAVAILABLE)
 
     def _succeed(self, call, results, time):
-        call.counts = [value.integer_value for result in results for value in result.transform_results]
+        call.counts = [value.integer_value for result in results for value in result.transform_results[:1]]
         self._times.append(time)
         self._record.end(call, Code.OK, time)
 
@@ -175,10 +180,16 @@ class Workload:
     async def declare(self, names=None):
         choices = {"composite": 0.6, "exemption": 0.4, "unique": 0.8 * ("unique" in self._work)}
         names = names or [name for name, chance in choices.items() if self._rng.random() < chance]
-        server, call = await self._fleet.any(), self._record.begin("declare", is_strong=False)
-        self._world.trace(server.route, "is to declare", names)
+        await self._configure(schema.DECLARE, names)
+
+    async def clear(self):
+        await self._configure("clear", None)
+
+    async def _configure(self, name, request):
+        server, call = await self._fleet.any(), self._record.begin("configure")
+        self._world.trace(server.route, "is sent", name, request)
         try:
-            await server.run(server.database.call(schema.DECLARE, msgpack.encode(names)))
+            await server.run(server.database.call(name, msgpack.encode(request)))
         except FirestoreError as error:
             return self._record.end(call, error.code)
         return self._record.end(call, Code.OK)
