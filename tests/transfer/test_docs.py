@@ -4,10 +4,12 @@ import shlex
 import shutil
 from pathlib import Path
 
+import duckdb
 import pytest
 
 from tests.support.docs import blocks
-from tests.support.transfer import EXPORT, command, contents, expected
+from tests.support.servers import embedded
+from tests.support.transfer import EXPORT, command, contents, expected, put
 
 
 def commands(page):
@@ -23,12 +25,30 @@ def test_the_terminal(start_server):
     assert contents(server, "demo") == {}
 
 
+def test_tables(tmp_path, monkeypatch, capsys, database, project):
+    monkeypatch.chdir(tmp_path)
+    Path("customers.csv").write_text("email,age\nann@example.com,31\n")
+    with embedded() as server:
+        put(server, database, {f"orders/{n}": {"total": n, "address": {"city": "Oslo"}} for n in (20, 22)})
+        since = [command(server, *arguments) for arguments in commands("tables.md")][0].split()[-1]
+        assert "customers/ann@example.com" in contents(server, project)
+        command(server, "delete", "orders/20")
+        command(server, "set", "orders/1", "total=1")
+        command(server, "export", "changes.parquet", "--collection", "orders", "--since", since)
+    exec(blocks("tables.md", "python")[0], {})
+    assert capsys.readouterr().out.count("42") == 2
+    assert duckdb.sql(blocks("tables.md", "sql")[0]).sum("total").fetchall() == [(23,)]
+
+
 def test_moving_in_and_out_and_backups(start_server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(EXPORT / "firestore_export", "snapshot")
     (_, *flags), _gcloud, *others = commands("migrating.md")
     server = start_server(*flags, cwd=tmp_path)
-    for arguments in others + commands("admin.md"):
+    for arguments in others:
+        command(server, *arguments)
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "shop")
+    for arguments in commands("backups.md"):
         command(server, *arguments)
     for project in ("shop", "shop-copy", "shop-restored"):
         assert contents(server, project) == expected(project)
