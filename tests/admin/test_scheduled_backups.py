@@ -55,6 +55,7 @@ def metric(server, name):
     return found and float(found[1])
 
 
+@pytest.mark.slow
 def test_backups_are_taken_and_expire_but_a_server_that_lost_its_data_keeps_the_last_good_one(target):
     url, folder = target
     with scheduled(url, EVERY_SECOND, "UTC", AT_ONCE) as server:
@@ -72,6 +73,7 @@ def test_backups_are_taken_and_expire_but_a_server_that_lost_its_data_keeps_the_
         assert list(contents(empty, PROJECT)) == ["orders/1"]
 
 
+@pytest.mark.slow
 def test_a_backup_that_does_not_read_back_is_a_failure_and_removes_no_other(target, monkeypatch):
     url, folder = target
     writing = archive.writing

@@ -30,7 +30,8 @@ def test_tables(tmp_path, monkeypatch, capsys, database, project):
     Path("customers.csv").write_text("email,age\nann@example.com,31\n")
     with embedded() as server:
         put(server, database, {f"orders/{n}": {"total": n, "address": {"city": "Oslo"}} for n in (20, 22)})
-        since = [command(server, *arguments) for arguments in commands("tables.md")][0].split()[-1]
+        printed = [command(server, *arguments) for arguments in commands("tables.md")]
+        since = printed[0].split()[-1]
         assert "customers/ann@example.com" in contents(server, project)
         command(server, "delete", "orders/20")
         command(server, "set", "orders/1", "total=1")

@@ -57,6 +57,8 @@ class Bucket:
 
     def fetch(self, name: str, path: Path, stop: threading.Event | None = None) -> None:
         """Raises NotFound."""
+        if not self._key(name):
+            raise NotFound(f"{self.url} is a bucket, not a file.")
         with self._reporting(name):
             self._client.download_file(self._bucket, self._key(name), str(path), Callback=_unless(stop))
 

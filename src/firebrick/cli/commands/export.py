@@ -44,8 +44,8 @@ def export(
     database. The other formats are one consistent snapshot of every project and database, unless --project or
     --database names one.
 
-    An earlier export is replaced only when the new one is complete, and not by an empty or an unrelated one. The
-    Firebase CLI's other files in a folder are kept.
+    An earlier export is replaced only when the new one is complete, and not by an empty one. Unless it is a table, it
+    is not replaced by an unrelated one either. The Firebase CLI's other files in a folder are kept.
     """
     from firebrick.cli import places, transfers
     from firebrick.model import clock
