@@ -149,3 +149,17 @@ def test_a_backup_holds_accounts_but_no_session(fresh, tmp_path, apps):
     with embedded() as other:
         assert "Restored 1 user into shop" in run(other, "restore", backup)
         assert apps(other, proxied=False).sign_in(user["email"])["localId"] == user["localId"]
+
+
+@pytest.mark.parametrize(
+    ("row", "complaint"),
+    [
+        ("Total" + "," * 23 + "3200000000002,,", "not a user"),
+        ("a;a@example.com;true" + ";" * 25, "commas between columns"),
+        ("a,,false,,,,,1.08E+20" + "," * 20, "has rounded"),
+    ],
+)
+def test_what_a_spreadsheet_adds_or_spoils_is_refused(server, tmp_path, row, complaint):
+    (file := tmp_path / "users.csv").write_text(f"good,,false{',' * 25}\r\n\r\n{row}\r\n", encoding="utf-8-sig")
+    output = run(server, "users", "import", file, fails=True)
+    assert "users.csv:3: " in output and complaint in output

@@ -1,12 +1,15 @@
 """Sessions, ID tokens and their keys."""
 
 import base64
+import random
 import time
 
 import jwt
+import msgspec
 import pytest
 
-from firebrick.accounts import records
+from firebrick.accounts import records, wire
+from firebrick.model.errors import Unavailable
 from tests.support.production import PROJECT, Listener, serving
 from tests.support.servers import wait_until
 from tests.support.signin import PASSWORD, new_email
@@ -168,3 +171,28 @@ def test_projects_keep_their_users_apart(tmp_path, apps):
         assert (shop.read(user), other.read(user)) == (404, 403)
         assert other.refresh(user).error and other("lookup", idToken=user["idToken"]).error == "INVALID_ID_TOKEN"
         assert apps(server, "unknown")("signUp").error == "INVALID_API_KEY"
+
+
+def test_an_outage_is_not_an_error_at_which_the_web_sdk_signs_out(app, monkeypatch):
+    """It takes an answer that is not JSON for a fault of the network, and keeps its user."""
+
+    async def fail(directory):
+        raise Unavailable("No server is sequencing this database just now.")
+
+    user = app.sign_up()
+    monkeypatch.setattr("firebrick.accounts.directory.Directory.database", fail)
+    response = app.http.post("/identitytoolkit.googleapis.com/v1/accounts:lookup", json={"idToken": user["idToken"]})
+    assert (response.status_code, response.text) == (503, "No server is sequencing this database just now.")
+
+
+@pytest.mark.parametrize("method", ["signUp", "signInWithPassword", "signInWithIdp", "update", "sendOobCode", "lookup"])
+def test_nonsense_is_refused(shop, app, method):
+    odd = [None, True, -1, 1e300, "", "x" * 3000, "\0é", "{", "a.b.c", [], [[]], {"a": {}}]
+    names = [field.encode_name for field in msgspec.structs.fields(wire.Request) if field.name != "password"]
+    draw, user, path = random.Random(method), app("signUp"), f"/identitytoolkit.googleapis.com/v1/accounts:{method}"
+    for caller in (app, shop.backend):
+        for _ in range(25):
+            body = {"idToken": user["idToken"], **{name: draw.choice(odd) for name in draw.sample(names, 2)}}
+            assert caller.http.post(path, json=body).status_code in (200, 400), body
+    for content in (b"[", b"[]", b"\xff", b'{"email": "\\ud800"}', b"[" * 30_000, b" " * 40_000):
+        assert app.http.post(path, content=content).status_code == 400

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -22,6 +23,8 @@ _PROVIDER_COLUMNS = {
 }  # fmt: skip
 _PROVIDER_FIELDS = ("rawId", "email", "displayName", "photoUrl")
 _COLUMNS_MIN, _COLUMNS_MAX = 25, 52  # older releases of the Firebase CLI wrote fewer
+_CSV_FORM = "The file must have a row for each user, with commas between columns, and no headings"
+_ROUNDED = re.compile(r"\d\.\d+E\+\d+")
 _STANDARD_BASE64 = str.maketrans("-_", "+/")
 
 
@@ -43,7 +46,7 @@ def read(path: Path) -> Iterator[tuple[str, User]]:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SetupError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
-    except (msgspec.DecodeError, csv.Error, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise SetupError(f"{path}: this is not a file of users as `firebase auth:export` writes it: {error}") from None
 
 
@@ -58,20 +61,30 @@ def _read_json(path: Path) -> Iterator[tuple[str, User]]:
 def _read_csv(path: Path) -> Iterator[tuple[str, User]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.reader(file, skipinitialspace=True, strict=True)
-        for row in rows:
-            if not any(map(str.strip, row)):
-                continue
-            if len(row) < _COLUMNS_MIN:
-                raise SetupError(f"{path}:{rows.line_num}: expected {_COLUMNS_MIN} columns or more, found {len(row)}")
-            cells = [*row, *[""] * _COLUMNS_MAX]
-            user: User = {name: cells[at] for name, at in _COLUMNS.items() if cells[at].strip()}
-            user |= {name: user[name].strip() for name in user.keys() - {"localId", "displayName"}}
-            user["providerUserInfo"] = [
-                {"providerId": provider_id, **dict(zip(_PROVIDER_FIELDS, cells[at:], strict=False))}
-                for provider_id, at in _PROVIDER_COLUMNS.items()
-                if cells[at].strip()
-            ]
-            yield f"{path}:{rows.line_num}", user
+        try:
+            for row in rows:
+                if any(map(str.strip, row)):
+                    yield f"{path}:{rows.line_num}", _from_row(row)
+        except csv.Error as error:
+            raise SetupError(f"{path}:{rows.line_num}: {error}. {_CSV_FORM}") from None
+
+
+def _from_row(row: list[str]) -> User:
+    if len(row) < _COLUMNS_MIN:
+        raise csv.Error(f"expected {_COLUMNS_MIN} columns or more, found {len(row)}")
+    cells = [*row, *[""] * _COLUMNS_MAX]
+    user: User = {name: cells[at] for name, at in _COLUMNS.items() if cells[at].strip()}
+    user |= {name: user[name].strip() for name in user.keys() - {"localId", "displayName"}}
+    user["providerUserInfo"] = providers = [
+        {"providerId": provider_id, **dict(zip(_PROVIDER_FIELDS, cells[at:], strict=False))}
+        for provider_id, at in _PROVIDER_COLUMNS.items()
+        if cells[at].strip()
+    ]
+    if not (providers or user.keys() & {"email", "emailVerified", "phoneNumber"}):
+        raise csv.Error("this row is not a user, whose third column would be true or false")
+    if any(_ROUNDED.fullmatch(provider["rawId"]) for provider in providers):
+        raise csv.Error("a spreadsheet has rounded a provider's id for this user, so export the users again")
+    return user
 
 
 def write(file: BinaryIO, users: Iterable[User], as_csv: bool) -> int:

@@ -7,6 +7,7 @@ server follows those notes, so rules stop trusting its ID tokens within about a 
 
 import base64
 import collections
+import contextlib
 import hashlib
 import logging
 import secrets
@@ -23,6 +24,7 @@ from firebrick.accounts.mail import Letter, Mailer
 from firebrick.accounts.passwords import Passwords
 from firebrick.accounts.records import Account, Refused, Session
 from firebrick.database import Databases
+from firebrick.model.errors import ResourceExhausted
 from firebrick.settings import Settings
 
 _DAY = 86_400_000
@@ -108,7 +110,8 @@ class Realm:
                 session.used_at = records.now()
                 await change.save(account)
 
-            await self.directory.change(touch)
+            with contextlib.suppress(ResourceExhausted):  # a full disk must not keep users from reading
+                await self.directory.change(touch)
         return uid, await self.tokens.sign(tokens.claims_of(account, session_id, session))
 
     async def sign_out(self, refresh_token: str, everywhere: bool) -> None:

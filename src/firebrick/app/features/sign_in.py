@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from firebrick.accounts import ATTEMPTS_CALL, COMMIT_CALL
 from firebrick.app import Node
 from firebrick.app.features import user_exports
-from firebrick.database import Database
+from firebrick.database import Database, jobs
 from firebrick.model import paths
 
 if TYPE_CHECKING:
@@ -114,11 +114,11 @@ def _switch_on(node: Node, verifier: "Verifier", realms: "Realms") -> None:
     from firebrick.server.signin.trust import Trust
 
     settings, url = node.settings, node.public_url
-    trusts = [Trust(realms[project], verifier, node.calls) for project in settings.projects]
+    trusts = {project: Trust(realms[project], verifier, node.calls) for project in settings.projects}
 
     async def start() -> None:
-        for trust in trusts:
-            node.spawn(trust.keep_up())
+        for project, trust in trusts.items():
+            node.spawn(jobs.until_done(paths.database_name(project), trust.keep_up))
         if not settings.smtp_url and {"password", "email-link"} & set(settings.sign_in):
             logger.warning("Without --smtp-url, users get no mail to verify an address, reset a password or sign in.")
         if not settings.public_url and (settings.trusted_proxy or node.cluster):

@@ -10,6 +10,7 @@ import {
   checkbox,
   dialog,
   empty,
+  iconButton,
   labelled,
   pageHeader,
   showResult,
@@ -25,6 +26,8 @@ const PURPOSES = {
   VERIFY_AND_CHANGE_EMAIL: "Change the address",
   RECOVER_EMAIL: "Get the address back",
 };
+
+const ICONS = { Edit: "write", "Sign out": "leave", Delete: "trash" };
 
 const when = (milliseconds) => (milliseconds ? dateAndTime(new Date(Number(milliseconds))) : "Never");
 const nameOf = (user) => user.email ?? user.localId;
@@ -87,12 +90,12 @@ export default function users({ database, params }) {
 
   function actions(user) {
     const { localId } = user;
-    const button = (label, onclick) => h("button.quiet", { onclick, "aria-label": `${label} ${nameOf(user)}` }, label);
+    const button = (label, onclick) => iconButton(ICONS[label], `${label} ${nameOf(user)}`, onclick);
     const confirmed = (label, question, ...request) =>
       button(label, () => dialog(`${label} ${nameOf(user)}?`, h("p", question), label, () => act(...request)));
     const now = { localId, validSince: Math.floor(Date.now() / 1000) };
     return h(
-      "div.row",
+      "div.unbroken",
       button("Edit", () => edit(user)),
       user.sessions > 0 &&
         confirmed("Sign out", `This ends ${plural(user.sessions, "session")}.`, ":update", now, "Signed out"),
@@ -112,8 +115,8 @@ export default function users({ database, params }) {
         (user) => [h("div", user.email ?? user.displayName, " ", state(user)), h("div.mono.muted", user.localId)],
       ],
       ["Signs in by", providers],
-      ["Claims", (user) => user.customAttributes, "mono"],
-      ["Created", (user) => when(user.createdAt)],
+      ["Claims", (user) => h("span.mono", user.customAttributes ?? "")],
+      ["Created", (user) => when(user.createdAt).split(",")[0], "unbroken"],
       ["Last signed in", (user) => when(user.lastLoginAt)],
       ...(database.writable ? [["Actions", actions]] : []),
     ];
