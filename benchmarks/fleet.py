@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks import targets
+from benchmarks import dataset, targets
 from benchmarks.client import Client
 from benchmarks.harness import Operation, drive, new_database
 from benchmarks.targets import Target
@@ -23,7 +23,8 @@ from firebrick.cluster.local.engine import LocalEngine
 
 _PERIOD_SECONDS = 0.1  # a server that is held to a share may save up for this long, as under a container's limit
 _TICK_SECONDS = 0.001
-_WARM_ROUNDS = 2  # of as many calls as are in flight
+_UPKEEP_SECONDS = 1
+_WARM_ROUNDS = 3  # of as many calls as are in flight
 
 
 def cpu_seconds(pid: int) -> float:
@@ -56,20 +57,28 @@ class Balancer:
 
 
 class Cost(NamedTuple):
-    """CPU microseconds, for one operation made anywhere."""
+    """CPU microseconds, for one operation made anywhere. What a server uses when it is idle is left out."""
 
     servers: list[float]  # the sequencer first
     engine: float
     rate: float  # operations a second, in wall time
+    upkeep: list[float]  # the share of a core that each server uses when it is idle
 
     @property
     def capacity(self) -> float:
         """Operations a second, if each server had a core, until the busiest is full."""
-        return 1e6 / max(self.servers)
+        return min(
+            1e6 * (1 - upkeep) / cost for cost, upkeep in zip(self.servers, self.upkeep, strict=True) if cost > 0
+        )
+
+    @property
+    def busiest_share(self) -> float:
+        """Of a core."""
+        return max(cost * self.rate / 1e6 + upkeep for cost, upkeep in zip(self.servers, self.upkeep, strict=True))
 
 
 class Fleet:
-    """Its first server sequences `database`, provided that it is the first to be called."""
+    """Its first server sequences `database`."""
 
     def __init__(self, engine: LocalEngine, python: str, stack: contextlib.AsyncExitStack) -> None:
         self.database = new_database()
@@ -79,6 +88,7 @@ class Fleet:
         url = engine.url(f"benchmark_{uuid.uuid4().hex[:8]}")
         self._command = [python, "-m", "firebrick", "dev", "--storage", url, "--index-fields", "all", "--port"]
         self._stack = stack
+        self._upkeep: list[float] = []
 
     async def grow(self, size: int) -> None:
         async def add() -> None:
@@ -88,14 +98,23 @@ class Fleet:
             self.clients.append(client)
 
         await asyncio.gather(*(add() for _ in range(size - len(self.servers))))
+        if len(self._upkeep) < size:
+            for client in self.clients:  # which opens the database, in order
+                await dataset.count(client, self.database, "none")
+            await asyncio.sleep(_UPKEEP_SECONDS)  # for what starting has left to do
+            before = self._spent()
+            await asyncio.sleep(_UPKEEP_SECONDS)
+            self._upkeep = [(after - then) / _UPKEEP_SECONDS for then, after in zip(before, self._spent(), strict=True)]
+
+    def _spent(self) -> list[float]:
+        return [cpu_seconds(server.process.pid) for server in self.servers]
 
     async def cost(self, operation: Operation, in_flight: int, seconds: float, each: int = 1) -> Cost:
         """Of the calls that end in so many seconds, after a warm-up. A call counts as `each` operations."""
         done, is_sampled = 0, False
 
         def spent() -> list[float]:
-            servers = [cpu_seconds(server.process.pid) for server in self.servers]
-            return [*servers, sum(process.cpu_seconds for process in self._engine), time.perf_counter()]
+            return [*self._spent(), sum(process.cpu_seconds for process in self._engine), time.perf_counter()]
 
         async def counted(n: int) -> None:
             nonlocal done
@@ -114,7 +133,8 @@ class Fleet:
             is_sampled = True
             *servers, engine, wall = (after - earlier for earlier, after in zip(before, spent(), strict=True))
             count = each * (done - done_before)
-            return Cost([1e6 * server / count for server in servers], 1e6 * engine / count, count / wall)
+            costs = [1e6 * (used - upkeep * wall) / count for used, upkeep in zip(servers, self._upkeep, strict=True)]
+            return Cost(costs, 1e6 * engine / count, count / wall, self._upkeep)
 
         async with asyncio.TaskGroup() as group:
             sampling = group.create_task(sample())

@@ -30,7 +30,7 @@ SIZES = (1, 4, 8)
 SHARE = 0.05  # of a core. Eight such servers, their engine and the client fit on two cores.
 _HELD_IN_FLIGHT = 256  # for each server: every step of a call may find a server paused
 _QUERIES_IN_FLIGHT = 16
-_LISTENERS = 200  # on each server
+_LISTENERS = 1000  # on each server
 _FAULTS = 3
 
 
@@ -146,8 +146,7 @@ async def scaling_held(bench: Bench) -> None:
             if len(fleet.servers) <= 4:
                 costs |= {"reads": await load.reads(_HELD_IN_FLIGHT), "queries": await load.queries()}
         return {
-            kind: (cost.rate, f"the busiest used {max(cost.servers) * cost.rate / 1e4:.1f}% of a core")
-            for kind, cost in costs.items()
+            kind: (cost.rate, f"the busiest used {cost.busiest_share:.1%} of a core") for kind, cost in costs.items()
         }
 
     await _grow_and_measure(bench, measure, f" held to {SHARE:.0%} of a core")
@@ -201,7 +200,6 @@ async def scaling_faults(bench: Bench) -> None:
     for name, engine in _engines():
         async with fleet_on(engine) as fleet:
             templates = _sets(fleet.database)
-            await _Writer(fleet.clients[0], templates).write(0)
             await fleet.grow(2 + _FAULTS)
             victims = list(range(2, 2 + _FAULTS))
             for fault, numbers in (("a writer is paused", victims), ("a writer is killed", victims)):
