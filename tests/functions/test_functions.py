@@ -233,6 +233,7 @@ def test_writes_through_any_worker_fire_once_with_their_author(start_server, fol
     assert server.stop() == 0
 
 
+@pytest.mark.long
 def test_the_server_itself_as_author_and_a_copy_in_another_project(start_server, folder, tmp_path):
     override = {"collectionGroup": "public", "fieldPath": "until", "ttl": True, "indexes": []}
     (tmp_path / "indexes.json").write_text(json.dumps({"fieldOverrides": [override]}))
@@ -249,6 +250,7 @@ def test_the_server_itself_as_author_and_a_copy_in_another_project(start_server,
     assert (copied["only_in_original"], copied["backlog"], copied["delivered"]) == (DATABASE, 0, 0)
 
 
+@pytest.mark.slow
 def test_which_commands_run_functions(start_server, tmp_path):
     (tmp_path / "functions").mkdir()
     (tmp_path / "firebase.json").write_text('{"functions": {"source": "functions"}}')

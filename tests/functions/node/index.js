@@ -32,6 +32,7 @@ exports.who = v2.firestore.onDocumentWrittenWithAuthContext("public/{id}", async
 exports.place = v2.firestore.onDocumentCreated("exactly/this", async () => {
   const script = 'new (require("@google-cloud/firestore"))().doc("exactly/child").set({}).then(() => process.exit())';
   execFileSync(process.execPath, ["-e", script]);
+  await new (require("@google-cloud/firestore"))({ preferRest: true }).doc("exactly/rest").set({});
   const elsewhere = new (require("@google-cloud/firestore"))({ projectId: "other" }).doc("a/b");
   const { GREETING, FIRESTORE_EMULATOR_HOST, _FIREBRICK_DOOR, FIREBRICK_LOG_FORMAT, FIREBASE_AUTH_EMULATOR_HOST } = process.env;
   await note("place", {

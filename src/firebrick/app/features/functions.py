@@ -7,6 +7,8 @@ import logging
 import os
 from pathlib import Path
 
+import msgspec
+
 from firebrick.app import Node
 from firebrick.app.watching import FolderWatch
 from firebrick.automation.functions import scheduler
@@ -18,6 +20,8 @@ from firebrick.database.jobs import until_done
 from firebrick.model import paths
 from firebrick.model.caller import Caller
 from firebrick.model.errors import SetupError
+from firebrick.server.auth import mock
+from firebrick.server.auth.keyfile import KeyFile
 from firebrick.server.http.door import Door
 from firebrick.server.http.exchange import Address
 
@@ -94,7 +98,7 @@ def _by_name(folders: tuple[Path, ...]) -> dict[str, Path]:
 
 
 def _open_doors(node: Node, codebases: list[Codebase]) -> dict[str, Access]:
-    """One for each project. What the SDK sends through it as the emulator's owner has a key's rights there."""
+    """One for each project. Whoever passes there for a backend, as an emulator judges that, has a key's rights."""
     callers: dict[Address, Caller] = {}
     doors: dict[str, Door] = {}
     for number, project in enumerate(dict.fromkeys(codebase.project for codebase in codebases)):
@@ -108,7 +112,7 @@ def _open_doors(node: Node, codebases: list[Codebase]) -> dict[str, Access]:
     recognise, authenticate = node.calls.recognise, node.calls.authenticate
 
     def recognise_functions(authorization: bytes | None, client: Address) -> Caller | None:
-        if client[1] < 0 and authorization == b"Bearer owner":
+        if client[1] < 0 and mock.recognise(authorization, client).admin:
             return callers[client]
         return recognise(authorization, client)
 
@@ -116,8 +120,15 @@ def _open_doors(node: Node, codebases: list[Codebase]) -> dict[str, Access]:
         return recognise_functions(authorization, client) or await authenticate(authorization, client)
 
     node.calls.recognise, node.calls.authenticate = recognise_functions, authenticate_functions
+    return {project: _access(node, project, door) for project, door in doors.items()}
+
+
+def _access(node: Node, project: str, door: Door) -> Access:
+    """Over REST the SDK wants a token even for an emulator. With a key it signs its own, rather than ask Google."""
+    key = door.path.with_name("idle-key.json")
+    key.write_bytes(msgspec.json.encode(KeyFile.generate(project, "https://none.invalid")[0]))
     sign_in = None if node.settings.production or node.settings.tls_cert else node.address
-    return {project: Access(door.path, door.stand_in, sign_in) for project, door in doors.items()}
+    return Access(door.path, door.stand_in, key, sign_in)
 
 
 async def _keep_schedules(codebase: Codebase, database: Database) -> None:

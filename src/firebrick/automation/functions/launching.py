@@ -15,7 +15,6 @@ from firebrick.model.errors import SetupError
 _HOSTS = Path(__file__).with_name("hosts")
 _CODE = (".js", ".cjs", ".mjs", ".json", ".py", ".secret.local")
 _NOT_CODE = ("node_modules", "venv", "__pycache__")
-_NO_CREDENTIALS = {"type": "authorized_user", "client_id": "none", "client_secret": "none", "refresh_token": "none"}
 
 
 class Access(NamedTuple):
@@ -23,6 +22,7 @@ class Access(NamedTuple):
 
     socket: Path  # in a folder that only we can enter
     address: str  # HOST:PORT, which stands for the socket in Node
+    idle_key: Path  # a service-account key that opens nothing
     sign_in: str | None  # HOST:PORT, if the server stands in for the Auth emulator
 
 
@@ -62,8 +62,7 @@ def _variables(folder: Path, project: str, production: bool, access: Access) -> 
         variables |= _read(folder / name)
     if not variables.get("GOOGLE_APPLICATION_CREDENTIALS"):
         # The SDKs insist on some, and would otherwise take the developer's own, or ask a metadata server.
-        (file := access.socket.with_name("no-credentials.json")).write_text(json.dumps(_NO_CREDENTIALS))
-        variables |= {"GOOGLE_APPLICATION_CREDENTIALS": str(file), "METADATA_SERVER_DETECTION": "none"}
+        variables |= {"GOOGLE_APPLICATION_CREDENTIALS": str(access.idle_key), "METADATA_SERVER_DETECTION": "none"}
         variables |= {"NO_GCE_CHECK": "true"}
         if access.sign_in:
             variables.setdefault("FIREBASE_AUTH_EMULATOR_HOST", access.sign_in)

@@ -25,7 +25,7 @@ from msgspec import structs
 from firebrick.automation.triggers import cursors
 from firebrick.automation.triggers.cursors import Cursor
 from firebrick.automation.triggers.definitions import Trigger
-from firebrick.automation.triggers.endpoint import OUTAGE_RETRY_SECONDS_MAX, Endpoint, Undelivered
+from firebrick.automation.triggers.endpoint import OUTAGE_RETRY_SECONDS_MAX, Endpoint
 from firebrick.automation.triggers.events import Event
 from firebrick.automation.triggers.replaying import Replayer
 from firebrick.automation.triggers.set_aside import SetAside
@@ -53,22 +53,10 @@ class _Lane:
     is_unstorable: bool = False  # setting it aside has just failed, so it is sent once more
 
 
-class _Function(Endpoint):
-    async def send(self, event: Event) -> Undelivered | None:
-        assert self.trigger.deliver
-        async with self._slots:
-            failure = await self.trigger.deliver(self.trigger, self._database_name, event)
-        if failure:
-            self.report(failure.reason)
-        else:
-            self.delivered += 1
-        return failure
-
-
 class Dispatcher:
     def __init__(self, database: Database, trigger: Trigger, start: Cursor) -> None:
         self.trigger = trigger
-        self.endpoint = (_Function if trigger.deliver else Endpoint)(database.name, trigger, start.delivered)
+        self.endpoint = Endpoint(database.name, trigger, start.delivered)
         self.set_aside = SetAside(database, start.set_aside_id)
         self.replayer = Replayer(self.set_aside, self.endpoint)
         self.lost_until, self.removed_at = start.lost_until, start.removed_at

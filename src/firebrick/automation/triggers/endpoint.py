@@ -21,6 +21,7 @@ OUTAGE_RETRY_SECONDS_MAX = 10  # few requests are made in an outage, and its end
 
 _ANSWER_BYTES = 64 * 1024  # read so that the connection can be used again; the content does not matter
 _IDLE_SECONDS = 1  # below gunicorn's and Node's, so that we never send on a connection that they are closing
+_NO_DOCUMENT = b"Cannot read properties of undefined"  # how a handler that cannot read protobuf usually fails
 _OVERLOADED = (429, 502, 503, 504)
 
 _tls = functools.cache(ssl.create_default_context)
@@ -45,17 +46,20 @@ class Endpoint:
 
     async def send(self, event: Event) -> Undelivered | None:
         async with self._slots:
-            client = self._idle.pop() if self._idle else _new_client()
-            try:
-                failure = await _post(client, self.trigger, *events.encode(event, self._database_name, self.trigger))
-            finally:
-                self._idle.append(client)
+            failure = await (self.trigger.deliver or self._deliver_by_http)(self.trigger, self._database_name, event)
         if failure:
             self.report(failure.reason)
         else:
             self.delivered += 1
             self.is_failing = False
         return failure
+
+    async def _deliver_by_http(self, trigger: Trigger, database_name: str, event: Event) -> Undelivered | None:
+        client = self._idle.pop() if self._idle else _new_client()
+        try:
+            return await _post(client, trigger, *events.encode(event, database_name, trigger))
+        finally:
+            self._idle.append(client)
 
     def back_off(self, failures: float, longest_seconds: float) -> float:
         seconds: float = min(FIRST_RETRY_SECONDS * 2 ** min(failures, 20), longest_seconds) * random.uniform(0.5, 1)
@@ -85,9 +89,11 @@ async def _post(
     client: httpx.AsyncClient, trigger: Trigger, headers: dict[str, str], body: bytes
 ) -> Undelivered | None:
     request = client.stream("POST", trigger.url, headers={**trigger.headers, **headers}, content=body)
+    answer = b""
     try:
         async with asyncio.timeout(trigger.timeout_seconds), request as response:
-            async for _ in response.aiter_raw():
+            async for piece in response.aiter_raw():
+                answer = answer or piece
                 if response.num_bytes_downloaded > _ANSWER_BYTES:
                     break
     except TimeoutError:
@@ -97,4 +103,7 @@ async def _post(
         return Undelivered(f"{type(error).__name__}: {error}".removesuffix(": "), True, is_unreachable)
     if response.is_success:
         return None
-    return Undelivered(f"HTTP {response.status_code} {response.reason_phrase}", response.status_code in _OVERLOADED)
+    reason = f"HTTP {response.status_code} {response.reason_phrase}"
+    if trigger.format == "protobuf" and answer.startswith(_NO_DOCUMENT):
+        reason += '; a first-generation Node handler needs format = "json"'
+    return Undelivered(reason, response.status_code in _OVERLOADED)
