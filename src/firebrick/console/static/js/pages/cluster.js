@@ -12,7 +12,7 @@ function report(name, [{ engine, servers, databases, shards }, ranges]) {
   const sequencer = databases.find((database) => database.name === name)?.sequencer;
   const leaders = new Map(shards.map((shard) => [shard.name, shard.leader]));
   const role = ({ address, state }) =>
-    state === "lost" ? "–" : address === sequencer ? "Sequences writes" : "Reads and forwards";
+    state === "lost" ? "–" : address === sequencer ? "Sequences writes" : "Reads and writes";
   const sequenced = ({ address, state }) => databases.filter((each) => each.sequencer === address && state !== "lost");
   const replica = ({ address, role }) => badge(`${address} · ${role}`, TONES[role]);
   const why = ({ kept_until: until }) =>
