@@ -32,6 +32,11 @@ def is_ready(database: Database, index: Index) -> bool:
     return bool(index.ready_at) and database.index_usage.progress_beside(index.spec) is None
 
 
+def is_enforced(database: Database) -> bool:
+    """Whether a query is refused for want of a declared index."""
+    return database.index_usage.mode == "enforce" and not database.config.enterprise
+
+
 async def deployable(databases: Sequence[Database]) -> dict[str, list[Any]]:
     """The firestore.indexes.json that the queries seen so far need.
 
@@ -83,6 +88,8 @@ async def _describe(database: Database, index: Index, origin: Origin) -> dict[st
         "state": "READY" if ready else "NEEDS_REPAIR" if index.failure else "CREATING",
         "uses": database.index_usage.uses[index.id],
     }
+    if origin == "auto" and is_enforced(database):
+        description["refused"] = True  # its rows are there, but a query may use only what is declared
     if index.failure:
         description["failure"] = index.failure
     elif not ready:

@@ -19,7 +19,7 @@ from firebrick.query.parse import parse_query
 from firebrick.server import protojson
 
 QUIET_SECONDS = 20  # a wait for changes ends after this, before any proxy gives up on it
-COUNTED_MAX = 10_000  # documents on one level, before a delete
+COUNTED_MAX = 100_000  # documents on one level, before a delete
 _ROWS_MAX = 501
 
 

@@ -45,7 +45,7 @@ async def _report(database: Database, _: Nothing) -> dict[str, Any]:
     return report | {
         "overrides": index_file.render((), config.overrides)["fieldOverrides"],
         "missing": [_definition(spec) for spec in config.wanted if spec not in lent and not is_declared(config, spec)],
-        "enforced": database.index_usage.mode == "enforce" and not config.enterprise,
+        "enforced": index_report.is_enforced(database),
     }
 
 

@@ -65,7 +65,7 @@ def apply(target: Target, dry_run: bool, yes: bool) -> None:
 
 def _row(index: dict[str, Any]) -> list[str]:
     fields = ", ".join(f"{field['fieldPath']} {field['mode']}" for field in index["fields"])
-    state = index["state"].lower()
+    state = "not declared, so its queries are refused" if "refused" in index else index["state"].lower()
     if "documentsDone" in index:
         state += f", {index['documentsDone']:,} of {index['documentsTotal']:,}"
     if "failure" in index:

@@ -98,8 +98,8 @@ function createDialog(database) {
   );
 }
 
-function state({ state, origin, documentsDone, documentsTotal }, enforced) {
-  if (enforced && origin === "auto") return [badge("Not declared", "bad"), h("div", h("small.muted", REFUSED))];
+function state({ state, refused, documentsDone, documentsTotal }) {
+  if (refused) return [badge("Not declared", "bad"), h("div", h("small.muted", REFUSED))];
   if (state === "READY") return badge("Ready", "good");
   if (state === "NEEDS_REPAIR") return badge("Not built: duplicate values", "bad");
   const progress = h("progress", {
@@ -132,7 +132,7 @@ function report(database, { indexes, overrides: inForce, missing, enforced, file
       ["Fields", (index) => fieldList(index.fields.map(({ fieldPath, mode }) => [fieldPath, mode]))],
       ["Scope", (index) => scopeName(index.queryScope === "COLLECTION_GROUP")],
       ["Source", (index) => ORIGINS[index.origin]],
-      ["State", (index) => state(index, enforced)],
+      ["State", state],
       ["Uses", (index) => number(index.uses), "numeric"],
       [
         "",
