@@ -85,6 +85,20 @@ def test_a_rewind_in_many_steps_keeps_to_unique_indexes_and_derived_fields(datab
         assert documents(server, project, "shop") == before
 
 
+def test_a_rewind_right_after_a_delete_brings_back_all_that_its_cascades_take(database, project):
+    cascades = ({"delete": "a/{a}/b/{b}", "with": "a/{a}"}, {"delete": "a/{a}/b/{b}/c/{c}", "with": "a/{a}/b/{b}"})
+    with embedded(cascade=cascades) as server, server.rest() as rest:
+        time = written_at(
+            server, database, {"a/1": {}} | {f"a/1/b/{n}{c}": {} for n in range(400) for c in ("", "/c/1")}
+        )
+        rest.get(settled := f"/firebrick/v1/{database}/model?wait=true")
+        rest.delete(f"/v1/{database}/documents/a/1")
+        started = rest.post(f"/firebrick/v1/{database}/rewind", json={"time": time}).json()
+        wait_until(lambda: rest.get(f"/v1/{started['operation']}").json().get("done"))
+        rest.get(settled)
+        assert len(contents(server, project)) == 801
+
+
 def test_a_time_that_is_not_kept_is_refused(run, server, database):
     put(server, database, {"a/1": {}})
     assert "Point-in-time recovery would" in run("databases", "rewind", "--to", "2020-01-01", "--yes", fails=True)

@@ -21,6 +21,7 @@ from firebrick.database.changeset import Changeset
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft
 from firebrick.database.leftovers import CALL as LEFTOVERS_CALL
+from firebrick.database.leftovers import FINISH_CALL
 from firebrick.database.tickets import Terms
 from firebrick.model.errors import InvalidArgument, SetupError
 from firebrick.model.paths import FieldPath
@@ -62,6 +63,7 @@ class Supervisor:
         databases.duties.jobs.append(self._hold_for_undeclared)
         if any(isinstance(declaration, Cascade) for declaration in self.declarations):
             databases.duties.calls[LEFTOVERS_CALL] = self._leftovers_here
+            databases.duties.calls[FINISH_CALL] = self._finish_cascades_here
         if self.declarations:
             databases.duties.on_lead.append(self._load_deriver)
             databases.duties.jobs.append(self._derive)
@@ -158,6 +160,12 @@ class Supervisor:
         time, paths = msgspec.msgpack.decode(encoded, type=tuple[int, list[str]])
         deriver = self._derivers.get(database.name)
         return msgspec.msgpack.encode(await leftovers.among(deriver, time, paths) if deriver else [])
+
+    async def _finish_cascades_here(self, database: Database, _: bytes) -> bytes:
+        database.leader()
+        if deriver := self._derivers.get(database.name):
+            await deriver.finish_cascades()
+        return b""
 
     async def _hold_for_undeclared(self, database: Database) -> None:
         times = []

@@ -6,6 +6,13 @@ from firebrick.database.database import Database
 from firebrick.model.documents import Document
 
 CALL = "cascade-leftovers"  # in `Duties.calls`; it takes a time and paths, and returns some of the paths
+FINISH_CALL = "finish-cascades"
+
+
+async def wait_until_gone(database: Database) -> None:
+    """Until the deletes so far have cascaded."""
+    if FINISH_CALL in database.duties.calls:
+        await database.call(FINISH_CALL, b"")
 
 
 async def without_leftovers(database: Database, time: int, documents: list[Document]) -> list[Document]:

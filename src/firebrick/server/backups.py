@@ -16,7 +16,6 @@ from firebrick.admin import backup_health, operations, tasks
 from firebrick.admin.backups import Backup, Backups
 from firebrick.admin.project_backups import ProjectBackups
 from firebrick.admin.shelf import Label
-from firebrick.automation.supervisor import Supervisor
 from firebrick.model import audit, clock, limits, paths
 from firebrick.model.caller import Caller
 from firebrick.model.errors import NotFound, excerpt
@@ -134,7 +133,7 @@ class Endpoints:
         return _Found(listed, lambda: contextlib.nullcontext(path), remove)
 
 
-def rewind_route(app: Application, service: Service, supervisor: Supervisor) -> Route:
+def rewind_route(app: Application, service: Service) -> Route:
     async def rewind(request: Request) -> Response:
         name = paths.database_name(**request.path_params)
         caller = await app.admin(request, name, writes=True)
@@ -142,7 +141,6 @@ def rewind_route(app: Application, service: Service, supervisor: Supervisor) -> 
         with audit.recording(caller, "RewindDatabase", name, to=clock.rfc3339(time)) as details:
             database = await service.open(caller, name)
             await changes.check_kept(database, time)
-            await supervisor.status(database, wait=True)  # or a cascade under way would delete what we bring back
             details["undo"] = undo = clock.rfc3339(await database.strong_time())
             operation = await operations.start(database, tasks.Rewind(time=time))
         return bodies.json_response({"operation": operations.name_of(name, operation.id), "undoTime": undo})

@@ -8,7 +8,7 @@ from firebrick.database import Database, scans
 from firebrick.database.bulk import commit_all
 from firebrick.database.changelog import Commit
 from firebrick.database.draft import Draft
-from firebrick.database.leftovers import without_leftovers
+from firebrick.database.leftovers import wait_until_gone, without_leftovers
 from firebrick.database.mutations import Mutation
 from firebrick.model import clock, paths, wire
 from firebrick.model.documents import Document
@@ -58,8 +58,9 @@ async def rewind(
     """Undo every commit since `time`, by new commits, so that the History stays and a rewind can itself be undone.
 
     It goes from the newest to the oldest, some commits at a time. Each step thus leads to a state that the database
-    once had, which no unique index can refuse. Running it again from the start gives the same result.
+    once had, which its unique indexes allowed. Running it again from the start gives the same result.
     """
+    await wait_until_gone(database)  # or a cascade under way would delete what we bring back
     until, steps, total = await database.strong_time(), [time], 0
     while steps[-1] < until:
         commits, reached = await database.changes(steps[-1], until)

@@ -23,6 +23,7 @@ from firebrick.model.protos import Message
 from firebrick.model.values import INT64_MAX, INT64_MIN, Fields, GeoPoint, Reference, Timestamp, Value
 
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+_AS_IN_JSON = frozenset({str, int, bool, type(None)})
 _EXAMPLES = {
     "__timestamp__": '"2024-02-29T12:00:00Z"',
     "__bytes__": "base64 text",
@@ -67,10 +68,12 @@ def to_json(value: Value) -> str:
 def _from_decoded(value: Value) -> Any:
     kind = type(value)
     if kind is dict:
-        return {name: _from_decoded(each) for name, each in value.items()}
+        return {name: each if type(each) in _AS_IN_JSON else _from_decoded(each) for name, each in value.items()}
     if kind is list:
-        return [_from_decoded(each) for each in value]
-    is_json = value is None or kind in (str, int, bool) or (kind is float and math.isfinite(value))
+        return [each if type(each) in _AS_IN_JSON else _from_decoded(each) for each in value]
+    if kind is Timestamp:
+        return {"__timestamp__": clock.rfc3339(value.micros)}
+    is_json = kind in _AS_IN_JSON or (kind is float and math.isfinite(value))
     return value if is_json else from_value(codec.encode(value))
 
 

@@ -15,7 +15,7 @@ def install(node: Node, of_databases: Backups) -> None:
     databases = node.databases
     backups = ProjectBackups(node.settings, databases, of_databases.folder)
     node.app.routes += endpoints.Endpoints(node.app, node.service, backups, of_databases).routes
-    node.app.routes.append(endpoints.rewind_route(node.app, node.service, node.supervisor))
+    node.app.routes.append(endpoints.rewind_route(node.app, node.service))
     _publish_health(node)
 
     async def open_default(project: str) -> None:

@@ -176,6 +176,19 @@ class Deriver:
                 self._wake()
             await self.next_step()
 
+    async def finish_cascades(self) -> None:
+        """Wait until the deletes so far have cascaded in full. Other writes may go on meanwhile."""
+        ids, was_busy = {cascade.id for cascade in self.cascades}, True
+        while was_busy:  # what a cascade deletes may start another
+            wanted, was_busy = self._newest_commit, False
+            while (is_busy := self._owes_deletes(ids)) or self.progress.cursor < wanted:
+                was_busy |= is_busy
+                await self.next_step()
+
+    def _owes_deletes(self, cascade_ids: set[str]) -> bool:
+        tasks = (*self.backlog.sweeps.values(), *self.backlog.writes.values())
+        return any(getattr(task, "declaration_id", None) in cascade_ids for task in tasks)
+
     async def moment(self) -> Moment:
         """Wait for backfills, and for the cursor to pass the commits so far."""
         wanted = self._newest_commit

@@ -8,7 +8,7 @@ Whatever does not fit goes to one more column, as JSON:
     {"total": "n/a"}                              2.5               {"to":null}
                                                                     {"total":"n/a"}
 
-So the columns are known only once every document has been seen, by a `Survey`. Its `Layout` then fills them. Both work
+So the columns are known only once every document has been seen, by a `Survey`. Its `Grid` then fills them. Both work
 on a batch of documents a column at a time, which leaves the loops to the interpreter's own functions.
 """
 
@@ -101,8 +101,8 @@ class Survey:
             else:
                 self._room, seen.fields = self._room + seen.size - 1, None
 
-    def layout(self, is_csv: bool) -> "Layout":
-        return Layout(_plan(self._fields, (), is_csv), is_csv)
+    def grid(self, is_csv: bool) -> "Grid":
+        return Grid(_plan(self._fields, (), is_csv), is_csv)
 
 
 class _Map(NamedTuple):
@@ -131,7 +131,7 @@ def _element_kind(types: set[type]) -> str:
     return next((_SCALARS[each] for each in (str, int, float, bool) if types <= {each}), "")
 
 
-class Layout:
+class Grid:
     def __init__(self, root: _Map, is_csv: bool) -> None:
         self._root = root
         self._is_csv = is_csv

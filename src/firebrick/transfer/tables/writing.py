@@ -15,7 +15,7 @@ from firebrick.transfer import files, frames, schema
 from firebrick.transfer.frames import Frame, Page
 from firebrick.transfer.progress import Report
 from firebrick.transfer.tables import cells
-from firebrick.transfer.tables.columns import Column, Layout, Survey
+from firebrick.transfer.tables.columns import Column, Grid, Survey
 
 Batch: TypeAlias = list[list[Any]]
 """Each column's cells."""
@@ -33,7 +33,7 @@ class Table:
         self._report = report
         self._count = 0
         self.misfits: collections.Counter[str] = collections.Counter()
-        """As `Layout.misfits`, once it is written."""
+        """As `Grid.misfits`, once it is written."""
 
     @contextlib.contextmanager
     def output(self) -> Iterator[Callable[[Frame], None]]:
@@ -51,21 +51,21 @@ class Table:
             if not (self._count or self._with_deletions):
                 raise NotFound("That collection has no documents, so no table was written. Check the names.")
             spool.seek(0)
-            self._write(file, survey.layout(self._is_csv), spool)
+            self._write(file, survey.grid(self._is_csv), spool)
 
-    def _write(self, file: IO[bytes], layout: Layout, spool: IO[bytes]) -> None:
+    def _write(self, file: IO[bytes], grid: Grid, spool: IO[bytes]) -> None:
         own = [Column(cells.PATH, "text"), Column(cells.ID, "text")]
         times = [Column(cells.CREATED, "micros"), Column(cells.UPDATED, "micros")]
         deleted = [Column(cells.DELETED, "boolean")] * self._with_deletions
-        columns = [*own, *layout.columns, Column(cells.OTHER, "json"), *times, *deleted]
+        columns = [*own, *grid.columns, Column(cells.OTHER, "json"), *times, *deleted]
         if self._is_csv:
             from firebrick.transfer.tables.csv_writing import write
         else:
             from firebrick.transfer.tables.parquet import write
-        write(file, columns, self._rows(layout, spool))
-        self.misfits = layout.misfits
+        write(file, columns, self._rows(grid, spool))
+        self.misfits = grid.misfits
 
-    def _rows(self, layout: Layout, spool: IO[bytes]) -> Iterator[Batch]:
+    def _rows(self, grid: Grid, spool: IO[bytes]) -> Iterator[Batch]:
         done = 0
         for page in frames.read(spool):
             assert isinstance(page, Page)
@@ -75,7 +75,7 @@ class Table:
                 paths = [each.name[start:] for each in stamped]
                 created = _micros([each.created for each in stamped])
                 updated = _micros([each.updated for each in stamped])
-                batch = [paths, [path.rpartition("/")[2] for path in paths], *layout.split(_fields(documents))]
+                batch = [paths, [path.rpartition("/")[2] for path in paths], *grid.split(_fields(documents))]
                 yield [*batch, created, updated, *([[not time for time in created]] if self._with_deletions else [])]
                 self._report("Writing", done := done + len(documents), self._count)
 
