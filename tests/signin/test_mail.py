@@ -167,3 +167,12 @@ def test_smtp_over_tls_with_a_password(tmp_path, apps, monkeypatch, caplog, is_t
             else:
                 wait_until(lambda: "A mail was not sent" in caplog.text)
                 assert not mailbox.messages
+
+
+def test_mail_to_any_other_host_needs_starttls(tmp_path, apps, monkeypatch, caplog):
+    monkeypatch.setattr("firebrick.accounts.mail._PAUSES_SECONDS", (0,))
+    with Mailbox("127.0.0.2") as mailbox, serving(tmp_path, sign_in=("password",), **mailbox.settings) as server:
+        app = apps(server)
+        app("sendOobCode", requestType="PASSWORD_RESET", email=app.sign_up()["email"])
+        wait_until(lambda: "STARTTLS" in caplog.text or mailbox.messages)
+        assert not mailbox.messages

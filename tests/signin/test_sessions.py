@@ -196,3 +196,10 @@ def test_nonsense_is_refused(shop, app, method):
             assert caller.http.post(path, json=body).status_code in (200, 400), body
     for content in (b"[", b"[]", b"\xff", b'{"email": "\\ud800"}', b"[" * 30_000, b" " * 40_000):
         assert app.http.post(path, content=content).status_code == 400
+
+
+def test_one_session_too_many_ends_the_oldest(app, monkeypatch):
+    monkeypatch.setattr("firebrick.accounts.realm._SESSIONS_MAX", 2)
+    first = app.sign_up()
+    sessions = [first, app.sign_in(first["email"]), app.sign_in(first["email"])]
+    assert [app.refresh(each).error for each in sessions] == ["TOKEN_EXPIRED", None, None]

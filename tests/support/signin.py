@@ -22,11 +22,11 @@ _NUMBERS = itertools.count(1)
 class Mailbox:
     """An SMTP server on loopback that keeps what it is sent."""
 
-    def __init__(self, **options):
+    def __init__(self, host="127.0.0.1", **options):
         self.messages = []
-        self._server = Controller(self, hostname="127.0.0.1", port=free_port(), ready_timeout=60, **options)
+        self._server = Controller(self, hostname=host, port=free_port(), ready_timeout=60, **options)
         self.port = self._server.port
-        self.settings = {"smtp_url": f"smtp://127.0.0.1:{self.port}", "mail_from": "Shop <no-reply@example.com>"}
+        self.settings = {"smtp_url": f"smtp://{host}:{self.port}", "mail_from": "Shop <no-reply@example.com>"}
 
     async def handle_DATA(self, server, session, envelope):
         self.messages.append((envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.SMTP)))

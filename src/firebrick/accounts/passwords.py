@@ -35,7 +35,7 @@ _QUICK = argon2.PasswordHasher(time_cost=1, memory_cost=256, parallelism=1)  # f
 _IMPORTED_KIB_MAX, _IMPORTED_PASSES_MAX = 128 * 1024, 10
 
 _THREADS = min(max((os.cpu_count() or 1) // 2, 1), 8)  # the other cores are left to the database
-_WAITING_MAX = 200 * _THREADS  # about five seconds' work
+_WAITING_PER_THREAD = 200  # about five seconds' work
 _WAITING_PER_ADDRESS = 32
 _FAILURE_SECONDS = 0.3  # more than any usual scheme takes, so that the time of a refusal does not tell which was used
 
@@ -109,7 +109,8 @@ class Passwords:
         self._production = settings.production
         self.length_min = settings.password_length or (8 if self._production else 6)
         self._hasher = _STRONG if self._production else _QUICK
-        self._threads = ThreadPoolExecutor(_THREADS, "passwords")
+        self._width = max(_THREADS // settings.workers, 1)
+        self._threads = ThreadPoolExecutor(self._width, "passwords")
         self._waiting: collections.Counter[str] = collections.Counter()
         self._lanes: dict[str, asyncio.Semaphore] = {}
 
@@ -154,12 +155,13 @@ class Passwords:
     async def _run(self, work: Callable[[], Result], address: str) -> Result:
         """An address has only so many jobs in the threads' queue, so a flood from one hardly delays the others."""
         waiting = self._waiting
-        is_full = waiting[address] >= _WAITING_PER_ADDRESS or waiting.total() - waiting[BACKEND] >= _WAITING_MAX
+        users = waiting.total() - waiting[BACKEND]
+        is_full = waiting[address] >= _WAITING_PER_ADDRESS or users >= _WAITING_PER_THREAD * self._width
         if is_full and self._production and address != BACKEND:
             raise Busy("TOO_MANY_ATTEMPTS_TRY_LATER : The server is busy.")
         waiting[address] += 1
         try:
-            async with self._lanes.setdefault(address, asyncio.Semaphore(_THREADS)):
+            async with self._lanes.setdefault(address, asyncio.Semaphore(self._width)):
                 return await asyncio.wrap_future(self._threads.submit(work))
         finally:
             waiting[address] -= 1
