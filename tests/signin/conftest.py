@@ -1,7 +1,9 @@
+import asyncio
 import contextlib
 
 import pytest
 
+from firebrick.accounts.directory import Change
 from firebrick.settings import Issuer
 from tests.support.production import PROJECT, Provider, serving
 from tests.support.signin import App, Mailbox
@@ -45,6 +47,23 @@ def apps():
 @pytest.fixture
 def app(shop, apps):
     return apps(shop)
+
+
+@pytest.fixture
+def together(monkeypatch):
+    """`together(3)` has the next three changes all worked out before any of them is committed."""
+
+    def arrange(count):
+        barrier, save = asyncio.Barrier(count), Change.save
+
+        async def save_and_wait(change, account):
+            await save(change, account)
+            await barrier.wait()
+            monkeypatch.setattr(Change, "save", save)
+
+        monkeypatch.setattr(Change, "save", save_and_wait)
+
+    return arrange
 
 
 @pytest.fixture(autouse=True)

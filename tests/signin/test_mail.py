@@ -39,7 +39,7 @@ def test_resetting_a_password_on_its_page(app, mailbox):
     assert mailbox.take(email, "was changed")
 
 
-def test_a_code_works_once_for_its_purpose_and_in_time(shop, app, mailbox, monkeypatch):
+def test_a_code_works_once_for_its_purpose_and_in_time(shop, app, mailbox, monkeypatch, together):
     user = app.sign_up()
     email = user["email"]
 
@@ -61,6 +61,7 @@ def test_a_code_works_once_for_its_purpose_and_in_time(shop, app, mailbox, monke
         patch.setattr(records, "now", lambda now=records.now: now() + 601_000)
         assert app("resetPassword", oobCode=newer, newPassword=NEW).error == "EXPIRED_OOB_CODE"
     newest = code()
+    together(3)
     with ThreadPoolExecutor(3) as threads:
         answers = threads.map(lambda _: app("resetPassword", oobCode=newest, newPassword=NEW), range(3))
     assert sorted(answer.error or "" for answer in answers) == ["", "INVALID_OOB_CODE", "INVALID_OOB_CODE"]

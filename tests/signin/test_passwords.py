@@ -26,7 +26,8 @@ def test_rules_trust_a_new_user_and_no_other(app):
     assert claims["firebase"]["sign_in_provider"] == "password" and claims["exp"] - claims["iat"] == 3600
 
 
-def test_an_address_has_one_account_whatever_its_case_and_however_many_race(shop, apps):
+def test_an_address_has_one_account_whatever_its_case_and_however_many_race(shop, apps, together):
+    together(4)
     email = new_email()
     spellings = [email, email.upper(), email.title(), email.capitalize()]
     with ThreadPoolExecutor(4) as threads:
