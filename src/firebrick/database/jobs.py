@@ -1,8 +1,9 @@
-"""Background work that is started again whenever it fails."""
+"""Background work: jobs that are started again whenever they fail, and tasks that run once."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from typing import Any
 
 from firebrick.model.errors import FirestoreError
 
@@ -22,6 +23,23 @@ class Jobs:
     async def cancel(self) -> None:
         tasks, self._tasks = self._tasks, []
         await cancel_all(tasks)
+
+
+class Tasks:
+    def __init__(self, failed: Callable[[BaseException], None]) -> None:
+        """`failed` is told what a task has raised."""
+        self.running: list[asyncio.Task[None]] = []
+        self._failed = failed
+
+    def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        self.running.append(task := asyncio.create_task(work))
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        self.running.remove(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._failed(error)
 
 
 async def cancel_all(tasks: Collection[asyncio.Task[object]]) -> None:

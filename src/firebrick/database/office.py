@@ -44,15 +44,15 @@ sequencer's own commits and everyone's reads cost what they do on a lone server.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from time import monotonic
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from firebrick.database import tickets
 from firebrick.database.batch import Pending
 from firebrick.database.detours import Demand
 from firebrick.database.feed import Feed
-from firebrick.database.jobs import cancel_all
+from firebrick.database.jobs import Tasks, cancel_all
 from firebrick.database.journal import Journal
 from firebrick.database.key_times import KeyTimes
 from firebrick.database.layout import path_of
@@ -101,7 +101,7 @@ class Office:
         self._asked_at = 0.0
         self._ticker: asyncio.TimerHandle | None = None
         self._resizing: asyncio.Task[None] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks(self._fail)
 
     async def answer(self, request: bytes, terms: Callable[[], Terms]) -> bytes:
         """A writer's message. It may be late or repeated, or have been meant for another sequencer."""
@@ -186,7 +186,7 @@ class Office:
     async def _hear(self, report: Report) -> Closed:
         if ticket := self._out.pop(report.first, None):
             if report.position is None:
-                self._spawn(self._fence(ticket))
+                self._tasks.start(self._fence(ticket))
             else:
                 self._slots.give_back(ticket.swap)
                 self._settle(ticket, True, int.from_bytes(report.position))
@@ -212,7 +212,7 @@ class Office:
             await self._insist(lambda: ticket.load(self._store.reader(self._timeline.position), epoch))
             self._timeline.advance()
 
-        self._spawn(load())
+        self._tasks.start(load())
 
     async def _insist(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
         """Time cannot close until this has worked."""
@@ -230,7 +230,7 @@ class Office:
     async def remove(self, keys: Sequence[bytes]) -> None:
         """Remove rows that are below the stored horizon. Many such batches may be in flight, each on a slot."""
         if len(self._slots.free) > _SPARE_SLOTS and not self._store.rewound:
-            await asyncio.shield(self._spawn(self._remove(keys, self._slots.take(0))))
+            await asyncio.shield(self._tasks.start(self._remove(keys, self._slots.take(0))))
         else:
             if self.is_open:
                 self._open()
@@ -240,7 +240,7 @@ class Office:
         try:
             await self._store.apply(dict.fromkeys(keys), swap)
         except StorageError:
-            self._spawn(self._recover(swap))
+            self._tasks.start(self._recover(swap))
             raise
         self._slots.give_back(swap)
 
@@ -256,24 +256,24 @@ class Office:
         if not self.is_open:
             self.is_open, self.written = True, KeyTimes(floor=self._timeline.newest)
             self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
-        self._resizing = self._spawn(self._slots.grow(max(_FIRST_SLOTS, 2 * self._slots.count)))
+        self._resizing = self._tasks.start(self._slots.grow(max(_FIRST_SLOTS, 2 * self._slots.count)))
 
     def _tick(self) -> None:
         journal, now = self._journal, monotonic()
         if journal.stopped.is_set():
-            for task in self._tasks:
+            for task in self._tasks.running:
                 task.cancel()
             return
         self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
         for ticket in [ticket for ticket in self._out.values() if ticket.overdue_at < now]:
-            self._spawn(self._fence(self._out.pop(ticket.first)))
+            self._tasks.start(self._fence(self._out.pop(ticket.first)))
         closed = self._timeline.closed
         self.written.forget(closed - int(_MEMORY_SECONDS * clock.SECOND))
         self.written.forget(closed, keep=_MEMORY_KEYS)
         if now < self._asked_at + _IDLE_SECONDS:
             journal.keep_ceiling_ahead(self._timeline.newest)
-        elif not self._tasks:
-            self._resizing = self._spawn(self._shut())
+        elif not self._tasks.running:
+            self._resizing = self._tasks.start(self._shut())
 
     async def _shut(self) -> None:
         """If it cannot yet, or fails, a later tick tries again."""
@@ -296,18 +296,10 @@ class Office:
                     await self._shut()
         if self._ticker:
             self._ticker.cancel()
-        await cancel_all(list(self._tasks))
+        await cancel_all(self._tasks.running)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-        return task
-
-    def _forget(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.remove(task)
-        error = None if task.cancelled() else task.exception()
+    def _fail(self, error: BaseException) -> None:
         if isinstance(error, Displaced):
             self._journal.give_way(None)
-        elif error and not isinstance(error, FirestoreError):
+        elif not isinstance(error, FirestoreError):
             self._journal.break_down(error)

@@ -11,9 +11,8 @@ caller forwards it; or the sequencer or the engine has been out of reach for so 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
-from typing import Any
 
 from firebrick.database import batch_building, changelog, tickets
 from firebrick.database.batch import Pending
@@ -26,11 +25,11 @@ from firebrick.database.follower import Follower
 from firebrick.database.group import Group
 from firebrick.database.head import Head
 from firebrick.database.indexer import Indexer
-from firebrick.database.jobs import cancel_all
+from firebrick.database.jobs import Tasks, cancel_all
 from firebrick.database.journal import BATCH_BYTES
 from firebrick.database.mutations import Mutation
 from firebrick.database.office import SILENCE_SECONDS
-from firebrick.database.tickets import Ask, Closed, Report, Terms, Touch, Working
+from firebrick.database.tickets import Ask, Closed, Grant, Report, Terms, Touch, Working
 from firebrick.model import clock
 from firebrick.model.errors import FirestoreError, Unavailable, Unknown
 from firebrick.model.limits import KIB
@@ -76,7 +75,7 @@ class Writer:
         self._clock_lead: int | None = None  # of the sequencer's clock over our monotonic one, at least
         self._queue: list[_Parcel] = []
         self._is_writing = False
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks(lambda error: logger.error("the commit path failed", exc_info=error))
 
     def may_commit(self, writes: Sequence[Mutation]) -> bool:
         """Whether a commit is worth preparing here."""
@@ -106,7 +105,7 @@ class Writer:
     async def transact(self, writes: Sequence[Mutation], prepare: Prepare) -> Draft | None:
         """The committed draft, or None if the commit is to be forwarded. Raises its own failure, or Unknown."""
         if self._detours.wants_probe():
-            self._spawn(self._say_working(0))
+            self._tasks.start(self._say_working(0))
         if not self.may_commit(writes):
             return None
         since = self._begin()
@@ -156,7 +155,7 @@ class Writer:
         self._queue.append(parcel := _Parcel(commits, touches))
         if not self._is_writing:
             self._is_writing = True
-            self._spawn(self._write_all())
+            self._tasks.start(self._write_all())
         return parcel.done
 
     # Writing
@@ -185,17 +184,7 @@ class Writer:
     async def _write(self, parcels: list[_Parcel]) -> None:
         commits = [changes for parcel in parcels for changes in parcel.commits]
         touches = [touch for parcel in parcels for touch in parcel.touches]
-        ask = Ask(self._terms().declarations, max(changes.request_time for changes in commits), touches)
-        asked_at = monotonic()
-        try:
-            grant = tickets.decode_grant(await self._follower.remote.ask_office(tickets.encode(ask)))
-            self.learn(grant.closed, asked_at)
-        except FirestoreError:  # if a ticket was given, it is fenced when its time is up
-            grant = tickets.Grant(self.closed)
-        if grant.refused is None:
-            self._detours.rest(_SHUT_SECONDS)
-        for at in grant.refused or ():
-            self._detours.note_refusal(commits[at].staged)
+        grant = await self._ask(commits, touches)
         if grant.swap is None:
             self.refused += len(commits)
             _answer(parcels, False)
@@ -220,11 +209,25 @@ class Writer:
                 entry = pending.commits[-1].time
             else:
                 _answer(parcels, False)
-        self._spawn(self._conclude(parcels, report, entry, len(commits) - len(refused)))
+        self._tasks.start(self._conclude(parcels, report, entry, len(commits) - len(refused)))
+
+    async def _ask(self, commits: list[Changeset], touches: list[Touch]) -> Grant:
+        ask = Ask(self._terms().declarations, max(changes.request_time for changes in commits), touches)
+        asked_at = monotonic()
+        try:
+            grant = tickets.decode_grant(await self._follower.remote.ask_office(tickets.encode(ask)))
+            self.learn(grant.closed, asked_at)
+        except FirestoreError:  # if a ticket was given, it is fenced when its time is up
+            grant = Grant(self.closed)
+        if grant.refused is None:
+            self._detours.rest(_SHUT_SECONDS)
+        for at in grant.refused or ():
+            self._detours.note_refusal(commits[at].staged)
+        return grant
 
     async def _apply(self, pending: Pending, first: int, swap: Swap) -> Position:
         """Even a batch with no rows swaps the slot, which shows that the ticket's sequencer had no successor."""
-        pleading = self._spawn(self._plead(first, _APPLY_SECONDS + pending.size / _SLOWEST_BYTES_PER_SECOND))
+        pleading = self._tasks.start(self._plead(first, _APPLY_SECONDS + pending.size / _SLOWEST_BYTES_PER_SECOND))
         try:
             rows = await batch_building.build([pending], self._feed.layout, self._reader())
             return await self._store.apply(rows, swap)
@@ -282,23 +285,13 @@ class Writer:
         self._detours.rest(float("inf"))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_STOPPING_SECONDS):
-                while self._tasks:
-                    await asyncio.wait(list(self._tasks))
-        await cancel_all(list(self._tasks))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
-        return task
-
-    def _forget(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.remove(task)
-        if not task.cancelled() and task.exception():
-            logger.error("the commit path failed", exc_info=task.exception())
+                while self._tasks.running:
+                    await asyncio.wait(self._tasks.running)
+        await cancel_all(self._tasks.running)
 
 
 def _touch(changes: Changeset, since: int, succeeds: bool = True) -> Touch:
+    """A commit that fails or changes nothing writes no key, but its answer still rests on what it read."""
     writes = [staged.key for staged in changes.changed] if succeeds else []
     if writes and len(writes) == len(changes.staged) and len(changes.reads) <= len(writes) and not changes.rows:
         return Touch(since, writes, [])
