@@ -208,6 +208,8 @@ class Settings:
     trigger: Tables = _tables("trigger")
 
     def __post_init__(self) -> None:
+        if self.ephemeral:  # a throw-away server beside a real one's file
+            object.__setattr__(self, "backup", None)
         if bool(self.tls_cert) != bool(self.tls_key):
             raise SetupError("--tls-cert and --tls-key go together")
         if self.ephemeral and self.storage:
@@ -231,12 +233,12 @@ class Settings:
 
     @property
     def backup_target(self) -> Path | str | None:
-        """A folder, or a URL."""
+        """A folder, or a URL. `dev` may share its file with `serve`, and their backups must not be mixed up."""
         if not self.backup:
             return None
-        if "://" in self.backup.target:
-            return self.backup.target
-        return ((self.config.parent if self.config else Path()) / Path(self.backup.target).expanduser()).absolute()
+        target = self.backup.target if self.production else f"{self.backup.target.removesuffix('/')}/dev"
+        folder = self.config.parent if self.config else Path()
+        return target if "://" in target else (folder / Path(target).expanduser()).absolute()
 
     @property
     def function_folders(self) -> tuple[Path, ...]:

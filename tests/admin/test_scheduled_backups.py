@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -31,14 +33,19 @@ def bucket(tmp_path_factory):
 
 @pytest.fixture(params=["folder", "s3"])
 def target(request, tmp_path):
-    """A target, and the folder in which the project's backups then appear."""
+    """A target, and the folder in which the backups of `dev` then appear."""
     if request.param == "folder":
-        return str(tmp_path / "safe"), tmp_path / "safe" / PROJECT
-    return f"s3://bucket/{tmp_path.name}", request.getfixturevalue("bucket") / tmp_path.name / PROJECT
+        return str(tmp_path / "safe"), tmp_path / "safe/dev" / PROJECT
+    return f"s3://bucket/{tmp_path.name}", request.getfixturevalue("bucket") / tmp_path.name / "dev" / PROJECT
 
 
+@contextlib.contextmanager
 def scheduled(target, *plan, **more):
-    return embedded(projects=(PROJECT,), backup=BackupSettings(target, *plan), **more)
+    with (
+        tempfile.TemporaryDirectory() as data,
+        embedded(projects=(PROJECT,), backup=BackupSettings(target, *plan), **{"data": Path(data), **more}) as server,
+    ):
+        yield server
 
 
 def listing(server, *flags):
@@ -114,7 +121,7 @@ def test_the_commands_and_their_keys(target, tmp_path):
         )
         command(server, "backups", "delete", first["id"], "--key", key.path, input="n\n", fails=True)
         command(server, "backups", "delete", first["id"], "--key", key.path, input="y\n")
-        assert {file.stem for file in folder.iterdir()} == {second["id"]}
+        assert {file.stem for file in (folder.parents[1] / PROJECT).iterdir()} == {second["id"]}
 
 
 def test_a_restart_takes_no_second_backup_and_the_admin_apis_are_listed_too(tmp_path):
@@ -145,18 +152,23 @@ def test_a_refused_key_shows_in_the_metrics(bucket, monkeypatch):
     with scheduled("s3://bucket/refused") as server:
         wait_until(lambda: metric(server, "backup_failures") == 1)
         assert metric(server, "backup_age_seconds") > 0
-        assert "s3://bucket/refused/shop" in command(server, "backups", "create", fails=True)
+        assert "s3://bucket/refused/dev/shop" in command(server, "backups", "create", fails=True)
 
 
 def plan_of(tmp_path, text):
     (tmp_path / "firebrick.toml").write_text(text)
-    return ProjectBackups(settings.load({}, config=tmp_path / "firebrick.toml"), None, tmp_path)
+    return ProjectBackups(settings.load({}, production=True, config=tmp_path / "firebrick.toml"), None, tmp_path)
 
 
 def test_the_table(tmp_path):
     plan = plan_of(tmp_path, '[backup]\ntarget = "safe"\nschedule = "30 2 * * *"\ntime-zone = "Europe/Oslo"')
     assert plan.target == str(tmp_path / "safe")
     assert clock.rfc3339(plan.next_run(0)) == "1970-01-01T01:30:00Z"
+
+
+def test_a_throw_away_server_takes_none(tmp_path):
+    with embedded(projects=(PROJECT,), backup=BackupSettings(str(tmp_path))) as server:
+        assert listing(server, "--project", PROJECT)["schedule"] is None
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,17 @@
 """What an operator watches, and commands run beside a server that uses TLS."""
 
+import os
+import subprocess
+import sys
 import time
 
+import httpx
 import pytest
 from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from firebrick import cli
+from firebrick.cli.commands import _emulator_jar
 from firebrick.settings import BackupSettings
 from tests.support.production import PROJECT, RULES, write_certificate
 from tests.support.servers import embedded, wait_until
@@ -31,6 +36,24 @@ def test_metrics_for_disks_certificates_and_reloads(tmp_path):
         for text, failed in (("a typo", 1), (RULES, 0)):
             rules.write_text(text)
             wait_until(lambda: metrics()["reload_failed", str(rules)] == failed)  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    "module", [["firebrick", "gcloud", "emulators", "firestore", "start"], [_emulator_jar.__name__]]
+)
+@pytest.mark.slow
+def test_what_stands_in_for_the_emulator_speaks_plain_http_beside_them(tmp_path, module):
+    write_certificate(tmp_path)
+    (tmp_path / "firebrick.toml").write_text('tls-cert = "cert.pem"\ntls-key = "key.pem"')
+    port = "--host-port=localhost:0" if "gcloud" in module else "--port=0"
+    variables = os.environ | {_emulator_jar.FLAGS_VARIABLE: '["--ephemeral"]'}
+    command = [sys.executable, "-u", "-m", *module, port]
+    with subprocess.Popen(command, cwd=tmp_path, env=variables, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(line for line in process.stdout if "listening on" in line).split()[-1]
+            assert url.startswith("http:") and httpx.get(url, trust_env=False).text == "Ok\n"
+        finally:
+            process.kill()
 
 
 @pytest.mark.parametrize("name", [None, "db.example.com"])

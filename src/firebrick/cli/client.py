@@ -139,6 +139,8 @@ def _reaching(url: str, has_key: bool) -> Iterator[None]:
         advice = "start `firebrick dev`, or give --server"
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             advice = "to trust a private authority, name its certificate in SSL_CERT_FILE"
+        elif "[SSL" in str(error):
+            advice = "if the server does not use TLS, give --server http://..."
         raise SetupError(f"cannot reach {url} ({error}); {advice}") from None
     except httpx.TransportError as error:
         advice = "; if the server uses TLS, give --server https://..." if url.startswith("http:") else ""

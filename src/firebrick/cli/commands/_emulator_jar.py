@@ -4,7 +4,11 @@ import argparse
 import json
 import os
 
-from firebrick.cli import main
+import click
+
+from firebrick.cli.commands import dev
+from firebrick.cli.options import server_options
+from firebrick.model.errors import SetupError
 
 FLAGS_VARIABLE = "_FIREBRICK_DEV_FLAGS"
 
@@ -25,7 +29,11 @@ def run() -> None:
         parser.add_argument(theirs, dest=ours)
     given, _ = parser.parse_known_args()  # the rest concern its other ports and its single-project warnings
     flags = [f"{flag}={value}" for flag, value in vars(given).items() if value is not None]
-    main(["dev", "--no-functions", *flags, *json.loads(os.environ[FLAGS_VARIABLE])], prog_name="firebrick")
+    command = click.command()(server_options(tls_cert=None, tls_key=None)(dev.run))  # the CLI speaks plain HTTP
+    try:
+        command(["--no-functions", *flags, *json.loads(os.environ[FLAGS_VARIABLE])], prog_name="firebrick dev")
+    except SetupError as error:
+        raise SystemExit(f"Error: {error}") from None
 
 
 if __name__ == "__main__":

@@ -17,6 +17,10 @@ def dev(settings: Settings) -> None:
     Like Google's emulator, it trusts whoever can reach it, and any project or database exists as soon as it is used.
     Unlike it, it keeps your data.
     """
+    run(settings)
+
+
+def run(settings: Settings) -> None:
     from firebrick.app import logs, running
 
     logs.configure(settings)

@@ -46,7 +46,7 @@ def gcloud(words: tuple[str, ...], host_port: str, project: str | None, **flags:
         "projects": project and (project,),
     }
     chosen = {field: value for field, value in given.items() if value}
-    settings = load(chosen, defaults={"ephemeral": True, "export_on_exit": None})
+    settings = load(chosen, defaults={"ephemeral": True, "export_on_exit": None, "tls_cert": None, "tls_key": None})
     logs.configure(settings)
     running.until_signalled(settings, _announce)
 
