@@ -137,9 +137,9 @@ def _check_real_time(calls, truth, authors):
         if step == call.ended:
             known = max(known, places.get(call, 0))
         elif call.outcome in _CONDITIONS:
-            later = range(known, len(timeline.states))
+            later = range(known, timeline.place_of(call.landed) + 1)
             places[call] = next((place for place in later if _is_refused(call, timeline.states[place], truth)), None)
-            require(places[call] is not None, "a call was refused for a state that had passed", call)
+            require(places[call] is not None, "a call was refused for a state that did not hold", call)
         elif call.time or (call in times and any("by" in (write.fields or ()) for write in call.writes)):
             places[call] = timeline.place_of(call.time or times[call])
             is_in_order = places[call] - (call in times) >= known or not call.is_strong

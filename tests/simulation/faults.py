@@ -40,7 +40,7 @@ class Route:
         self._faults = faults
         self._world = faults.world
         self._outage_until = 0.0  # of the engine, for this server
-        self.hangs_until = 0.0  # the same, but its calls wait and do not fail
+        self.hangs_until = 0.0  # the same, but most of its calls wait, and none fails
 
     def __str__(self):
         return self._server.loop.name
@@ -65,8 +65,10 @@ class Route:
         return least * (_LONGEST_SECONDS / least) ** self._world.rng.random() ** 1.5
 
     def to_engine(self, is_batch, has_rows=False):
+        hang = self.hangs_until - self._world.now
+        hang = hang if hang > 0 and self._world.rng.random() < 0.6 else 0
         hop = f"{'sequencer' if self._server.is_sequencer else 'follower'}-{'batch' if is_batch else 'read'}"
-        return self.delay(hop, _BATCH_WEIGHT if has_rows else 1) + max(0, self.hangs_until - self._world.now)
+        return self.delay(hop, _BATCH_WEIGHT if has_rows else 1) + hang
 
     def hop(self, socket):
         if self._faults.strikes(["cut"], weight=3):
@@ -106,7 +108,7 @@ class Route:
         elif kind == "usurp":
             for each in server.fleet.serving:
                 if each.is_sequencer and world.rng.random() < 0.6:  # so it is slow to find out
-                    each.route.hangs_until = world.now + 100 * world.plan.hop_seconds * world.rng.random()
+                    each.route.hangs_until = world.now + 200 * world.plan.hop_seconds * world.rng.random()
             world.rng.choice([each for each in server.fleet.serving if not each.is_sequencer] or [server]).usurp()
         else:
             server.stop()

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from firebrick.model.errors import Code
-from tests.simulation.schema import Lookup, Query, Write
+from tests.simulation.schema import Everything, Lookup, Query, Write
 
 
 class Seen(NamedTuple):
-    subject: Lookup | Query
+    subject: Lookup | Query | Everything
     time: int
     documents: dict
 
@@ -29,15 +29,17 @@ class Call:
     is_strong: bool = True  # it must reflect everything that ended before it began
     outcome: Code = Code.UNKNOWN
     time: int = 0  # at which it claims to have happened
+    landed: int = 0  # the latest time of a commit that had reached the engine when it ended
     counts: list[int] = field(default_factory=list)  # what its increments returned
     failures: list[Code | None] = field(default_factory=list)  # of each write, if it is not atomic
 
 
 class Record:
-    def __init__(self, world):
+    def __init__(self, world, truth):
         self.calls = []
         self.events = []  # as the trigger's endpoint got them
         self._world = world
+        self._truth = truth
         self._steps = itertools.count()
 
     def begin(self, kind, **details):
@@ -47,7 +49,7 @@ class Record:
         return call
 
     def end(self, call, outcome, time=0):
-        call.outcome, call.time = outcome, time
+        call.outcome, call.time, call.landed = outcome, time, max(self._truth.commits, default=0)
         if outcome is not Code.UNKNOWN:
             call.ended = next(self._steps)
         self._world.trace(call.name, "ends", outcome.name, time or "", call.seen or "")

@@ -35,7 +35,8 @@ def run(seed, is_traced=False):
     plan = world.plan = Plan.draw(world.rng)
     plan.set_constants()
     world.trace(plan)
-    world.record, truth, faults = Record(world), Truth(), Faults(world)
+    truth, faults = Truth(), Faults(world)
+    world.record = Record(world, truth)
     engine = Engine(world, plan.staleness, plan.short_pages)
     engine.on_landing = truth.hear
     fleet = Fleet(world, engine, faults)

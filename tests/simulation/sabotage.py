@@ -57,7 +57,7 @@ SABOTAGE = {
     "5-a-retry-does-not-look-for-its-answer": Edit(
         "commits/forwarding", "if retried_after is not None:", "if False:", "cut"
     ),
-    "6-a-failure-takes-no-ticket": Edit("database/writer", "failure = error", "raise", "conditions,long"),
+    "6-a-failure-takes-no-ticket": Edit("database/writer", "failure = error", "raise", "conditions"),
     "6-an-empty-ticket-is-answered-before-its-swap": Edit(
         "database/writer",
         "        report, entry =",
@@ -73,7 +73,7 @@ SABOTAGE = {
         "            position = await self._store.apply({}, fence := Swap(swap.key, row, self._value(0)))\n"
         "            self.give_back(fence)\n"
         "            return False, position",
-        "usurp,long,three,sequencer-batch",
+        "usurp,crowd,three,wide",
     ),
     "7-a-slot-repeats-its-value": Edit(
         "database/slots", "Swap(swap.key, row, self._value(ticket))", "Swap(swap.key, row, row)", "uncertain"
@@ -95,7 +95,7 @@ SABOTAGE = {
     "8-a-ticket-ignores-cascades": Edit("database/office", "is_barred is not None and", "False and", "cascades"),
     "9-readers-trust-the-head": Edit("database/head", "self.last <= time and not self.slots", "self.last <= time"),
     "9-readers-skip-gaps-in-the-changelog": Edit(
-        "database/snapshot", "        if head.slots:\n", "        if False:\n", "long,wide,follower-batch,follower-read"
+        "database/snapshot", "        if head.slots:\n", "        if False:\n", "past,long,wide,follower-batch"
     ),
     "9-an-entry-spans-a-ticket": Edit(
         "database/batch", "if pending.follows_ticket:", "if False:", "triggers,crowd,wide,sequencer-batch"

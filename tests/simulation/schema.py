@@ -136,6 +136,11 @@ class Query(NamedTuple):
         return {path: state[path] for _, path in sorted(found)[: self.limit]}
 
 
+class Everything(NamedTuple):
+    def result(self, state):
+        return state
+
+
 def has_duplicates(documents):
     emails = [fields["email"] for path, fields in documents.items() if fields and path.startswith("users/")]
     return len(set(emails)) < len(emails)

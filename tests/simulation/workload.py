@@ -5,11 +5,12 @@ import contextlib
 
 from msgspec import msgpack
 
-from firebrick.model import clock, codec, protos
+from firebrick.model import clock, codec, order, protos
+from firebrick.model.documents import Document
 from firebrick.model.errors import Code, FirestoreError
 from tests.simulation import schema
 from tests.simulation.record import Seen
-from tests.simulation.schema import DATABASE, Lookup, Query, Version, Write
+from tests.simulation.schema import DATABASE, Everything, Lookup, Query, Version, Write
 from tests.support.listening import Mirror, path_of
 
 _PATHS = {
@@ -37,7 +38,7 @@ class Workload:
         self._actions += [self.transact] * 5 * ("transactions" in self._work)
         self._actions += [self.declare] * 2 * ("indexes" in self._work)
         self._actions += [self.clear] * world.plan.clears
-        self._actions += [self.read_past] * 3 * ("past" in self._work)
+        self._actions += [self.read_past, self.read_past, self.read_slowly, self.read_slowly] * ("past" in self._work)
 
     async def prepare(self):
         """Some documents and indexes to begin with, and listeners."""
@@ -104,13 +105,20 @@ class Workload:
         return writes if any("by" in (write.fields or ()) for write in writes) else writes[:1]
 
     async def commit(self, server=None):
-        """Returns whether it is known to have been applied. Its client may go straight on to read it elsewhere."""
+        """Returns whether it got a verdict. Its client may go straight on to look for it, at any server."""
         call = self._record.begin("commit")
         call.writes = self._writes(call.name)
         await self._commit(call, server)
-        if call.outcome is Code.OK and self._rng.random() < 0.15:
+        if call.outcome is Code.OK and "conditions" in self._work and self._rng.random() < 0.7:
+            await self._verify(call.writes[0])
+        elif call.outcome is Code.OK and self._rng.random() < 0.15:
             await self.read(Lookup((call.writes[0].path,)))
         return call.outcome is not Code.UNKNOWN and call.outcome is not Code.UNAVAILABLE
+
+    async def _verify(self, write):
+        await self._commit(
+            self._record.begin("commit", writes=[Write("verify", write.path, exists=bool(write.fields))])
+        )
 
     async def commit_together(self):
         server = await self._fleet.any()
@@ -221,6 +229,23 @@ class Workload:
         call = self._record.begin("read", is_strong=not consistency)
         try:
             await self._look(call, subject or self._subject(), **consistency)
+        except FirestoreError as error:
+            return self._record.end(call, error.code)
+        return self._record.end(call, Code.OK, call.seen[0].time)
+
+    async def read_slowly(self):
+        """Every document from one snapshot, a few at a time, as an export does."""
+
+        async def scan(database):
+            snapshot, found = await database.snapshot(), {}
+            table = snapshot.layout.documents
+            async for rows in snapshot.pages(table, order.after(table), 2):
+                found |= {each.path: Version(each.update_time, each.fields) for each in (Document(r) for _, r in rows)}
+            return Seen(Everything(), snapshot.time, found)
+
+        server, call = await self._fleet.any(), self._record.begin("read")
+        try:
+            call.seen.append(await server.run(scan(server.database)))
         except FirestoreError as error:
             return self._record.end(call, error.code)
         return self._record.end(call, Code.OK, call.seen[0].time)
