@@ -106,6 +106,15 @@ SABOTAGE = {
     "10-a-ticket-may-have-an-old-config": Edit("database/office", "self.written.floor = time", "pass", "indexes"),
 }
 
+RARE = {
+    "3-the-overlay-keeps-ticketed-keys",
+    "5-flush-does-not-wait-for-tickets",
+    "7-a-deposed-sequencer-revives-a-slot",
+    "8-the-position-is-the-last-and-not-the-greatest",
+    "10-a-config-change-does-not-drain",
+}
+"""Those that take many seconds to find."""
+
 
 def commit(name):
     """Call this before the product is imported."""

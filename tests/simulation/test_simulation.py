@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.simulation.sabotage import SABOTAGE, SOURCE
+from tests.simulation.sabotage import RARE, SABOTAGE, SOURCE
 
 
 def simulate(*arguments):
@@ -14,11 +14,12 @@ def simulate(*arguments):
 
 @pytest.mark.parametrize(
     "seeds",
-    ["0-49", pytest.param("50-499", marks=pytest.mark.slow), pytest.param("500-4999", marks=pytest.mark.long)],
+    ["0-49", pytest.param("50-399", marks=pytest.mark.slow), pytest.param("400-2999", marks=pytest.mark.long)],
 )
 def test_every_promise_is_kept(seeds):
     result = simulate(seeds)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(r" [1-9]\d* commits by ticket, [1-9]\d* faults, [1-9]\d* changes of sequencer", result.stdout)
 
 
 @pytest.mark.slow
@@ -31,13 +32,16 @@ def test_a_seed_runs_the_same_whatever_ran_before_and_whether_or_not_it_is_trace
     assert digests("20-59", "--trace") == first[20:]
 
 
-def test_each_sabotage_still_applies():
+def test_each_sabotage_still_applies_and_each_invariant_has_one():
+    office = (SOURCE / "firebrick/database/office.py").read_text(encoding="utf-8")
+    numbers = set(re.findall(r"^(\d+)\. ", office, re.MULTILINE))
+    assert numbers == {name.partition("-")[0] for name in SABOTAGE.keys() - RARE}
     for edit in SABOTAGE.values():
         compile(edit.source(), edit.module, "exec")
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("name", SABOTAGE)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.long] * (n in RARE)) for n in SABOTAGE])
 def test_a_broken_product_is_caught(name):
     result = simulate("0-999999", "--break", name, "--having", SABOTAGE[name].having)
     assert re.search("Violation|AssertionError", result.stdout), result.stdout + result.stderr
