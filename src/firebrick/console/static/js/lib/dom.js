@@ -8,7 +8,9 @@ export function h(selector, ...children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   fill(element, children);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on") || name === "value") element[name] = value;
+    // As a property, a handler that happens to return false would swallow the key.
+    if (name === "onkeydown") element.addEventListener("keydown", value);
+    else if (name.startsWith("on") || name === "value") element[name] = value;
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
   return element;

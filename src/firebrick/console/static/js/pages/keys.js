@@ -60,7 +60,7 @@ export default function keysPage({ database, params, signal }) {
   const period = select("Period", PERIODS, view.seconds);
   scale.style.background = GRADIENT;
   period.onchange = () => change({ seconds: period.value });
-  chart.element.onkeydown = ({ key }) => key === "Escape" && zoomOut.click();
+  chart.element.addEventListener("keydown", ({ key }) => key === "Escape" && zoomOut.click());
 
   function change(settings) {
     Object.assign(view, settings);

@@ -112,7 +112,9 @@ export function membersEditor(database, members, named) {
 /** Edits all of a document's fields as JSON text, which only the server can read without loss. */
 export function jsonEditor(database, text) {
   const element = h("textarea.json.mono", { "aria-label": "JSON", spellcheck: "false", autofocus: true, value: text });
-  element.onkeydown = ({ key, ctrlKey, metaKey }) =>
-    key === "Enter" && (ctrlKey || metaKey) && element.form.requestSubmit();
+  element.addEventListener(
+    "keydown",
+    ({ key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey) && element.form.requestSubmit(),
+  );
   return { element, read: () => database.post("from-json", { text: element.value }) };
 }
