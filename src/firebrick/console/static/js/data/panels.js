@@ -9,6 +9,7 @@ import { collectionActions } from "./actions.js";
 import { FORMS, showDocument } from "./document.js";
 import { IdList, placeholder } from "./list.js";
 import { collectionOf, idOf, join, pastedPlace } from "./paths.js";
+import { searchBox } from "./search.js";
 
 /** One of the Data page's views. */
 export function panelsView({ database, params, open, changed }) {
@@ -29,6 +30,8 @@ export function panelsView({ database, params, open, changed }) {
     onkeydown: ({ key }) => key === "Enter" && openMatch(jump.value).catch((error) => toast(error.message, "bad")),
   });
 
+  const search = searchBox(database, open, (isShowing) => (jump.hidden = documents.element.hidden = isShowing));
+
   async function openMatch(text) {
     if (text.includes("/")) return go("data", pastedPlace(text));
     for (const start of collection ? new Set([text, text.trim()]) : []) {
@@ -45,16 +48,18 @@ export function panelsView({ database, params, open, changed }) {
     if (collection !== collectionOf(path)) {
       collection = collectionOf(path);
       documents.startAt((jump.value = ""));
+      search.within(collection);
       if (chosen) documents.reveal(idOf(path), () => documents.startAt((jump.value = idOf(path))));
       const title = h("h2", idOf(collection) ?? "Documents");
       fill(header, icon("folder"), title, collection && collectionActions(database, collection));
     }
     documents.select(chosen && idOf(chosen));
+    search.select(chosen);
     refreshDocument = showDocument(details, database, chosen, form, (choice) => changed((form = choice)));
   }
 
   return {
-    panes: [h("section.pane.card.documents", header, jump, documents.element), details],
+    panes: [h("section.pane.card.documents", header, search.input, search.results, jump, documents.element), details],
     show,
     state: () => ({ as: form === "json" && form }),
     refresh: () => Promise.all([documents.refresh(), refreshDocument()]),
