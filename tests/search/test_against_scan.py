@@ -163,6 +163,7 @@ async def test_nearest_in_queries(seed):
     assert saved > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_text(seed, monkeypatch):
     monkeypatch.setattr(matches, "_SPARE_HITS", 1000)

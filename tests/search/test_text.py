@@ -1,5 +1,7 @@
 """What a search's words find, and in what order."""
 
+from random import Random
+
 import pytest
 from msgspec import structs
 
@@ -135,6 +137,34 @@ async def test_a_search_can_be_negated_filter_on_its_score_and_come_from_a_varia
     inner = array_of(collection("c"), stage.search(query=fn.document_matches(variable("q"))), select("text"))
     rows = await engine.run(stage.literals({"q": "wall"}, {"q": "-"}), let(q=field("q")), select(found=inner))
     assert rows == [{"found": ["kiln wall", "wall"]}, {"found": []}]
+
+
+async def test_no_search_is_an_error_or_is_taken_for_damage(engine, caplog):
+    random = Random(1)
+    pieces = [
+        *' "-*',
+        " OR ",
+        "a",
+        "kiln",
+        "砖",
+        "カ",
+        "ि",
+        "\u0301",
+        "ﷺ",
+        "㌫" * 70,
+        "İ",
+        "ǅ",
+        "ª",
+        "\0",
+        "😀",
+        "ー",
+        "ʔ",
+    ]
+    texts = ["".join(random.choices(pieces, k=random.randrange(8))) for _ in range(150)]
+    await engine.write({f"c/{number}": {"text": text} for number, text in enumerate(texts)})
+    found = [await engine.ids(collection("c"), ranked(text)) for text in texts]
+    assert sum(str(number) in ids for number, ids in enumerate(found)) > 90
+    assert not caplog.records
 
 
 async def test_a_write_can_follow_a_search(engine):

@@ -36,6 +36,10 @@ class Files(Protocol):
     def is_full(self) -> bool:
         """Whether so much has been put that it is time to commit."""
 
+    @property
+    def has_moved(self) -> bool:
+        """Whether it has rearranged itself since the last commit. This too is asked on the event loop."""
+
     def put(self, path: str, document: Document | None) -> None:
         """Replace whatever the index has for a path. Doing so twice does no harm."""
 

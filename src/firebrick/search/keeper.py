@@ -194,12 +194,14 @@ class Keeper:
         is_awaited, self._is_awaited = self._is_awaited, False
         await self._follow(database.closed)
         if self._is_dirty and not is_awaited and age < _COMMIT_SECONDS:
-            return
-        if self._is_dirty or (age >= _SAVE_SECONDS and self._tail.newest > database.holds[self]):
+            return None
+        if self._is_dirty or (age >= _SAVE_SECONDS and self._files and self._files.has_moved):
             await self._commit(publish=True)
-        else:
-            self._view_time = self._manifest.time
-            self._announce()
+            return
+        self._view_time = self._manifest.time
+        self._announce()
+        if age >= _SAVE_SECONDS and self._manifest.time > database.holds[self]:
+            await self._save()  # or after a restart the Changelog might not reach back far enough
 
     async def _open(self) -> None:
         if stored := await self._aside(lambda: Manifest.load(self.folder)):
@@ -271,20 +273,18 @@ class Keeper:
         await pacer.rest()
 
     async def _commit(self, publish: bool) -> None:
-        files, manifest = self._files, self._manifest
-        assert files
-
-        def save() -> None:
-            manifest.save(self.folder)
-            files.tidy()
-
-        view, manifest.state = await self._aside(files.commit)
+        assert self._files
+        view, self._manifest.state = await self._aside(self._files.commit)
         self._is_dirty = False
         if publish and not self._damage:
-            self._view, self._view_time = view, manifest.time
+            self._view, self._view_time = view, self._manifest.time
             self._announce()
-        await self._aside(save)
-        self._database.holds[self], self._saved_at = manifest.time, monotonic()
+        await self._save()
+        await self._aside(self._files.tidy)
+
+    async def _save(self) -> None:
+        await self._aside(lambda: self._manifest.save(self.folder))
+        self._database.holds[self], self._saved_at = self._manifest.time, monotonic()
 
     async def _close(self) -> None:
         def close() -> None:

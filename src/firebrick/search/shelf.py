@@ -30,6 +30,8 @@ class Shelves:
         self.memory = Memory(memory_bytes)
         self.on_first_use = on_first_use
         """Whether searches bring indexes into being even where those of queries have to be declared."""
+        self.has_files = folder is not None and folder.exists()
+        """From an earlier run, perhaps of indexes that have been dropped since."""
         self._parent = folder
         self._folder: Path | None = None
         self._shelves: dict[str, Shelf] = {}
@@ -71,6 +73,7 @@ class Shelf:
         self._keepers: dict[Definition, Keeper] = {}
         self._index_ids: dict[Definition, list[int]] = {}
         self._tasks: dict[Keeper, asyncio.Task[None]] = {}
+        self._clearing: asyncio.Task[None] | None = None
 
     def progress(self, spec: IndexSpec) -> int | None:
         self.arrange()
@@ -86,7 +89,7 @@ class Shelf:
         for index in config.indexes if config.state == "ready" else ():
             if not (index.dropped or index.spec.has_rows) and (definition := definition_of(index.spec, config.indexes)):
                 self._index_ids.setdefault(definition, []).append(index.id)
-        if not (self._index_ids or self._keepers):
+        if not (self._index_ids or self._keepers or self._shelves.has_files):
             return
         parent, past = self._shelves.folder_for(database), (config.created_at, config.generation, config.cleared_at)
         folders = {definition: parent / _digest((_FORMAT, definition, past)) for definition in self._index_ids}
@@ -96,7 +99,8 @@ class Shelf:
             if not task.cancelling():
                 keeper.stop_serving()
                 task.cancel()
-        clearing = self._shelves.own(asyncio.create_task(self._clear_out(parent, list(leaving.values()))))
+        earlier = [*leaving.values(), *filter(None, [self._clearing])]
+        self._clearing = clearing = self._shelves.own(asyncio.create_task(self._clear_out(parent, earlier)))
         for definition in folders.keys() - self._keepers.keys():
             keeper = self._keepers[definition] = Keeper(database, definition, folders[definition], self._shelves.memory)
             self._tasks[keeper] = task = self._shelves.own(asyncio.create_task(keeper.keep_forever(clearing)))
@@ -105,9 +109,9 @@ class Shelf:
     def _forgetting(self, keeper: Keeper) -> Callable[[object], object]:
         return lambda task: self._tasks.pop(keeper)
 
-    async def _clear_out(self, parent: Path, leaving: list[asyncio.Task[None]]) -> None:
-        if leaving:
-            await asyncio.wait(leaving)
+    async def _clear_out(self, parent: Path, earlier: list[asyncio.Task[None]]) -> None:
+        if earlier:
+            await asyncio.wait(earlier)
         for folder in set(parent.glob("*")) - {keeper.folder for keeper in self._tasks}:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 

@@ -11,6 +11,7 @@ from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 from firebrick.model.values import Value
 
 WORDS, STEMS, PATH, NUMBER = "words", "stems", "path", "number"
+FIELDS = WORDS, STEMS
 PROBE = "*"
 """No text has this word. One document in each index does, so that tantivy can always be asked to explain a score."""
 
@@ -92,7 +93,7 @@ def schema() -> tantivy.Schema:
 
 def prepared(index: tantivy.Index, stemmer: str) -> tantivy.Index:
     index.config_reader("manual")
-    for field in (WORDS, STEMS):
+    for field in FIELDS:
         index.register_tokenizer(field, analyzer(field, stemmer, True))
     return index
 
@@ -102,7 +103,7 @@ def entry(value: Value, number: int, stemmer: str) -> tantivy.Document | None:
     document = tantivy.Document()
     for text in map(normalized, strings_in(value)):
         is_plain = _is_plain(text)
-        for field in (WORDS, STEMS):
+        for field in FIELDS:
             if is_plain:
                 document.add_text(field, text)
             else:
@@ -115,6 +116,6 @@ def entry(value: Value, number: int, stemmer: str) -> tantivy.Document | None:
 
 def probe() -> tantivy.Document:
     document = tantivy.Document()
-    for field in (WORDS, STEMS):
+    for field in FIELDS:
         document.add_pre_tokenized_text(field, tantivy.PreTokenizedString(PROBE, [tantivy.Token(PROBE, 0, 0)]))
     return document

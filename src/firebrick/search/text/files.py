@@ -52,6 +52,7 @@ class TextFiles:
     def __init__(self, definition: Text, folder: Path, state: bytes) -> None:
         self._definition = definition
         self._folder = folder
+        self._listing, self._listed = folder / "meta.json", b""
         self._checksums: dict[str, int] = msgpack.decode(state) if state else {}
         for name, expected in self._checksums.items():  # a merge may have replaced some since
             if (folder / name).exists() and checksum(folder / name) != expected:
@@ -67,6 +68,11 @@ class TextFiles:
     @property
     def is_full(self) -> bool:
         return self._pending >= _PENDING_MAX or self._pending_bytes >= _PENDING_BYTES_MAX
+
+    @property
+    def has_moved(self) -> bool:
+        """After a merge, there are files with no checksum yet."""
+        return self._listing.read_bytes() != self._listed
 
     def put(self, path: str, document: Document | None) -> None:
         self._writer.delete_documents_by_term(PATH, path)
@@ -87,8 +93,8 @@ class TextFiles:
 
     def _note_checksums(self) -> None:
         """Of the segments that are complete. Their files never change."""
-        listed = json.loads((self._folder / "meta.json").read_bytes())["segments"]
-        segments = {segment["segment_id"].replace("-", "") for segment in listed}
+        self._listed = self._listing.read_bytes()
+        segments = {segment["segment_id"].replace("-", "") for segment in json.loads(self._listed)["segments"]}
         known, self._checksums = self._checksums, {}
         for file in self._folder.iterdir():
             if file.name.partition(".")[0] in segments:
@@ -100,4 +106,5 @@ class TextFiles:
 
     def close(self) -> None:
         with suspecting_damage():
+            self._writer.rollback()  # which gives up any merge, rather than wait for it
             self._writer.wait_merging_threads()

@@ -10,17 +10,17 @@ from firebrick.database.pacing import Pacer
 from firebrick.model.values import Value
 from firebrick.search import threads
 from firebrick.search.text import analysis, queries
-from firebrick.search.text.analysis import NUMBER
+from firebrick.search.text.analysis import FIELDS, NUMBER
 from firebrick.search.text.queries import IndexStatistics, Statistics, Wording
 
 _WRITER_BYTES = 15_000_000  # the least that tantivy takes
-_DENOMINATOR_MAX = 100  # of the fraction that stands for an average length
+_PRECISION = 2000  # an average length is matched to one part in this
 
 
 async def judge(values: Sequence[Value], wording: Wording, statistics: Statistics | None) -> list[float | None]:
     """The score of the strings in each value, or None if they do not match. Without statistics, any number."""
     scores: list[float | None] = [None] * len(values)
-    if not values:
+    if not await _may_match(values, wording):
         return scores
     index = analysis.prepared(tantivy.Index(analysis.schema()), wording.stemmer)
     writer, pacer = index.writer(_WRITER_BYTES, 1), Pacer()
@@ -41,20 +41,34 @@ async def judge(values: Sequence[Value], wording: Wording, statistics: Statistic
         numbers = own.searcher.fast_field_values(NUMBER, [address for _, address in hits])
         return [(score, int(number)) for (score, _), number in zip(hits, numbers, strict=True) if number]
 
-    own = await threads.aside(commit)
-    found = await threads.aside(lambda: search(own, None))
+    def match() -> tuple[IndexStatistics, list[tuple[float, int]]]:
+        return (own := commit()), search(own, None)
+
+    own, found = await threads.aside(match)
     if found and statistics:
         await _pad(writer, own, statistics.average_words, wording.stemmer)
         found = await threads.aside(lambda: search(commit(), statistics))
-    await threads.aside(writer.wait_merging_threads)
     for score, number in found:
         scores[number - 1] = queries.rounded(score)
     return scores
 
 
+async def _may_match(values: Sequence[Value], wording: Wording) -> bool:
+    """Making an index takes milliseconds, and the few documents that have just changed seldom have a word of it."""
+    wanted, pacer = wording.clues(), Pacer()
+    for text in map(analysis.normalized, analysis.strings_in(list(values))):
+        if wanted is None or any(
+            not wanted.isdisjoint(analysis.words_in(text, field, wording.stemmer)) for field in FIELDS
+        ):
+            return True
+        if pacer.due():
+            await pacer.rest()
+    return False
+
+
 async def _pad(writer: tantivy.IndexWriter, own: IndexStatistics, average_words: float, stemmer: str) -> None:
     """Add empty texts and one long one, so that the average length becomes this."""
-    average = Fraction(max(average_words, 0.1)).limit_denominator(_DENOMINATOR_MAX)
+    average = Fraction(max(average_words, 0.1)).limit_denominator(math.ceil(_PRECISION / max(average_words, 10)))
     words = round(own.average_words * own.documents)
     least = max(own.documents + 1, math.ceil(words / average))
     documents = least + -least % average.denominator

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from tantivy import Occur, Query, Searcher
 
 from firebrick.search.text import analysis
-from firebrick.search.text.analysis import PROBE, STEMS, WORDS
+from firebrick.search.text.analysis import FIELDS, PROBE, STEMS, WORDS
 from firebrick.search.text.syntax import Either, Search, Term
 
 _USUAL_WORDS = 64
@@ -32,6 +32,16 @@ class Wording(NamedTuple):
 
     def is_common(self, text: str) -> bool:
         return not analysis.uncommon_words(self.stemmer).analyze(text)
+
+    def clues(self) -> set[str] | None:
+        """Words and stems, of which any match has at least one; or None if there is a prefix."""
+        groups = (part.choices if isinstance(part, Either) else [[part]] for part in self.search.required)
+        terms = [term for choices in groups for choice in choices for term in choice]
+        if any(term.kind == "prefix" for term in terms):
+            return None
+        texts = [term.text for term in terms]
+        text = " ".join([*texts, *map("".join, pairwise(texts))])
+        return {word for field in FIELDS for word in analysis.words_in(text, field, self.stemmer)}
 
 
 class Statistics:

@@ -41,6 +41,8 @@ class VectorView(NamedTuple):
 
 
 class VectorFiles:
+    has_moved = False
+
     def __init__(self, definition: Vectors, folder: Path, state: bytes, memory: Memory) -> None:
         self._definition = definition
         self._folder = folder
