@@ -92,9 +92,17 @@ async def test_a_common_word_counts_for_little(engine, options):
 
 
 def test_both_tokenizers_find_the_same_words_in_plain_text():
-    for letter in map(chr, range(0x3000)):
-        if analysis._is_plain(text := analysis.normalized(f"a{letter}b")):
+    for letter in map(chr, [*range(0x3000), *range(0x1F000, 0x1FB00)]):
+        if analysis.is_plain(text := analysis.normalized(f"a{letter}b")):
             assert analysis.words_in(text) == analysis.analyzer(analysis.WORDS).analyze(text), letter
+
+
+async def test_an_index_of_plain_texts_goes_on_to_others(engine):
+    for number, text in enumerate(["red brick", "红砖房子", "砖房", "red 砖房", "red"]):
+        await engine.write({f"c/{number}": {"text": text}, "c/gone": {"text": text}})
+        await engine.write({"c/gone": None})
+        await engine.ids(collection("c"), ranked("red"))
+    assert sorted(await engine.ids(collection("c"), ranked("砖房"))) == ["1", "2", "3"]
 
 
 async def test_prefixes_score_the_same_with_an_index_and_without(engine):

@@ -194,7 +194,7 @@ class Keeper:
         is_awaited, self._is_awaited = self._is_awaited, False
         await self._follow(database.closed)
         if self._is_dirty and not is_awaited and age < _COMMIT_SECONDS:
-            return None
+            return
         if self._is_dirty or (age >= _SAVE_SECONDS and self._files and self._files.has_moved):
             await self._commit(publish=True)
             return

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import tantivy
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
@@ -20,7 +20,8 @@ _UNSPACED = r"[[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]&&[\p{L}\
 _KATAKANA = r"[\p{Katakana}ー]"
 _SPELLED = rf"{_KATAKANA}+|[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}--{_KATAKANA}]+"
 # In Latin, Greek and Cyrillic without marks, tantivy's own tokenizer finds the same words, in a third of the time.
-_NEEDS_PATTERN = re.compile("[^\x00-\u02ff\u0370-\u0481\u048a-\u052f\u1e00-\u1fff\u2000-\u206f\u20a0-\u20c0]")
+_SYMBOLS = "\u2000-\u206f\u20a0-\u20c0\u2190-\u245f\u2500-\u2bff\U0001f1e6-\U0001faff"
+_NEEDS_PATTERN = re.compile(f"[^\x00-\u02ff\u0370-\u0481\u048a-\u052f\u1e00-\u1fff{_SYMBOLS}]")
 # What writers of the Arabic script leave out at will; soft hyphens and joiners; and the selectors of emoji.
 _OPTIONAL = re.compile("[\u0640\u064b-\u0652\u0670\u00ad\u200c\u200d\ufe00-\ufe0f]")
 _WITHOUT_STOP_WORDS = ("arabic", "greek", "romanian", "tamil", "turkish")
@@ -35,12 +36,12 @@ def normalized(text: str) -> str:
     )
 
 
-def strings_in(value: Value) -> Iterator[str]:
+def _strings_in(value: Value) -> Iterator[str]:
     if type(value) is str:
         yield value
     elif type(value) in (list, dict):
         for part in value.values() if type(value) is dict else value:
-            yield from strings_in(part)
+            yield from _strings_in(part)
 
 
 def _analyzer(tokenizer: Tokenizer, *filters: Filter) -> TextAnalyzer:
@@ -57,8 +58,8 @@ def runs() -> TextAnalyzer:
 
 
 @functools.cache
-def analyzer(field: str, stemmer: str = "", is_plain: bool = False) -> TextAnalyzer:
-    tokenizer = Tokenizer.simple() if is_plain else Tokenizer.regex(f"{_UNSPACED}|{_SPELLED}")
+def analyzer(field: str, stemmer: str = "", for_plain: bool = False) -> TextAnalyzer:
+    tokenizer = Tokenizer.simple() if for_plain else Tokenizer.regex(f"{_UNSPACED}|{_SPELLED}")
     if field == WORDS:
         return _analyzer(tokenizer, Filter.ascii_fold(), Filter.lowercase())
     if stemmer == "english":
@@ -67,10 +68,10 @@ def analyzer(field: str, stemmer: str = "", is_plain: bool = False) -> TextAnaly
 
 
 def words_in(text: str, field: str = WORDS, stemmer: str = "") -> list[str]:
-    return analyzer(field, stemmer, _is_plain(text)).analyze(text)
+    return analyzer(field, stemmer, is_plain(text)).analyze(text)
 
 
-def _is_plain(text: str) -> bool:
+def is_plain(text: str) -> bool:
     return text.isascii() or not _NEEDS_PATTERN.search(text)
 
 
@@ -91,25 +92,22 @@ def schema() -> tantivy.Schema:
     return builder.build()
 
 
-def prepared(index: tantivy.Index, stemmer: str) -> tantivy.Index:
-    index.config_reader("manual")
+def use_analyzers(index: tantivy.Index, stemmer: str, for_plain: bool) -> None:
+    """For the segments that are begun from now on."""
     for field in FIELDS:
-        index.register_tokenizer(field, analyzer(field, stemmer, True))
-    return index
+        index.register_tokenizer(field, analyzer(field, stemmer, for_plain))
 
 
-def entry(value: Value, number: int, stemmer: str) -> tantivy.Document | None:
-    """For the strings in a value, if it has any. A phrase cannot run from one into the next."""
+def texts_in(value: Value) -> list[str]:
+    return list(map(normalized, _strings_in(value)))
+
+
+def entry(texts: Sequence[str], number: int, fields: Sequence[str] = FIELDS) -> tantivy.Document:
+    """A phrase cannot run from one text into the next."""
     document = tantivy.Document()
-    for text in map(normalized, strings_in(value)):
-        is_plain = _is_plain(text)
-        for field in FIELDS:
-            if is_plain:
-                document.add_text(field, text)
-            else:
-                document.add_pre_tokenized_text(field, analyzer(field, stemmer).pre_tokenize(text))
-    if document.is_empty:
-        return None
+    for text in texts:
+        for field in fields:
+            document.add_text(field, text)
     document.add_unsigned(NUMBER, number)
     return document
 

@@ -59,11 +59,15 @@ class TextFiles:
                 raise Damaged(f"{name} has a wrong checksum")
         with suspecting_damage():
             index = tantivy.Index.open(str(folder)) if state else tantivy.Index(analysis.schema(), str(folder))
-            self._index = analysis.prepared(index, definition.stemmer)
+            index.config_reader("manual")
+            analysis.use_analyzers(index, definition.stemmer, for_plain=True)
+            self._index = index
             self._writer = index.writer(_WRITER_BYTES, 1)
             if not state:
                 self._writer.add_document(analysis.probe())
         self._pending = self._pending_bytes = 0
+        self._takes_only_plain = True  # until it meets another text, since that tokenizer is much quicker
+        self._held_back: dict[str, tantivy.Document] = {}  # for the other tokenizer
 
     @property
     def is_full(self) -> bool:
@@ -77,14 +81,24 @@ class TextFiles:
     def put(self, path: str, document: Document | None) -> None:
         self._writer.delete_documents_by_term(PATH, path)
         self._pending += 1
-        text = self._definition
-        if document and (entry := analysis.entry(searched(text, document), document.create_time, text.stemmer)):
+        self._held_back.pop(path, None)
+        if document and (texts := analysis.texts_in(searched(self._definition, document))):
+            entry = analysis.entry(texts, document.create_time)
             entry.add_text(PATH, path)
-            self._writer.add_document(entry)
             self._pending_bytes += len(document.row)
+            if self._takes_only_plain and not all(map(analysis.is_plain, texts)):
+                self._held_back[path] = entry
+            else:
+                self._writer.add_document(entry)
 
     def commit(self) -> tuple[TextView, bytes]:
         with suspecting_damage():
+            if self._held_back:
+                analysis.use_analyzers(self._index, self._definition.stemmer, for_plain=False)
+                self._writer.commit()  # which ends the segment in hand
+                for entry in self._held_back.values():
+                    self._writer.add_document(entry)
+                self._takes_only_plain, self._held_back = False, {}
             self._writer.commit()
             self._index.reload()
         self._pending = self._pending_bytes = 0

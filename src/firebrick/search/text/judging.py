@@ -10,10 +10,11 @@ from firebrick.database.pacing import Pacer
 from firebrick.model.values import Value
 from firebrick.search import threads
 from firebrick.search.text import analysis, queries
-from firebrick.search.text.analysis import FIELDS, NUMBER
+from firebrick.search.text.analysis import NUMBER
 from firebrick.search.text.queries import IndexStatistics, Statistics, Wording
 
 _WRITER_BYTES = 15_000_000  # the least that tantivy takes
+_GLANCED_CHARACTERS = 10_000  # a longer text would hold up the event loop
 _PRECISION = 2000  # an average length is matched to one part in this
 
 
@@ -22,19 +23,21 @@ async def judge(values: Sequence[Value], wording: Wording, statistics: Statistic
     scores: list[float | None] = [None] * len(values)
     if not await _may_match(values, wording):
         return scores
-    index = analysis.prepared(tantivy.Index(analysis.schema()), wording.stemmer)
+    index, fields = tantivy.Index(analysis.schema()), wording.fields()
+    index.config_reader("manual")
+    analysis.use_analyzers(index, wording.stemmer, for_plain=False)
     writer, pacer = index.writer(_WRITER_BYTES, 1), Pacer()
     writer.add_document(analysis.probe())
     for number, value in enumerate(values, 1):
-        if entry := analysis.entry(value, number, wording.stemmer):
-            writer.add_document(entry)  # here, since on a thread each call would wait its turn for the GIL
+        # Here, since on a thread each call would wait its turn for the GIL.
+        writer.add_document(analysis.entry(analysis.texts_in(value), number, fields))
         if pacer.due():
             await pacer.rest()
 
     def commit() -> IndexStatistics:
         writer.commit()
         index.reload()
-        return IndexStatistics(index.searcher())
+        return IndexStatistics(index.searcher(), fields[0])
 
     def search(own: IndexStatistics, wanted: Statistics | None) -> list[tuple[float, int]]:
         hits = own.searcher.search(queries.build(wording, own, wanted), own.searcher.num_docs, count=False).hits
@@ -46,7 +49,7 @@ async def judge(values: Sequence[Value], wording: Wording, statistics: Statistic
 
     own, found = await threads.aside(match)
     if found and statistics:
-        await _pad(writer, own, statistics.average_words, wording.stemmer)
+        await _pad(writer, own, statistics.average_words, fields)
         found = await threads.aside(lambda: search(commit(), statistics))
     for score, number in found:
         scores[number - 1] = queries.rounded(score)
@@ -56,24 +59,24 @@ async def judge(values: Sequence[Value], wording: Wording, statistics: Statistic
 async def _may_match(values: Sequence[Value], wording: Wording) -> bool:
     """Making an index takes milliseconds, and the few documents that have just changed seldom have a word of it."""
     wanted, pacer = wording.clues(), Pacer()
-    for text in map(analysis.normalized, analysis.strings_in(list(values))):
-        if wanted is None or any(
-            not wanted.isdisjoint(analysis.words_in(text, field, wording.stemmer)) for field in FIELDS
-        ):
+    for text in (text for value in values for text in analysis.texts_in(value)):
+        if wanted is None or len(text) > _GLANCED_CHARACTERS:
+            return True
+        if any(wanted.intersection(analysis.words_in(text, field, wording.stemmer)) for field in wording.fields()):
             return True
         if pacer.due():
             await pacer.rest()
     return False
 
 
-async def _pad(writer: tantivy.IndexWriter, own: IndexStatistics, average_words: float, stemmer: str) -> None:
+async def _pad(writer: tantivy.IndexWriter, own: IndexStatistics, average_words: float, fields: Sequence[str]) -> None:
     """Add empty texts and one long one, so that the average length becomes this."""
     average = Fraction(max(average_words, 0.1)).limit_denominator(math.ceil(_PRECISION / max(average_words, 10)))
     words = round(own.average_words * own.documents)
     least = max(own.documents + 1, math.ceil(words / average))
     documents = least + -least % average.denominator
-    filler, pacer = analysis.entry("0 " * int(documents * average - words), 0, stemmer), Pacer()
+    filler, pacer = analysis.entry(["0 " * int(documents * average - words)], 0, fields), Pacer()
     for number in range(own.documents, documents):
-        writer.add_document(filler if filler and number == own.documents else tantivy.Document())
+        writer.add_document(filler if number == own.documents else tantivy.Document())
         if pacer.due():
             await pacer.rest()

@@ -27,7 +27,7 @@ from firebrick.search.text.syntax import Term
 
 _FIRST_HITS, _MORE_HITS = 600, 16  # asking again, for so many times as many, repeats the whole search
 _FEW = 32  # documents that a filter leaves, which are judged without asking the index
-_SPARE_HITS = 100  # for an end user, whose scores order the hits a little differently
+_SPARE_HITS = 50  # for an end user, whose scores order the hits a little differently
 _JUDGED_DOCUMENTS, _JUDGED_BYTES = 1024, MIB  # at a time
 
 _Hit = tuple[float, int, tantivy.DocAddress]  # its score, or 0 if that is not the order, and when it was created

@@ -33,10 +33,20 @@ class Wording(NamedTuple):
     def is_common(self, text: str) -> bool:
         return not analysis.uncommon_words(self.stemmer).analyze(text)
 
+    def fields(self) -> tuple[str, ...]:
+        """Those that it may look at."""
+        if not self.is_stemmed:
+            return (WORDS,)
+        terms = [*self._required_terms(), *self.search.excluded]
+        return (STEMS,) if self.stemmer == "english" and all(term.kind == "word" for term in terms) else FIELDS
+
+    def _required_terms(self) -> list[Term]:
+        groups = (part.choices if isinstance(part, Either) else [[part]] for part in self.search.required)
+        return [term for choices in groups for choice in choices for term in choice]
+
     def clues(self) -> set[str] | None:
         """Words and stems, of which any match has at least one; or None if there is a prefix."""
-        groups = (part.choices if isinstance(part, Either) else [[part]] for part in self.search.required)
-        terms = [term for choices in groups for choice in choices for term in choice]
+        terms = self._required_terms()
         if any(term.kind == "prefix" for term in terms):
             return None
         texts = [term.text for term in terms]
@@ -61,12 +71,13 @@ ALONE = Statistics()
 class IndexStatistics(Statistics):
     """As tantivy has them, which counts deleted documents until it has merged them away."""
 
-    def __init__(self, searcher: Searcher) -> None:
+    def __init__(self, searcher: Searcher, field: str = WORDS) -> None:
         self.searcher = searcher
+        self._field = field  # one that has every text
 
     @functools.cached_property
     def _explained(self) -> dict[str, float]:
-        query = Query.term_query(analysis.schema(), WORDS, PROBE)
+        query = Query.term_query(analysis.schema(), self._field, PROBE)
         ((_, address),) = self.searcher.search(query, 1, count=False).hits
         return dict(_figures(json.loads(query.explain(self.searcher, address).to_json())))
 
