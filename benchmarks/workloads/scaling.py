@@ -8,17 +8,18 @@ of Firebrick, which `scaling-contention` then measures too.
 """
 
 import asyncio
+import contextlib
 import itertools
 import os
 import statistics
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 
 from benchmarks import dataset
 from benchmarks.client import Client
 from benchmarks.fleet import Balancer, Cost, Fleet, fleet_on
-from benchmarks.harness import IN_FLIGHT, Bench, alone, drive
+from benchmarks.harness import IN_FLIGHT, Bench, alone, drive, new_database
 from benchmarks.results import figure
 from benchmarks.workloads import cluster, reads, realtime, transactions
 from benchmarks.workloads.reads import _range_query
@@ -27,9 +28,9 @@ from firebrick.cluster.local.engine import LocalEngine
 from firebrick.model import codec
 
 SIZES = (1, 4, 8)
-SHARE = 0.05  # of a core. Eight such servers, their engine and the client fit on two cores.
-_HELD_IN_FLIGHT = 256  # for each server: every step of a call may find a server paused
-_QUERIES_IN_FLIGHT = 16
+SHARE = 0.08  # of a core. Eight such servers, their engine and the client fit on two cores.
+_IN_FLIGHT = 256  # for each server. One that is near its limit has a queue, and so shares each round trip among many.
+_QUERIES_IN_FLIGHT = 64
 _LISTENERS = 1000  # on each server
 _FAULTS = 3
 
@@ -44,8 +45,18 @@ def _servers(size: int) -> str:
     return f"{size} server{'s' * (size > 1)}"
 
 
+class _OwnDatabase:
+    """A `Client` whose calls go to another database than they name. Its server is the first to open that."""
+
+    def __init__(self, client: Client, named: str) -> None:
+        self._client, self._names = client, (named.encode(), new_database().encode())
+
+    def call(self, method: str, request: bytes) -> Awaitable[list[bytes]]:
+        return self._client.call(method, request.replace(*self._names))
+
+
 class _Load:
-    """The operations on one fleet, each spread over the servers that it has at the time."""
+    """The operations on one fleet. Each is spread over the given clients, or else over all servers."""
 
     def __init__(self, bench: Bench, fleet: Fleet) -> None:
         self._bench, self._fleet = bench, fleet
@@ -53,11 +64,17 @@ class _Load:
         self._documents = bench.scale(2000)
         self._templates = _sets(fleet.database, f"added/{dataset.ANY_ID}")
         self._written = 0
+        self._apart: list[Client | _OwnDatabase] = []
 
-    async def prepare(self) -> None:
-        await dataset.load(self._fleet.clients[0], self._fleet.database, self._documents)
+    async def apart(self) -> Sequence[Client]:
+        """A client for each server, with a filled database that it sequences. The first's is the fleet's."""
+        database = self._fleet.database
+        for client in self._fleet.clients[len(self._apart) :]:
+            self._apart.append(_OwnDatabase(client, database) if self._apart else client)
+            await dataset.load(self._apart[-1], database, self._documents)
+        return self._apart
 
-    async def writes(self, in_flight: int = IN_FLIGHT, clients: Sequence[Client] = ()) -> Cost:
+    async def writes(self, clients: Sequence[Client] = (), in_flight: int = _IN_FLIGHT) -> Cost:
         clients = clients or self._fleet.clients
         writer = _Writer(Balancer(clients, in_flight), self._templates)
         cost = await self._fleet.cost(writer.write, in_flight * len(clients), self._seconds)
@@ -65,17 +82,18 @@ class _Load:
         return cost
 
     async def check_writes(self) -> None:
-        assert await dataset.count(self._fleet.clients[-1], self._fleet.database, "added") == self._written
+        counts = [await dataset.count(client, self._fleet.database, "added") for client in self._apart]
+        assert sum(counts) == self._written
 
-    async def reads(self, in_flight: int = IN_FLIGHT) -> Cost:
-        fleet = self._fleet
-        read = reads.reader(Balancer(fleet.clients, in_flight), fleet.database, dataset.user_paths(self._documents))
-        return await fleet.cost(read, in_flight * len(fleet.clients), self._seconds)
+    async def reads(self, clients: Sequence[Client] = ()) -> Cost:
+        clients, paths = clients or self._fleet.clients, dataset.user_paths(self._documents)
+        read = reads.reader(Balancer(clients, _IN_FLIGHT), self._fleet.database, paths)
+        return await self._fleet.cost(read, _IN_FLIGHT * len(clients), self._seconds)
 
-    async def queries(self) -> Cost:
-        fleet = self._fleet
-        query = _range_query(Balancer(fleet.clients, _QUERIES_IN_FLIGHT), fleet.database, self._documents)
-        return await fleet.cost(query, _QUERIES_IN_FLIGHT * len(fleet.clients), self._seconds)
+    async def queries(self, clients: Sequence[Client] = ()) -> Cost:
+        clients = clients or self._fleet.clients
+        query = _range_query(Balancer(clients, _QUERIES_IN_FLIGHT), self._fleet.database, self._documents)
+        return await self._fleet.cost(query, _QUERIES_IN_FLIGHT * len(clients), self._seconds)
 
     async def deliveries(self) -> Cost:
         """Each write is heard by every listener before the next is made."""
@@ -96,38 +114,45 @@ class _Load:
             return await fleet.cost(deliver, 1, self._seconds, each=_LISTENERS * len(audiences))
 
 
-async def _grow_and_measure(
-    bench: Bench, measure: Callable[[str, _Load, Fleet], Awaitable[dict[str, tuple[float, str]]]], suffix: str = ""
-) -> None:
-    """`measure` gives a rate and a note for each kind of operation. They are recorded beside those of one server."""
+async def _fleets(bench: Bench) -> AsyncIterator[tuple[str, _Load, Fleet]]:
+    """On each engine, one fleet at each of its sizes."""
     for name, engine in _engines():
         async with fleet_on(engine) as fleet:
-            load, alone = _Load(bench, fleet), {}
-            await load.prepare()
+            load = _Load(bench, fleet)
+            await load.apart()
             for size in SIZES:
                 await fleet.grow(size)
-                for kind, (rate, note) in (await measure(name, load, fleet)).items():
-                    times = rate / alone.setdefault(kind, rate)
-                    bench.record(f"{name}: {kind}, {_servers(size)}{suffix}", rate, "/s", f"({times:.2f}x; {note})")
+                yield name, load, fleet
             await load.check_writes()
 
 
 @alone(default=False)
 async def scaling(bench: Bench) -> None:
-    """What 1, 4 and 8 servers could take with a core each, from the CPU of each process."""
+    """What 1, 4 and 8 servers could take with a core each, from the CPU of each process.
 
-    async def measure(name: str, load: _Load, fleet: Fleet) -> dict[str, tuple[float, str]]:
-        size, costs = len(fleet.servers), {"writes": await load.writes()}
-        if size <= 4:
-            costs |= {"reads": await load.reads(), "queries": await load.queries()}
-            costs["deliveries"] = await load.deliveries()
-        if size == 4:
-            sequencer, *others = (await load.writes(clients=fleet.clients[1:])).servers
-            label, note = f"{name}: the sequencer's part in a write made elsewhere", f"({figure(sequencer)} µs)"
-            bench.record(label, 100 * sequencer / sum(others), "%", note)
-        return {kind: (cost.capacity, _describe(cost)) for kind, cost in costs.items()}
+    Processes that crowd a few cores slow each other, even with nothing in common. So the same servers are also measured
+    with a database each, which shows what one alone takes in that crowd.
+    """
+    by_one: dict[str, float] = {}
 
-    await _grow_and_measure(bench, measure)
+    def record(kind: str, cost: Cost, apart: Cost | None = None) -> None:
+        times = f"{cost.capacity / by_one.setdefault(f'{name} {kind}', cost.capacity):.2f}x"
+        if apart:
+            times += f", or {cost.capacity * sum(apart.servers) / 1e6:.2f}x one in the same crowd"
+        bench.record(f"{name}: {kind}, {_servers(size)}", cost.capacity, "/s", f"({times}; {_describe(cost)})")
+
+    async with contextlib.aclosing(_fleets(bench)) as fleets:
+        async for name, load, fleet in fleets:
+            size, apart = len(fleet.servers), await load.apart()
+            for operation in (load.reads, load.queries, load.writes) if size <= 4 else (load.writes,):
+                control = await operation(apart) if size > 1 else None
+                record(operation.__name__, await operation(), control)
+            if size <= 4:
+                record("deliveries", await load.deliveries())
+            for in_flight in (IN_FLIGHT, _IN_FLIGHT, 4 * _IN_FLIGHT) if size == 4 else ():
+                sequencer, *others = (await load.writes(fleet.clients[1:], in_flight)).servers
+                label = f"{name}: the sequencer's part in a write made elsewhere, {in_flight} in flight"
+                bench.record(label, 100 * sequencer / sum(others), "%", f"({figure(sequencer)} µs)")
 
 
 def _describe(cost: Cost) -> str:
@@ -139,17 +164,16 @@ def _describe(cost: Cost) -> str:
 @alone(default=False)
 async def scaling_held(bench: Bench) -> None:
     """What they do take, when each is held to the same small share of a core."""
-
-    async def measure(name: str, load: _Load, fleet: Fleet) -> dict[str, tuple[float, str]]:
-        async with fleet.held_to(SHARE):
-            costs = {"writes": await load.writes(_HELD_IN_FLIGHT)}
-            if len(fleet.servers) <= 4:
-                costs |= {"reads": await load.reads(_HELD_IN_FLIGHT), "queries": await load.queries()}
-        return {
-            kind: (cost.rate, f"the busiest used {cost.busiest_share:.1%} of a core") for kind, cost in costs.items()
-        }
-
-    await _grow_and_measure(bench, measure, f" held to {SHARE:.0%} of a core")
+    by_one: dict[str, float] = {}
+    async with contextlib.aclosing(_fleets(bench)) as fleets:
+        async for name, load, fleet in fleets:
+            size = len(fleet.servers)
+            for operation in (load.reads, load.queries, load.writes) if size <= 4 else (load.writes,):
+                async with fleet.held_to(SHARE):
+                    cost, label = await operation(), f"{name}: {operation.__name__}"
+                times = cost.rate / by_one.setdefault(label, cost.rate)
+                note = f"({times:.2f}x; the busiest used {cost.busiest_share:.1%} of a core)"
+                bench.record(f"{label}, {_servers(size)} held to {SHARE:.0%} of a core", cost.rate, "/s", note)
 
 
 @alone(default=False)
@@ -172,7 +196,7 @@ async def scaling_contention(bench: Bench) -> None:
 async def _contend(bench: Bench, fleet: Fleet) -> dict[str, Cost]:
     database, balancer, seconds, costs = fleet.database, Balancer(fleet.clients), bench.seconds * bench.runs, {}
     if len(fleet.servers) == 1:
-        costs["single writes"] = await _Load(bench, fleet).writes()
+        costs["single writes"] = await _Load(bench, fleet).writes(in_flight=IN_FLIGHT)
     await balancer.call("Commit", dataset.commit_request(database, [("counters/hot", {"n": 0})]))
     by_one = [{"field_path": "n", "increment": codec.encode(1)}]
     writer = _Writer(balancer, [dataset.update_request(database, "counters/hot", {}, by_one)])
