@@ -24,6 +24,8 @@ from firebrick.cluster.local.engine import LocalEngine
 _PERIOD_SECONDS = 0.1  # a server that is held to a share may save up for this long, as under a container's limit
 _TICK_SECONDS = 0.001
 _UPKEEP_SECONDS = 1
+_WARM_SECONDS = 0.5
+_SETTLING_SECONDS = 1  # for the queues to form, once servers are held
 _WARM_ROUNDS = 3  # of as many calls as are in flight
 
 
@@ -82,6 +84,8 @@ class Fleet:
 
     def __init__(self, engine: LocalEngine, python: str, stack: contextlib.AsyncExitStack) -> None:
         self.database = new_database()
+        self.share: float | None = None
+        """Of a core, which each server is held to while an operation is measured."""
         self.servers: list[Target] = []
         self.clients: list[Client] = []
         self._engine = [Target("engine", "", psutil.Process(pid)) for pid in engine.process_ids]
@@ -123,16 +127,14 @@ class Fleet:
 
         async def sample() -> Cost:
             nonlocal is_sampled
-            await asyncio.sleep(seconds / 3)
+            await asyncio.sleep(min(seconds / 3, _WARM_SECONDS))
             while done < _WARM_ROUNDS * in_flight:
                 await asyncio.sleep(seconds / 10)
-            before, done_before = spent(), done
-            await asyncio.sleep(seconds)
-            while done == done_before:
-                await asyncio.sleep(seconds / 10)
-            is_sampled = True
-            *servers, engine, wall = (after - earlier for earlier, after in zip(before, spent(), strict=True))
-            count = each * (done - done_before)
+            async with self._held_to(self.share) if self.share else contextlib.nullcontext():
+                before, done_before = spent(), done
+                await asyncio.sleep(seconds)
+                *servers, engine, wall = (after - earlier for earlier, after in zip(before, spent(), strict=True))
+                count, is_sampled = each * (done - done_before), True
             costs = [1e6 * (used - upkeep * wall) / count for used, upkeep in zip(servers, self._upkeep, strict=True)]
             return Cost(costs, 1e6 * engine / count, count / wall, self._upkeep)
 
@@ -142,13 +144,14 @@ class Fleet:
         return sampling.result()
 
     @contextlib.asynccontextmanager
-    async def held_to(self, share: float) -> AsyncIterator[None]:
+    async def _held_to(self, share: float) -> AsyncIterator[None]:
         """Give each server only this share of a core, by pausing it whenever it has had more."""
         pids = [str(server.process.pid) for server in self.servers]
         command = [sys.executable, "-m", __name__, str(share), *pids]
         governor = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         try:
             await governor.stdout.readline()
+            await asyncio.sleep(_SETTLING_SECONDS)
             yield
         finally:
             await governor.communicate(b"")

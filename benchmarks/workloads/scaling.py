@@ -167,10 +167,9 @@ async def scaling_held(bench: Bench) -> None:
     by_one: dict[str, float] = {}
     async with contextlib.aclosing(_fleets(bench)) as fleets:
         async for name, load, fleet in fleets:
-            size = len(fleet.servers)
+            size, fleet.share = len(fleet.servers), SHARE
             for operation in (load.reads, load.queries, load.writes) if size <= 4 else (load.writes,):
-                async with fleet.held_to(SHARE):
-                    cost, label = await operation(), f"{name}: {operation.__name__}"
+                cost, label = await operation(), f"{name}: {operation.__name__}"
                 times = cost.rate / by_one.setdefault(label, cost.rate)
                 note = f"({times:.2f}x; the busiest used {cost.busiest_share:.1%} of a core)"
                 bench.record(f"{label}, {_servers(size)} held to {SHARE:.0%} of a core", cost.rate, "/s", note)
