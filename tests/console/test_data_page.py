@@ -212,7 +212,7 @@ def test_a_long_collection_is_paged_by_keyboard_with_few_elements(db, visit):
     documents(page).press("ArrowUp")
     expect(details(page).get_by_role("heading", name="1498")).to_be_visible()
     assert documents(page).get_by_role("option").count() < 60
-    page.get_by_label("Jump to id").fill("07")
+    page.get_by_label("Jump to id").press_sequentially("07")
     expect(documents(page).get_by_role("option").first).to_have_text("0700")
     page.keyboard.press("Enter")
     expect(details(page).get_by_role("heading", name="0700")).to_be_visible()
@@ -284,6 +284,19 @@ def test_cancel_says_when_it_is_too_late(db, visit):
     assert not db.document("users/ann").get().exists
 
 
+def test_cancel_stops_the_rest_of_a_long_delete(db, visit):
+    put(db, {f"rows/{n}": {} for n in range(3)})
+    page, held = visit("data", path="rows", view="table"), []
+    page.route("**/api/delete*", lambda route: held.append(route))
+    page.get_by_label("Select all on this page").check()
+    press(page, "Delete")
+    press(page.get_by_role("dialog"), "Delete")
+    press(page, "Cancel")
+    wait_until(lambda: page.title() and held)[0].continue_()
+    expect(page.get_by_role("alert")).to_have_text("Stopped after deleting 1 document.")
+    assert len(db.collection("rows").get()) == 2
+
+
 def test_an_id_cannot_lead_elsewhere(db, visit):
     db.document("users/ann").set({})
     page = visit("data", path="users/ann")
@@ -336,7 +349,8 @@ def test_json_is_shown_edited_pasted_and_duplicated_without_loss(db, visit):
 
     press(page, "Edit JSON")
     original.update({"boolean": False})
-    page.get_by_label("JSON", exact=True).fill('{\n"a": 1,\n}')
+    page.get_by_label("JSON", exact=True).clear()
+    page.keyboard.type('{\n"a": 1,\n}')
     press(page, "Save")
     expect(page.get_by_role("alert")).to_contain_text("Line 3 is not valid JSON")
     page.get_by_label("JSON", exact=True).fill(text.replace('"null": null', '"a.b": 1.0'))

@@ -144,7 +144,8 @@ def test_a_pipeline_groups_and_shows_its_plan(db, visit):
     expect(page.get_by_role("cell")).to_have_text(['"crime"', "800", '"poetry"', "600"])
     expect(page.locator("pre")).to_contain_text(re.compile("aggregate", re.IGNORECASE))
 
-    page.get_by_label("Pipeline").fill('collection("books")\nlimit(1 2)')
+    page.get_by_label("Pipeline").clear()
+    page.keyboard.type('collection("books")\nlimit(1 2)')
     page.keyboard.press("Control+Enter")
     expect(page.get_by_role("alert")).to_have_text('Line 2: expected "," or ")", but found "2".')
 
@@ -364,3 +365,9 @@ def test_every_page_fits_a_phone(db, database, visit):
         page.goto(f"{page.url.partition('#')[0]}#/{name}?{urlencode({'db': database, **parameters})}")
         expect(page.locator(last).first).to_be_visible()
         assert page.evaluate(sticking_out) == [], name
+
+    page.get_by_role("link", name="Key Visualizer").tap()
+    page.get_by_role("application").tap()  # the first shows a key, and the second opens it
+    expect(page.locator(".tooltip")).to_contain_text("books/b")
+    page.get_by_role("application").tap()
+    expect(page.locator(".field")).to_contain_text(["genre"])

@@ -109,10 +109,9 @@ def _check_count(earlier: int, limit: int, what: str) -> None:
 
 
 def _field_path(text: str | None) -> FieldPath:
-    """People write names such as `first-name` here without the backticks that the API wants."""
     if not text:
         raise InvalidArgument("each field needs a fieldPath")
-    return paths.parse_field(text if "`" in text else paths.format_field(tuple(text.split("."))))
+    return paths.parse_typed_field(text)
 
 
 def _index_field(field: _Field) -> IndexField:
