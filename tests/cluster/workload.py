@@ -2,6 +2,9 @@
 
 Each call goes to a server picked at random, even within a transaction. The clients never retry a write, so a write
 that is applied twice is Firebrick's doing: each append also increments a counter, which must equal the list's length.
+
+The lists are contended, so most writes to them are forwarded. Each client also increments counters of its own, for
+which followers get tickets.
 """
 
 import contextlib
@@ -18,6 +21,7 @@ from firebrick.model import clock, protos
 from tests.support import history
 from tests.support.engines import isolate
 from tests.support.servers import wait_until
+from tests.support.tickets import increment
 
 KEYS = "abcxyz"
 _CLIENTS = 4
@@ -54,6 +58,7 @@ class Workload:
         self._numbers = itertools.count()
         self._writing = self._listening = True
         self._latest = {}
+        self._counts = {}  # by path: the least and the most that each can be
         self._threads = ThreadPoolExecutor(3 * _CLIENTS + len(servers))
 
     def __enter__(self):
@@ -126,7 +131,20 @@ class Workload:
                 assert error.code() in _EXPECTED_FAILURES, error
             attempt.ended = time.monotonic()
             self.attempts.append(attempt)
+            with contextlib.suppress(grpc.RpcError):
+                self._count(seed, self._pick(rng))
             time.sleep(_PAUSE_SECONDS)
+
+    def _count(self, seed, server):
+        """After a failure, which may yet be applied, it goes on with a new counter."""
+        path = f"counters/{seed}-{self.servers.index(server)}"
+        while (bounds := self._counts.get(path, (0, 0)))[0] != bounds[1]:
+            path += "+"
+        count = bounds[0] + 1
+        self._counts[path] = count - 1, count
+        response = self._stubs[server].Commit(database=self.database, writes=[increment(self.database, path)])
+        assert response.write_results[0].transform_results[0].integer_value == count, "a write was lost or repeated"
+        self._counts[path] = count, count
 
     def _get(self, server, keys, **selector):
         names = [self._name(key) for key in keys]
@@ -221,6 +239,9 @@ class Workload:
 
         final = wait_until(read_all, "a last read")
         history.check(self.attempts, final)
+        for path, (least, most) in self._counts.items():
+            found = wait_until(lambda path=path: self._read_count(path), "a last read")
+            assert least <= found[0].found.fields["n"].integer_value <= most, "a write was lost or repeated"
         committed = [attempt for attempt in self.attempts if attempt.appends and attempt.outcome == "committed"]
         for attempt in committed:
             assert [final[key][n - 1] for key, n in zip(attempt.appends, attempt.lengths, strict=True)] == [
@@ -242,6 +263,12 @@ class Workload:
                 assert all(times.get(element, 0) <= read_time for element in seen[-1:]), "a listener ran ahead"
                 missed = elements[len(seen) : len(seen) + 1]
                 assert all(times.get(element, read_time + 1) > read_time for element in missed), "a listener missed one"
+
+    def _read_count(self, path):
+        with contextlib.suppress(grpc.RpcError):
+            names = [f"{self.database}/documents/{path}"]
+            return list(self._stubs[self._pick(random)].BatchGetDocuments(database=self.database, documents=names))
+        return None
 
     def unknown_outcomes(self):
         return [attempt for attempt in self.attempts if attempt.outcome == "unknown"]
