@@ -150,6 +150,7 @@ class Role:
 
     async def _lead(self, head: Head) -> Seat:
         self.seat = None
+        await self.database.resign()  # we may be handed a database before we have noticed losing it
         if self._stopped:
             raise Unavailable("The server is stopping.")
         await self.database.lead(self._members.me.id.encode(), head)
