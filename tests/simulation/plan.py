@@ -14,8 +14,9 @@ FAULTS = ["slow", "cut", "uncertain", "outage", "pause", "kill", "stop", "partit
 FAULTS += ["usurp", "usurp", "cut", "uncertain"]  # these find the most, and cost the least
 STALLS = ["sequencer-batch", "follower-batch", "sequencer-read", "follower-read", "message"]
 
+_BEAT = "cluster.members", "BEAT_SECONDS"
 _CONSTANTS = {
-    ("cluster.members", "BEAT_SECONDS"): [0.5, 0.1, 0.03],
+    _BEAT: [0.5, 0.1, 0.03],
     ("database.backfill", "_DOCUMENTS_PER_STEP"): [1, 2, 2048],
     ("database.replay", "_ENTRIES_PER_READ"): [1, 64, 64],
     ("database.replay", "_CHANGES_PER_READ"): [2, 1000, 1000],
@@ -65,17 +66,20 @@ class Plan:
         clients, calls = rng.choice([[(3, 2), (7, 1)], [(4, 5), (11, 2)], [(5, 20), (16, 6)]][size])
         hop = rng.choice([0.0002, 0.001, 0.005])
         strikes = rng.choice([[0, 1, 2, 3], [0, 3, 5, 8], [0, 6, 12, 20]][size])
+        stalls = rng.sample(STALLS, rng.choice([0, 1, 1, 2, 2]))
+        constants = {place: rng.choice(values) for place, values in _CONSTANTS.items()}
+        constants[_BEAT] = max(constants[_BEAT], 20 * hop)  # or stalls would have servers depose each other for ever
         return Plan(
             servers=rng.choice([[2, 2, 3], [2, 3, 3], [1, 3, 4, 5]][size]),
             clients=clients,
             calls=calls,
             work=rng.sample(WORK, rng.randint(1, [2, 4, len(WORK)][size])),
             clears=rng.random() < 0.05,
-            has_stranger=not strikes and rng.random() < 0.3,  # it must never be the sequencer
+            has_stranger=not (strikes or stalls) and rng.random() < 0.7,  # it must never be the sequencer
             faults=rng.sample(FAULTS, rng.randint(1, [2, 4, len(FAULTS)][size])) if strikes else [],
             strikes=strikes,
             strike_chance=strikes / (clients * calls) / rng.choice([10, 25]),
-            stalls=rng.sample(STALLS, rng.choice([0, 1, 1, 2, 2])),
+            stalls=stalls,
             items=rng.choice([2, 5, 14]),
             hop_seconds=hop,
             think_seconds=hop * clients * rng.choice([0.2, 1, 3]),
@@ -84,7 +88,7 @@ class Plan:
             staleness=rng.choice([0, 0, 0.3]),
             short_pages=rng.choice([0, 0, 0.3]),
             slowness=rng.choice([0, 0, 0.2]),
-            constants={place: rng.choice(values) for place, values in _CONSTANTS.items()},
+            constants=constants,
         )
 
     @property

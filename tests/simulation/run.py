@@ -44,14 +44,15 @@ def run(seed, is_traced=False):
         world.run(_main(world, fleet, truth))
     finally:
         _raise_uncollected(world)
-    checks.check(world.record, truth, plan, faults.count > 0)
+    takeovers = len({config.started_at for config in truth.configs.values()} - {0}) - 1
+    checks.check(world.record, truth, plan, has_had_faults=faults.count + takeovers > 0)
     ending = world.now, world.rng.random(), engine.position, [(call.ended, call.time) for call in world.record.calls]
     databases = [database for server in fleet.by_address.values() for database in server.databases.opened.values()]
     counts = {
         "calls": len(world.record.calls),
         "commits by ticket": sum(database.writer.committed for database in databases),
         "faults": faults.count,
-        "changes of sequencer": len({config.started_at for config in truth.configs.values()} - {0}) - 1,
+        "changes of sequencer": takeovers,
     }
     return Result(hashlib.sha256(repr(ending).encode()).hexdigest()[:16], counts)
 
