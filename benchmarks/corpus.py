@@ -25,6 +25,7 @@ DATABASE = "projects/benchmark-search/databases/(default)"
 CHUNK = 500  # documents in a commit
 WORDS = 120
 COMMONEST = "the of and to a in is it for that with as on be at by this not or are".split()  # noqa: SIM905
+_RULES = "service cloud.firestore { match /databases/{name}/documents/c/{id} { allow read: if request.auth != null; } }"
 _VOCABULARY = 100_000
 _POSTGRES_SETTINGS = "-k '' --shared_buffers=3GB --work_mem=256MB --max_wal_size=8GB --synchronous_commit=off --jit=off"
 _ELEMENT = np.dtype([("tag", "S3"), ("number", "<f8")])
@@ -136,7 +137,8 @@ async def in_firebrick(corpus: Corpus) -> AsyncIterator[Callable[[], contextlib.
                     await drive(send, iter(corpus.chunks), 2, None)
                     assert await dataset.count(client, DATABASE, "c") == corpus.count
             (folder / "loaded").touch()
-        yield lambda: targets.firebrick("--indexes", corpus.index_file(folder), cwd=folder)
+        (rules := folder / "firestore.rules").write_text(_RULES)
+        yield lambda: targets.firebrick("--indexes", corpus.index_file(folder), "--rules", rules, cwd=folder)
 
 
 @contextlib.asynccontextmanager

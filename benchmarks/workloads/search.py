@@ -23,6 +23,7 @@ from firebrick.model import codec, protos
 from firebrick.model.limits import MIB
 from firebrick.model.values import Vector
 from tests.support import pipelines
+from tests.support.clients import mock_token
 from tests.support.pipelines import collection
 from tests.support.searches import ranked
 
@@ -151,6 +152,10 @@ async def _time_text(bench: Bench, corpus: Corpus) -> None:
             answers = await _timed(bench, label, lambda request: client.call("ExecutePipeline", request), requests)
             responses = [map(protos.ExecutePipelineResponse.FromString, answer) for answer in answers]
             counts[kind] = [len(pipelines.rows(each)) for each in responses]
+        user = await bench.connect(token=mock_token("ann"))
+        requests = [_text_request(form.format(*pair)) for form, _ in _KINDS.values() for pair in _word_pairs()[:5]]
+        label = f"Top 10 of {corpus}, all kinds, for an end user"
+        await _timed(bench, label, lambda request: user.call("ExecutePipeline", request), requests)
     async with corpora.in_postgres(corpus) as postgres:
         for kind, (_, form) in _KINDS.items():
             questions = [_RANKED.format(form.format(*pair)) for pair in _word_pairs()]
@@ -169,17 +174,24 @@ async def text_million(bench: Bench) -> None:
 
 
 @alone(default=False)
-async def search_writes(bench: Bench) -> None:
-    """New documents, one to a commit. The time includes that until a search finds the last."""
-    for corpus in Corpus(bench.scale(20_000), 768), Corpus(bench.scale(40_000)):
-        requests = [corpora.commit_request([write]) for chunk in corpus.chunks for write in corpus.writes(chunk)]
-        rates: dict[bool, list[float]] = {False: [], True: []}
-        for is_indexed in [False, True] * bench.runs:
-            rates[is_indexed].append(await _write_rate(bench, corpus, requests, is_indexed))
-        without, rate = map(statistics.median, rates.values())
-        kind = "vectors" if corpus.dimension else "texts"
-        bench.record(f"Writes of {kind}", without, "/s")
-        bench.record(f"Writes of {kind}, indexed", rate, "/s", f"{rate / without:.0%} of the rate without")
+async def vector_writes(bench: Bench) -> None:
+    await _time_writes(bench, Corpus(bench.scale(20_000), 768), "vectors")
+
+
+@alone(default=False)
+async def text_writes(bench: Bench) -> None:
+    await _time_writes(bench, Corpus(bench.scale(40_000)), "texts")
+
+
+async def _time_writes(bench: Bench, corpus: Corpus, kind: str) -> None:
+    """New documents, one to a commit. The time includes that until a search has seen the last."""
+    requests = [corpora.commit_request([write]) for chunk in corpus.chunks for write in corpus.writes(chunk)]
+    rates: dict[bool, list[float]] = {False: [], True: []}
+    for is_indexed in [False, True] * bench.runs:
+        rates[is_indexed].append(await _write_rate(bench, corpus, requests, is_indexed))
+    without, rate = map(statistics.median, rates.values())
+    bench.record(f"Writes of {kind}", without, "/s")
+    bench.record(f"Writes of {kind}, indexed", rate, "/s", f"{rate / without:.0%} of the rate without")
 
 
 async def _write_rate(bench: Bench, corpus: Corpus, requests: list[bytes], is_indexed: bool) -> float:

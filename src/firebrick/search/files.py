@@ -40,8 +40,8 @@ class Files(Protocol):
     def has_moved(self) -> bool:
         """Whether it has rearranged itself since the last commit. This too is asked on the event loop."""
 
-    def put(self, path: str, document: Document | None) -> None:
-        """Replace whatever the index has for a path. Doing so twice does no harm."""
+    def put(self, path: str, document: Document | None, is_new: bool) -> None:
+        """Replace whatever the index has for a path. If it `is_new`, the index is known to have nothing."""
 
     def commit(self) -> tuple[View, bytes]:
         """Make it all durable. The bytes open the index again, as it is now or as a later commit left it."""

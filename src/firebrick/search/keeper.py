@@ -32,10 +32,12 @@ T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
-_COMMIT_SECONDS = 1  # how long changes may wait in memory
+_COMMIT_SECONDS = 5  # how long changes may wait in memory
+_SEARCHED_COMMIT_SECONDS = 0.5  # the same, once a search has had to judge them apart
 _SAVE_SECONDS = 10  # how old a manifest may grow while only other collections change
 _GATHER_SECONDS = 0.02  # waking for each commit would slow writes
 _RETRY_SECONDS_MAX = 60
+_FIRST_COMMIT_DOCUMENTS = 4096
 _DOCUMENTS_PER_READ = 64  # bounds memory when they are large
 _AHEAD_DOCUMENTS_MAX = 64  # with more changes than this since the view, waiting for the next one is quicker
 _BEHIND_DOCUMENTS_MAX = 20_000  # with more than this between a past time and the view, a search scans
@@ -74,6 +76,9 @@ class Keeper:
         self._log_start = 0
         self._is_dirty = self._is_awaited = False
         self._saved_at = 0.0
+        self._patience: float = _COMMIT_SECONDS
+        self._opened_at = 0  # the files had nothing later than this
+        self._emptied_at = 0  # the same, if they had nothing at all
 
     @property
     def progress(self) -> int | None:
@@ -92,6 +97,9 @@ class Keeper:
                 changed = self._changed_after_view(time)
                 # A text's score rests on the view's statistics, so a small view may lack only a few documents.
                 if changed is not None and len(changed) <= min(_AHEAD_DOCUMENTS_MAX, view.size // 50):
+                    if changed and self._patience != _SEARCHED_COMMIT_SECONDS:
+                        self._patience = _SEARCHED_COMMIT_SECONDS
+                        self._tail.alarm.set()
                     return Consulted(view, changed, self._report_damage)
             self._is_awaited = True
             self._tail.alarm.set()
@@ -174,17 +182,25 @@ class Keeper:
         database = self._database
         with self._tail, database.feed.watch(lambda commit: commit.cleared, None) as self._lost_track:
             await self._open()
-            await self._follow(await database.strong_time())
-            while self._manifest.after is not None:
-                await self._visit(self._manifest.after)
-                await self._follow(database.closed)
+            await self._follow(self._opened_at)
+            await self._build()
             await self._commit(publish=True)  # only now, since after a crash the files may be ahead of the manifest
             self._failures = 0
             while True:
-                await self._tail.wait(_COMMIT_SECONDS if self._is_dirty else _SAVE_SECONDS)
+                await self._tail.wait(self._patience if self._is_dirty else _SAVE_SECONDS)
                 if not self._is_awaited:
                     await asyncio.sleep(_GATHER_SECONDS)
                 await self._keep_up()
+
+    async def _build(self) -> None:
+        """It commits each time that it has come twice as far, so a crash never costs it more than half."""
+        manifest, due = self._manifest, max(2 * self._manifest.visited, _FIRST_COMMIT_DOCUMENTS)
+        while manifest.after is not None:
+            await self._visit(manifest.after)
+            await self._follow(self._database.closed)
+            if manifest.visited >= due:
+                await self._commit(publish=False)
+                due *= 2
 
     async def _keep_up(self) -> None:
         database, age = self._database, monotonic() - self._saved_at
@@ -193,7 +209,7 @@ class Keeper:
                 await database.strong_time()
         is_awaited, self._is_awaited = self._is_awaited, False
         await self._follow(database.closed)
-        if self._is_dirty and not is_awaited and age < _COMMIT_SECONDS:
+        if self._is_dirty and not is_awaited and age < self._patience:
             return
         if self._is_dirty or (age >= _SAVE_SECONDS and self._files and self._files.has_moved):
             await self._commit(publish=True)
@@ -207,7 +223,8 @@ class Keeper:
         if stored := await self._aside(lambda: Manifest.load(self.folder)):
             self._database.holds[self] = stored.time
             await stored.check_against(self._database)
-        self._manifest = stored or Manifest(await self._database.strong_time())
+        self._opened_at = await self._database.strong_time()
+        self._manifest, self._emptied_at = (stored, 0) if stored else (Manifest(self._opened_at), self._opened_at)
         self._log_start = self._database.holds[self] = self._manifest.time
         self._announce()
         await self._aside(self._open_files)
@@ -245,7 +262,7 @@ class Keeper:
         for commit in commits:
             for change in commit.changes:
                 if self._matters(change):
-                    self._files.put(change.path, change.new)
+                    self._files.put(change.path, change.new, change.old is None and commit.time > self._opened_at)
                     self._log.append((commit.time, change.path))
                     self._is_dirty = True
                 if pacer.due():
@@ -264,7 +281,7 @@ class Keeper:
         snapshot = self._database.at(manifest.time)
         paths, more = await scans.paths_in_group(snapshot, self._definition.collection_id, after, _DOCUMENTS_PER_READ)
         for document in filter(None, await snapshot.get_many(paths) if paths else ()):
-            self._files.put(document.path, document)
+            self._files.put(document.path, document, document.commit_time <= self._emptied_at)
             if document.commit_time > manifest.witness.time:
                 manifest.witness = Witness(document.commit_time, document.path, True)
             if pacer.due():
@@ -275,7 +292,7 @@ class Keeper:
     async def _commit(self, publish: bool) -> None:
         assert self._files
         view, self._manifest.state = await self._aside(self._files.commit)
-        self._is_dirty = False
+        self._is_dirty, self._patience = False, _COMMIT_SECONDS
         if publish and not self._damage:
             self._view, self._view_time = view, self._manifest.time
             self._announce()

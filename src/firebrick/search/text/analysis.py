@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import tantivy
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
@@ -34,14 +34,6 @@ def normalized(text: str) -> str:
     return (
         _OPTIONAL.sub("", unicodedata.normalize("NFKC", text)).replace("\u06cc", "\u064a").replace("\u06a9", "\u0643")
     )
-
-
-def _strings_in(value: Value) -> Iterator[str]:
-    if type(value) is str:
-        yield value
-    elif type(value) in (list, dict):
-        for part in value.values() if type(value) is dict else value:
-            yield from _strings_in(part)
 
 
 def _analyzer(tokenizer: Tokenizer, *filters: Filter) -> TextAnalyzer:
@@ -99,7 +91,15 @@ def use_analyzers(index: tantivy.Index, stemmer: str, for_plain: bool) -> None:
 
 
 def texts_in(value: Value) -> list[str]:
-    return list(map(normalized, _strings_in(value)))
+    """Its strings, normalized."""
+    if type(value) is str:
+        return [normalized(value)]
+    if type(value) not in (list, dict):
+        return []
+    texts = []
+    for part in value.values() if type(value) is dict else value:
+        texts += texts_in(part)
+    return texts
 
 
 def entry(texts: Sequence[str], number: int, fields: Sequence[str] = FIELDS) -> tantivy.Document:

@@ -18,9 +18,11 @@ from firebrick.search.text import analysis
 from firebrick.search.text.analysis import PATH
 from firebrick.search.text.queries import IndexStatistics
 
-_WRITER_BYTES = 64 * MIB
-_PENDING_MAX = 8000  # tantivy queues 10,000 documents, and would then hold up the event loop
-_PENDING_BYTES_MAX = 32 * MIB
+# Each commit writes out its whole vocabulary, so few large ones cost much less. The writer must have room for one:
+# were it to stop and write by itself, its queue would fill and hold up the event loop.
+_PENDING_MAX = 100_000
+_PENDING_BYTES_MAX = 48 * MIB
+_WRITER_BYTES = 256 * MIB
 
 
 class TextView(IndexStatistics):
@@ -78,8 +80,9 @@ class TextFiles:
         """After a merge, there are files with no checksum yet."""
         return self._listing.read_bytes() != self._listed
 
-    def put(self, path: str, document: Document | None) -> None:
-        self._writer.delete_documents_by_term(PATH, path)
+    def put(self, path: str, document: Document | None, is_new: bool) -> None:
+        if not is_new:
+            self._writer.delete_documents_by_term(PATH, path)
         self._pending += 1
         self._held_back.pop(path, None)
         if document and (texts := analysis.texts_in(searched(self._definition, document))):

@@ -1,8 +1,9 @@
 """Matching and scoring texts without the collection's index, in a small one that is made for them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from itertools import chain
 
 import tantivy
 
@@ -21,16 +22,22 @@ _PRECISION = 2000  # an average length is matched to one part in this
 async def judge(values: Sequence[Value], wording: Wording, statistics: Statistics | None) -> list[float | None]:
     """The score of the strings in each value, or None if they do not match. Without statistics, any number."""
     scores: list[float | None] = [None] * len(values)
-    if not await _may_match(values, wording):
+    pacer, texts, is_plain = Pacer(), [], True
+    for value in values:
+        texts.append(analysis.texts_in(value))
+        is_plain = is_plain and all(map(analysis.is_plain, texts[-1]))
+        if pacer.due():
+            await pacer.rest()
+    if not await _may_match(chain.from_iterable(texts), wording):
         return scores
     index, fields = tantivy.Index(analysis.schema()), wording.fields()
     index.config_reader("manual")
-    analysis.use_analyzers(index, wording.stemmer, for_plain=False)
-    writer, pacer = index.writer(_WRITER_BYTES, 1), Pacer()
+    analysis.use_analyzers(index, wording.stemmer, for_plain=is_plain)
+    writer = index.writer(_WRITER_BYTES, 1)
     writer.add_document(analysis.probe())
-    for number, value in enumerate(values, 1):
+    for number, own_texts in enumerate(texts, 1):
         # Here, since on a thread each call would wait its turn for the GIL.
-        writer.add_document(analysis.entry(analysis.texts_in(value), number, fields))
+        writer.add_document(analysis.entry(own_texts, number, fields))
         if pacer.due():
             await pacer.rest()
 
@@ -56,10 +63,10 @@ async def judge(values: Sequence[Value], wording: Wording, statistics: Statistic
     return scores
 
 
-async def _may_match(values: Sequence[Value], wording: Wording) -> bool:
+async def _may_match(texts: Iterable[str], wording: Wording) -> bool:
     """Making an index takes milliseconds, and the few documents that have just changed seldom have a word of it."""
     wanted, pacer = wording.clues(), Pacer()
-    for text in (text for value in values for text in analysis.texts_in(value)):
+    for text in texts:
         if wanted is None or len(text) > _GLANCED_CHARACTERS:
             return True
         if any(wanted.intersection(analysis.words_in(text, field, wording.stemmer)) for field in wording.fields()):

@@ -59,7 +59,7 @@ class VectorFiles:
     def is_full(self) -> bool:
         return len(self._pending) >= self._full_rows
 
-    def put(self, path: str, document: Document | None) -> None:
+    def put(self, path: str, document: Document | None, is_new: bool) -> None:
         value = vectors.read(document, self._definition.field) if document else None
         dimension = self._definition.dimension
         self._pending[path] = value.packed if isinstance(value, Vector) and value.dimension == dimension else None
