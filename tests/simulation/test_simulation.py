@@ -43,7 +43,7 @@ def test_each_sabotage_still_applies_and_each_invariant_has_one():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.long] * (n in RARE)) for n in SABOTAGE])
 def test_a_broken_product_is_caught(name):
-    result = simulate("0-999999", "--break", name, "--having", SABOTAGE[name].having)
+    result = simulate("0-99999999", "--break", name, "--having", SABOTAGE[name].having)
     assert re.search("Violation|AssertionError", result.stdout), result.stdout + result.stderr
 
 
