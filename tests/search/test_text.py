@@ -108,7 +108,7 @@ async def test_an_index_of_plain_texts_goes_on_to_others(engine):
 async def test_prefixes_score_the_same_with_an_index_and_without(engine):
     await engine.write({"c/1": {"text": "bricks and bridges in kilns"}})
     sources = collection("c"), collection("c", force_index="primary")
-    assert [(await engine.run(source, ranked("bri* ki*")))[0]["score"] for source in sources] == [2, 2]
+    assert [(await engine.run(source, ranked("bri* ki*")))[0]["score"] for source in sources] == [2 / 3] * 2
 
 
 async def test_a_rare_word_counts_for_more(engine):
@@ -122,7 +122,7 @@ async def test_a_text_that_the_index_has_yet_to_take_in_scores_as_its_twin_there
     await declare(engine, TEXT)
     await engine.write({"c/new": {"text": "a red brick in a wall"}})
     new, old = await engine.run(collection("c"), ranked("red bricks"))
-    assert new["score"] == pytest.approx(old["score"], rel=1e-3) and old["score"] > 1
+    assert new["score"] == pytest.approx(old["score"], rel=1e-4) and 0.5 < old["score"] < 1
 
 
 async def test_only_the_documents_that_can_reach_the_result_are_read(engine):

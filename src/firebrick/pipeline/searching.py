@@ -90,13 +90,16 @@ class Matches(Expression):
 
 
 class Score(Expression):
+    """BM25 has no upper limit, and programs written for hosted Firestore expect small numbers. This keeps its order."""
+
     def __init__(self, matches: Matches) -> None:
         self.matches = matches
         matches.is_scored = True
         self._adopt(matches)
 
     async def evaluate(self, page: Page) -> Column:
-        return [0.0 if score is False else score for score in await self.matches.scores(page, True)]
+        scores = await self.matches.scores(page, True)
+        return [score / (score + 1) if type(score) in (float, bool) else score for score in scores]
 
     def __str__(self) -> str:
         return "score()"
