@@ -17,11 +17,12 @@ from firebrick.storage.engines import open_store
 from tests.support import clients
 from tests.support.automation import Model, Receiver
 from tests.support.cluster import sequencer_of, servers_on
-from tests.support.engines import SHARED_ENGINES, storage_url
+from tests.support.engines import storage_url
 from tests.support.servers import PATIENCE_SECONDS, firebrick, wait_until
 from tests.support.tickets import increment, ticketed, until_ticketed
 from tests.support.transfer import admin_client
 
+ENGINES = ["postgres", pytest.param("mongodb", marks=pytest.mark.long)]
 MODEL = """
 [[count]]
 of = "posts/{post}/comments/{comment}"
@@ -38,7 +39,7 @@ url = "URL"
 """
 
 
-@pytest.fixture(scope="module", params=SHARED_ENGINES)
+@pytest.fixture(scope="module", params=ENGINES)
 def url(request):
     return storage_url(request.param)
 
@@ -277,7 +278,7 @@ def test_a_writer_with_other_derived_fields_gets_no_ticket(servers, stubs, url, 
         assert ticketed(stranger) == 0
 
 
-@pytest.mark.parametrize("engine", ["postgres", pytest.param("mongodb", marks=pytest.mark.long)])
+@pytest.mark.parametrize("engine", ENGINES)
 async def test_old_versions_are_trimmed_while_followers_write_and_the_slots_go_when_they_stop(engine):
     url, database = storage_url(engine), "projects/p/databases/d"
     layout, flags = Layout(FIRST_DATABASE_ID), ["--storage", url, "--retention-seconds", "0.2"]

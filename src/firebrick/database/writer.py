@@ -128,11 +128,10 @@ class Writer:
         self, commits: list[list[Mutation]], allows: Callable[[int, Changeset], bool]
     ) -> Sequence[Changeset | FirestoreError | None]:
         """See `group`. None stands for a commit that is to be sent by itself."""
-        fit = [self.may_commit(writes) for writes in commits]
-        if not any(fit):
+        if not self.may_commit(()):
             return [None] * len(commits)
         since = self._begin()
-        group = Group(self._name, self._indexer, commits, lambda at, changes: fit[at] and allows(at, changes))
+        group = Group(self._name, self._indexer, commits, allows)
         try:
             prepared = group.prepare(await self._reader().get_many(group.keys), self._now())
         except StorageError:

@@ -101,7 +101,8 @@ def parse_commit(opened: dict[str, Database], caller: Caller, request: bytes) ->
             return None
         writes.append(mutations.parse_serialized(request[start:end], name, enterprise))
     is_plain = len(writes) == 1 or 0 < len(writes) == len({write.path for write in writes})
-    return Commit(caller, name, request, writes) if is_plain else None
+    is_here = database.is_leading or database.writer.may_commit(writes)  # or it would wait for its group in vain
+    return Commit(caller, name, request, writes) if is_plain and is_here else None
 
 
 def _text_span(data: bytes, at: int, tag: int) -> tuple[int, int]:
