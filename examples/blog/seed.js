@@ -29,7 +29,7 @@ The price is that copies must be kept right. Try it: rename your account, and wa
     likes: ["editor", "reader"],
     comments: [
       ["reader", "So the feed never reads the users collection at all?"],
-      ["author", "Not once. Twenty cards are twenty reads."],
+      ["author", "Not once. Each card is one read."],
       ["editor", "And the copy is filled in the same commit, so a new post never shows up without its author."],
     ],
   },

@@ -10,7 +10,12 @@ if (!production && !address) {
 const url = new URL(production || `http://${address}`).origin;
 const backend = { projectId: "demo-blog", url, samples: production ? [] : SAMPLES };
 
-if (!production) await seed(backend);
+if (!production) {
+  await seed(backend).catch((error) => {
+    console.error(`Cannot seed ${url}: ${(error.cause ?? error).message}\nIs \`firebrick dev\` running in this folder?`);
+    process.exit(1);
+  });
+}
 
 const bundler = await context({
   absWorkingDir: import.meta.dirname,

@@ -6,44 +6,24 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import blogs
-from tests.support.servers import PATIENCE_SECONDS
 
 
 @pytest.fixture(scope="module")
 def blog(browser, tmp_path_factory):
-    with blogs.running(tmp_path_factory.mktemp("blog") / "blog", "npm", "start", "--ignore-scripts") as url:
+    with blogs.running(blogs.copy(tmp_path_factory.mktemp("blog") / "blog"), "npm", "start", "--ignore-scripts") as url:
         yield url
 
 
 @pytest.fixture
 def visit(browser, blog):
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    pages, errors = [], []
-
-    def visit(account, screen=""):
-        pages.append(page := browser.new_page())
-        page.set_default_timeout(PATIENCE_SECONDS * 1000)
-        page.on("pageerror", errors.append)
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(f"{blog}#/account")
-        page.get_by_role("button", name=f"Sample {account.title()}").click()
-        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
-        page.goto(f"{blog}#/{screen}")
-        return page
-
-    yield visit
-    for page in pages:
-        page.close()
-    assert not errors
+    with blogs.visiting(browser, blog) as visit:
+        yield visit
 
 
 def test_two_users_see_each_others_changes(visit):
     author, reader = visit("author", "write"), visit("reader")
     title = "Fresh <b>news</b>"
-    author.get_by_label("Title").fill(title)
-    author.get_by_label("Text").fill("Some text.")
-    author.get_by_label("Tags").fill("Live, live")
-    author.get_by_role("button", name="Publish").click()
+    blogs.draft(author, title, tags="Live, live").click()
 
     card = reader.locator("article", has_text=title)
     expect(card.locator(".byline a")).to_have_text("Sample Author")
@@ -59,13 +39,17 @@ def test_two_users_see_each_others_changes(visit):
     expect(author.get_by_role("heading", name="1 comment")).to_be_visible()
     expect(author.locator(".views")).to_have_text("2")
 
+    blogs.go(reader, "")
+    expect(card.locator(".comments")).to_have_text("1")
+
     reader.get_by_label("Your page").click()
     reader.get_by_label("Name").fill("Renamed Reader")
     reader.get_by_role("button", name="Save").click()
     expect(author.locator(".comment .byline a")).to_have_text("Renamed Reader")
 
-    reader.evaluate("location.hash = '#/user/author'")
+    blogs.go(reader, "user/author")
     expect(reader.locator(".totals")).to_contain_text("4 posts · 5 likes received")
+    author.once("dialog", lambda dialog: dialog.accept())
     author.get_by_role("button", name="Delete post").click()
     expect(reader.locator(".totals")).to_contain_text("3 posts · 4 likes received")
 

@@ -24,7 +24,7 @@ def fill_in(page, title, **fields):
 
 def test_two_people_across_a_restart_and_a_failover(browser, mailbox, tmp_path):
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    url, errors = storage_url("postgres"), []
+    url, folder, errors = storage_url("postgres"), blogs.copy(tmp_path / "blog"), []
     with ThreadPoolExecutor() as threads:  # the browser has this thread's event loop
         key = threads.submit(production.Key, tmp_path / "data", "demo-blog", storage=url).result()
 
@@ -56,11 +56,11 @@ def test_two_people_across_a_restart_and_a_failover(browser, mailbox, tmp_path):
     with contextlib.ExitStack() as stack:
         balancer = stack.enter_context(Relay(0))
         public_url = f"https://{balancer.address}"
-        blog = stack.enter_context(blogs.running(tmp_path / "blog", "node", "serve.js", BLOG_SERVER=public_url))
+        blog = stack.enter_context(blogs.running(folder, "node", "serve.js", BLOG_SERVER=public_url))
         flags = ["--storage", url, "--public-url", public_url, "--app-origin", blog]
         flags += ["--smtp-url", mailbox.settings["smtp_url"], "--mail-from", "kiln@example.com"]
         flags += production.write_certificate(tmp_path)
-        servers = [stack.enter_context(Server(*flags, command="serve", cwd=tmp_path / "blog"))]
+        servers = [stack.enter_context(Server(*flags, command="serve", cwd=folder))]
         balancer.port = servers[0].port
 
         ann, bob = visit(f"{blog}#/account"), visit(f"{blog}#/account")
@@ -87,7 +87,7 @@ def test_two_people_across_a_restart_and_a_failover(browser, mailbox, tmp_path):
         balancer.hang_up()
         both_are_signed_in("After a restart")
 
-        servers.append(stack.enter_context(Server(*flags, command="serve", cwd=tmp_path / "blog")))
+        servers.append(stack.enter_context(Server(*flags, command="serve", cwd=folder)))
         with servers[0].rest(key.token) as backend:
             (led,) = backend.get("/firebrick/v1/cluster").json()["databases"]
         assert led["sequencer"] == servers[0].address

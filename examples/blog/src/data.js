@@ -1,14 +1,14 @@
 // Every query and every write of the app. Each write touches one document: firebrick.toml does the rest.
 import {
-  addDoc, collection, deleteDoc, doc, limit, orderBy, query, runTransaction, serverTimestamp, setDoc, updateDoc, where,
+  addDoc, collection, deleteDoc, doc, documentId, limit, orderBy, query, runTransaction, serverTimestamp, setDoc,
+  startAfter, updateDoc, where,
 } from "firebase/firestore";
 import { db, uid } from "./firebase.js";
 
-const PAGE = 20;
+export const PAGE = 20;
 
 // Users and profiles: one-to-one, by shared id
 
-export const users = () => collection(db, "users");
 export const user = (id) => doc(db, "users", id);
 export const profile = (id) => doc(db, "profiles", id);
 export const editUser = ({ name, avatar }) => updateDoc(user(uid), { name, avatar });
@@ -24,15 +24,20 @@ export const welcome = ({ displayName, email }) =>
 
 // Posts: the tags are embedded, and the author is referred to and copied
 
-const newestPosts = (...filters) => query(collection(db, "posts"), ...filters, orderBy("createdAt", "desc"), limit(PAGE));
+/** A page of posts, which starts `after` a [time, id] if that is given. One post more tells that there is a next page. */
+function newestPosts(after, ...filters) {
+  const all = query(collection(db, "posts"), ...filters, orderBy("createdAt", "desc"), orderBy(documentId(), "desc"));
+  return query(after ? query(all, startAfter(...after)) : all, limit(PAGE + 1));
+}
 
 export const post = (id) => doc(db, "posts", id);
-export const feed = () => newestPosts();
-export const postsTagged = (tag) => newestPosts(where("tags", "array-contains", tag));
-export const postsBy = (id) => newestPosts(where("authorId", "==", id));
+export const feed = (after) => newestPosts(after);
+export const postsTagged = (tag, after) => newestPosts(after, where("tags", "array-contains", tag));
+export const postsBy = (id, after) => newestPosts(after, where("authorId", "==", id));
 export const deletePost = (id) => deleteDoc(post(id));
-export const publish = ({ title, body, tags }) =>
-  addDoc(collection(db, "posts"), { title, body, tags, authorId: uid, createdAt: serverTimestamp() });
+export const newPostId = () => doc(collection(db, "posts")).id;
+export const publish = (id, { title, body, tags }) =>
+  setDoc(post(id), { title, body, tags, authorId: uid, createdAt: serverTimestamp() });
 
 // Comments: one-to-many in a subcollection, since they are only ever read under their post
 
@@ -56,6 +61,7 @@ export const groups = () => query(collection(db, "groups"), orderBy("name"));
 export const group = (id) => doc(db, "groups", id);
 export const groupsOf = (id) => query(collection(db, "groups"), where("memberIds", "array-contains", id));
 export const members = (id) => query(collection(db, "memberships"), where("groupId", "==", id), orderBy("joinedAt"));
+export const myMemberships = () => query(collection(db, "memberships"), where("userId", "==", uid));
 export const leave = (groupId) => deleteDoc(myMembership(groupId));
 export const join = (groupId) =>
   setDoc(myMembership(groupId), { groupId, userId: uid, role: "member", joinedAt: serverTimestamp() });

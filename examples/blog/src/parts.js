@@ -1,6 +1,9 @@
 // Pieces that several screens share. lit-html inserts every value as text.
 import { html, svg } from "lit-html";
+import { repeat } from "lit-html/directives/repeat.js";
+import { firstPage, link, pageAfter } from "./address.js";
 import * as data from "./data.js";
+import { uid } from "./firebase.js";
 
 export const COLOURS = ["brick", "amber", "moss", "teal", "plum"];
 
@@ -11,8 +14,19 @@ const ICONS = {
   lock: svg`<rect x="5" y="11" width="14" height="9" rx="2" /><path d="M8 11V8a4 4 0 0 1 8 0v3" />`,
 };
 
+const UNREACHABLE = "The server cannot be reached. Try again in a moment.";
+const PROBLEMS = {
+  unavailable: UNREACHABLE,
+  "permission-denied": "The server refused that change, so it was undone.",
+  "auth/network-request-failed": UNREACHABLE,
+  "auth/invalid-credential": "The address or the password is wrong.",
+  "auth/email-already-in-use": "That address already has an account.",
+  "auth/weak-password": "Choose a longer or a less common password.",
+  "auth/too-many-requests": "There have been too many attempts. Try again later.",
+};
+
+export const explain = ({ code, message }) => (code ? (PROBLEMS[code] ?? `That did not work: ${code}`) : message);
 export const icon = (name) => html`<svg class="icon" viewBox="0 0 24 24" aria-hidden="true">${ICONS[name]}</svg>`;
-export const link = (screen, id) => `#/${screen}/${encodeURIComponent(id)}`;
 export const plural = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 export function avatar(name = "", colour) {
@@ -25,49 +39,70 @@ export function ago(timestamp) {
   if (minutes < 1) return "just now";
   if (minutes < 60) return `${plural(minutes, "minute")} ago`;
   if (minutes < 24 * 60) return `${plural(Math.round(minutes / 60), "hour")} ago`;
-  return `${plural(Math.round(minutes / 24 / 60), "day")} ago`;
+  if (minutes < 30 * 24 * 60) return `${plural(Math.round(minutes / 24 / 60), "day")} ago`;
+  return `on ${timestamp.toDate().toLocaleDateString()}`;
 }
 
-/** A submit handler that hands over the form's fields. */
+/** A submit handler that hands over the form's fields. Text is trimmed first, so spaces alone fill no required field. */
 export const submit = (action) => (event) => {
+  const form = event.target;
   event.preventDefault();
-  action(Object.fromEntries(new FormData(event.target)), event.target);
+  for (const field of form.querySelectorAll("input:not([type]), textarea")) field.value = field.value.trim();
+  if (form.reportValidity()) action(Object.fromEntries(new FormData(form)), form);
 };
 
-export const byline = ({ authorId, authorName, authorAvatar, createdAt }) => html`
-  <div class="byline">
-    ${avatar(authorName, authorAvatar)}
-    <a href=${link("user", authorId)}>${authorName}</a>
-    <span class="quiet">${ago(createdAt)}</span>
-  </div>
-`;
+/** A click handler that asks a visitor to sign in instead. */
+export const signedIn = (action) => (uid ? action : () => (location.hash = "#/account"));
+
+/** A list in which each document keeps its own elements, so the focus never passes to another's button. */
+export const each = (documents, template) => repeat(documents, ({ id }) => id, template);
+
+/** A mark for changes that only this device has. */
+export const unsent = (...documents) =>
+  documents.some((document) => document?.pending) ? html`<span class="unsent">Not sent yet</span>` : "";
+
+export function byline(document) {
+  const { authorId, authorName = "You", authorAvatar, createdAt } = document;
+  return html`
+    <div class="byline">
+      ${avatar(authorName, authorAvatar)}
+      <a href=${link("user", authorId)}>${authorName}</a>
+      ${unsent(document) || html`<span class="quiet">${ago(createdAt)}</span>`}
+    </div>
+  `;
+}
 
 export const tags = (post) => html`
   <div class="tags">${post.tags.map((tag) => html`<a href=${link("tag", tag)}>${tag}</a>`)}</div>
 `;
 
-export const likeButton = (post, liked) => html`
-  <button class="stat like" aria-label="Like" aria-pressed=${liked} @click=${() => (liked ? data.unlike : data.like)(post.id)}>
+export const likeButton = (post, like) => html`
+  ${unsent(like)}
+  <button class="stat like" aria-label="Like" aria-pressed=${Boolean(like)} @click=${signedIn(() => (like ? data.unlike : data.like)(post.id))}>
     ${icon("heart")}${post.likeCount ?? 0}
   </button>
 `;
 
-export const postCards = (posts, myLikes) =>
-  posts.length
-    ? posts.map(
-        (post) => html`
-          <article class="card">
-            ${byline(post)}
-            <h2><a href=${link("post", post.id)}>${post.title}</a></h2>
-            <p class="excerpt">${post.body.split("\n")[0]}</p>
-            <footer>
-              ${tags(post)} ${likeButton(post, myLikes.some((like) => like.postId === post.id))}
-              <a class="stat comments" href=${link("post", post.id)} title="Comments">${icon("comment")}${post.commentCount ?? 0}</a>
-            </footer>
-          </article>
-        `,
-      )
-    : html`<p class="empty">No posts yet.</p>`;
+const postCard = (post, myLikes) => html`
+  <article class="card">
+    ${byline(post)}
+    <h2><a href=${link("post", post.id)}>${post.title}</a></h2>
+    <p class="excerpt">${post.body.split("\n")[0]}</p>
+    <footer>
+      ${tags(post)} ${likeButton(post, myLikes.find((like) => like.postId === post.id))}
+      <a class="stat comments" href=${link("post", post.id)} title="Comments">${icon("comment")}${post.commentCount ?? 0}</a>
+    </footer>
+  </article>
+`;
+
+/** One page of posts, with links to the first page and the next. */
+export const postCards = ({ posts, myLikes, cached }, after) => html`
+  ${posts.length ? each(posts.slice(0, data.PAGE), (post) => postCard(post, myLikes)) : nothing("posts", cached)}
+  <p class="pages">
+    ${after ? html`<a class="button plain" href=${firstPage()}>Newest posts</a>` : ""}
+    ${posts.length > data.PAGE ? html`<a class="button plain" href=${pageAfter(posts[data.PAGE - 1])}>Older posts</a>` : ""}
+  </p>
+`;
 
 /** A screen's content, with a note beside it on how its data is modelled. */
 export const page = (content, notes) => html`
@@ -78,4 +113,9 @@ export const page = (content, notes) => html`
   </aside>
 `;
 
-export const missing = (what) => html`<p class="empty">This ${what} does not exist. <a href="#/">Back to the posts</a></p>`;
+// Only the server can say that something does not exist. The cache may just never have seen it.
+
+export const waiting = (what) => html`<p class="empty">Waiting for the server to send ${what}.</p>`;
+export const nothing = (what, cached) => (cached ? waiting(`the ${what}`) : html`<p class="empty">There are no ${what} here.</p>`);
+export const missing = (what, cached) =>
+  cached ? waiting(`this ${what}`) : html`<p class="empty">This ${what} does not exist. <a href="#/">Back to the posts</a></p>`;

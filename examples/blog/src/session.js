@@ -3,7 +3,8 @@ import {
   createUserWithEmailAndPassword, onAuthStateChanged, sendPasswordResetEmail, signInWithEmailAndPassword, signOut,
   updateProfile,
 } from "firebase/auth";
-import { auth, uid } from "./firebase.js";
+import { clearIndexedDbPersistence, terminate, waitForPendingWrites } from "firebase/firestore";
+import { auth, db, uid } from "./firebase.js";
 
 let signingUp = Promise.resolve();
 
@@ -22,8 +23,19 @@ export function signUp({ name, email, password }) {
   return signingUp;
 }
 
-/** The SDK's `signOut` only forgets its tokens, so the server is told to end the session too. */
+const allIsSent = () =>
+  Promise.race([waitForPendingWrites(db).then(() => true), new Promise((resolve) => setTimeout(resolve, 2000, false))]);
+
+/**
+ * The SDK's `signOut` only forgets its tokens. So the server is told to end the session too, and the cache is emptied,
+ * since it holds the private profile.
+ */
 export async function leave() {
+  if (!(await allIsSent()) && !confirm("Some of your changes are not sent yet. Sign out, and lose them?")) return;
   const body = JSON.stringify({ refreshToken: auth.currentUser.refreshToken });
-  await fetch(`${BACKEND.url}/auth/sign-out?key=${BACKEND.projectId}`, { method: "POST", body }).finally(() => signOut(auth));
+  await Promise.allSettled([
+    fetch(`${BACKEND.url}/auth/sign-out?key=${BACKEND.projectId}`, { method: "POST", body, signal: AbortSignal.timeout(5000) }),
+    terminate(db).then(() => clearIndexedDbPersistence(db)),
+  ]);
+  await signOut(auth);
 }

@@ -1,17 +1,10 @@
 import { html } from "lit-html";
-import { page, submit } from "../parts.js";
+import { explain, page, submit } from "../parts.js";
 import { resetPassword, signIn, signUp } from "../session.js";
 
 const NOTES = {
   "firebase/auth": "The stock SDK. Firebrick keeps the accounts, and signs the tokens that the rules see as request.auth.",
   "users/{user}": "An account is not a document. The app makes this one when its user first arrives.",
-};
-
-const PROBLEMS = {
-  "auth/invalid-credential": "The address or the password is wrong.",
-  "auth/email-already-in-use": "That address already has an account.",
-  "auth/weak-password": "Choose a longer or a less common password.",
-  "auth/too-many-requests": "There have been too many attempts. Try again later.",
 };
 
 const email = html`<label>E-mail <input name="email" type="email" autocomplete="username" required /></label>`;
@@ -20,16 +13,18 @@ const password = (kind) => html`<label>Password <input name="password" type="pas
 export function accountScreen(show) {
   let stopped = false;
 
-  function draw(said = {}) {
+  function draw(said = {}, busy = false) {
     const form = (title, fields, action, done = "") => {
-      const say = (text) => draw({ [title]: text });
-      const explain = (error) => say(PROBLEMS[error.code] ?? `That did not work: ${error.code ?? error}`);
+      async function send(values) {
+        draw({}, true);
+        draw({ [title]: await action(values).then(() => done, explain) });
+      }
       return html`
-        <form class="card" aria-label=${title} @submit=${submit((values) => action(values).then(() => say(done), explain))}>
+        <form class="card" aria-label=${title} @submit=${submit(send)}>
           <h2>${title}</h2>
           ${fields}
           <p role="status" ?hidden=${!said[title]}>${said[title]}</p>
-          <button class="button">${title}</button>
+          <button class="button" ?disabled=${busy}>${title}</button>
         </form>
       `;
     };

@@ -2,7 +2,7 @@ import { html } from "lit-html";
 import * as data from "../data.js";
 import { uid } from "../firebase.js";
 import { live } from "../live.js";
-import { byline, icon, likeButton, missing, page, plural, submit, tags } from "../parts.js";
+import { byline, each, icon, likeButton, missing, page, plural, submit, tags, waiting } from "../parts.js";
 import { countView, total, viewShards } from "../sharded-counter.js";
 
 const NOTES = {
@@ -16,50 +16,54 @@ export function postScreen(show, id) {
   const sources = { post: data.post(id), comments: data.comments(id), like: data.myLike(id), shards: viewShards(data.post(id)) };
   let viewed;
   return live(sources, (state) => {
-    if (state.post) viewed ??= countView(sources.post);
-    show(state.post ? page([article(state), discussion(state)], NOTES) : missing("post"));
+    if (state.post && !state.cached) viewed ??= countView(sources.post).catch(console.warn); // not the reader's problem
+    show(state.post ? page([article(state), discussion(state)], NOTES) : missing("post", state.cached));
   });
 }
 
-async function remove(post) {
+function remove(post) {
   if (!confirm(`Delete “${post.title}”?`)) return;
-  await data.deletePost(post.id);
+  data.deletePost(post.id);
   location.hash = "#/";
 }
 
-const article = ({ post, like, shards }) => html`
+const article = ({ post, like, shards, cached }) => html`
   <article class="card full">
     <h1>${post.title}</h1>
     ${byline(post)} ${post.body.split(/\n\s*\n/).map((paragraph) => html`<p>${paragraph}</p>`)}
     <footer>
-      ${tags(post)} ${likeButton(post, like !== null)}
-      <span class="stat views" title="Views">${icon("eye")}${total(shards)}</span>
+      ${tags(post)} ${likeButton(post, like)}
+      <span class="stat views" title="Views" ?hidden=${cached && !shards.length}>${icon("eye")}${total(shards)}</span>
       <button class="stat" ?hidden=${post.authorId !== uid} @click=${() => remove(post)}>Delete post</button>
     </footer>
   </article>
 `;
 
-function discussion({ post, comments }) {
+const commentRow = (post, comment) => html`
+  <div class="comment">
+    ${byline(comment)}
+    <button class="stat" ?hidden=${comment.authorId !== uid} @click=${() => data.deleteComment(post.id, comment.id)}>Remove</button>
+    <p>${comment.text}</p>
+  </div>
+`;
+
+function commentForm(post) {
   function send({ text }, form) {
     data.addComment(post.id, text);
     form.reset();
   }
   return html`
-    <div class="card">
-      <h3>${plural(post.commentCount ?? 0, "comment")}</h3>
-      ${comments.map(
-        (comment) => html`
-          <div class="comment">
-            ${byline(comment)}
-            <button class="stat" ?hidden=${comment.authorId !== uid} @click=${() => data.deleteComment(post.id, comment.id)}>Remove</button>
-            <p>${comment.text}</p>
-          </div>
-        `,
-      )}
-      <form class="inline" @submit=${submit(send)}>
-        <input name="text" required maxlength="2000" placeholder="Add a comment" aria-label="Comment" autocomplete="off" />
-        <button class="button">Send</button>
-      </form>
-    </div>
+    <form class="inline" @submit=${submit(send)}>
+      <input name="text" required maxlength="2000" placeholder="Add a comment" aria-label="Comment" autocomplete="off" />
+      <button class="button">Send</button>
+    </form>
   `;
 }
+
+const discussion = ({ post, comments, cached }) => html`
+  <div class="card">
+    <h3>${plural(Math.max(post.commentCount ?? 0, comments.length), "comment")}</h3>
+    ${cached && post.commentCount && !comments.length ? waiting("the comments") : each(comments, (comment) => commentRow(post, comment))}
+    ${uid ? commentForm(post) : html`<a class="button plain" href="#/account">Sign in to comment</a>`}
+  </div>
+`;

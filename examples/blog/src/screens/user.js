@@ -1,7 +1,9 @@
 import { html } from "lit-html";
+import { link } from "../address.js";
 import * as data from "../data.js";
+import { uid } from "../firebase.js";
 import { live } from "../live.js";
-import { COLOURS, avatar, icon, link, missing, page, plural, postCards, submit } from "../parts.js";
+import { COLOURS, avatar, icon, missing, page, plural, postCards, submit, unsent } from "../parts.js";
 
 const NOTES = {
   "users/{user}": "Public. Change your name here, and Firebrick spreads it to your posts, comments and memberships.",
@@ -10,17 +12,17 @@ const NOTES = {
   "groups.memberIds": "One array-contains query finds this account's groups.",
 };
 
-export function userScreen(show, id) {
+export function userScreen(show, id, after) {
   const sources = {
     user: data.user(id),
     profile: data.profile(id),
     groups: data.groupsOf(id),
-    posts: data.postsBy(id),
+    posts: data.postsBy(id, after),
     myLikes: data.myLikes(),
   };
-  return live(sources, (state) =>
-    show(state.user ? page([summary(state), privateHalf(state), postCards(state.posts, state.myLikes)], NOTES) : missing("account")),
-  );
+  const content = (state) =>
+    state.user ? page([summary(state), privateHalf(state), postCards(state, after)], NOTES) : missing("account", state.cached);
+  return live(sources, (state) => show(content(state)), { mayBeRefused: ["profile"] });
 }
 
 const summary = ({ user, groups }) => html`
@@ -41,6 +43,7 @@ function privateHalf({ user, profile }) {
   if (profile instanceof Error) {
     return html`<p class="card refused">${icon("lock")} The rules refused this private profile: <code>${profile.code}</code></p>`;
   }
+  if (!profile || user.id !== uid) return ""; // rules do not guard the cache
   const save = (fields) => Promise.all([data.editUser(fields), data.editProfile(fields)]);
   return html`
     <form class="card" @submit=${submit(save)}>
@@ -58,7 +61,7 @@ function privateHalf({ user, profile }) {
         <span>${icon("lock")} Private notes of ${profile.email}</span>
         <textarea name="notes" rows="2" .value=${profile.notes}></textarea>
       </label>
-      <button class="button">Save</button>
+      <footer><button class="button">Save</button>${unsent(user, profile)}</footer>
     </form>
   `;
 }
