@@ -11,7 +11,7 @@ from google.cloud import firestore
 from firebrick.model.values import Timestamp
 from firebrick.transfer import archive
 from firebrick.transfer.frames import Page
-from tests.support import clients, cluster, engines, production
+from tests.support import clients, cluster, engines, production, programs
 from tests.support.servers import embedded, firebrick, wait_until
 from tests.support.transfer import EXPORT, admin_client, clone, command, contents, documents, expected, put
 
@@ -308,3 +308,17 @@ def test_a_restore_brings_back_only_the_keys_that_are_asked_for(tmp_path):
         assert working() == [own, asked]
         production.run_keys(tmp_path / "new/data", "revoke", asked.id)
         assert "stays so" in restore("--keys-only", "--with-key", asked.id) and working() == [own]
+
+
+def test_an_old_key_comes_back_on_a_server_that_is_reached_by_its_public_name(tmp_path):
+    port, file = programs.free_port(), tmp_path / "backup"
+    public = {"port": port, "public_url": f"http://127.1:{port}"}  # leads to loopback, without looking like it
+    with production.serving(tmp_path / "old", **public) as old:
+        key = old.key()
+        old.rest(key.token).patch(f"/v1/{production.DATABASE}/documents/a/b", json={}).raise_for_status()
+        command(old, "backup", file, "--key", key.path)
+    with production.serving(tmp_path / "new", **public):
+        elsewhere = firebrick("restore", file, "--key", key.path)
+        assert elsewhere.returncode and "on another machine" in elsewhere.stderr
+        there = firebrick("restore", file, "--key", key.path, "--data", tmp_path / "new/data")
+        assert there.returncode == 0 and f"Restored the key {key.id}" in there.stdout, there.stderr

@@ -67,7 +67,7 @@ def restore(
         raise SetupError("name the keys to restore with --with-key")
     move = None if keys_only else Move(summary.definitions, target.chosen_project, transfers.chosen_database(target))
     try:  # first, so that a new server will take an old key for the rest
-        if wanted and move and not settings.storage and urlsplit(target.url).hostname not in _THIS_MACHINE:
+        if wanted and move and not _shares_storage(settings, target.url):
             raise SetupError("the server is on another machine; run this with --keys-only where its storage is")
         if wanted:  # with those that had been revoked, so that an older backup cannot bring them back
             _restore_keys(settings, wanted, [key for key in keys if key.revoked_at])
@@ -87,6 +87,16 @@ def restore(
         counts = asyncio.run(importing.restore(frames, definitions, total, move, send, report, replace))
     transfers.summarize("Restored", counts, "into")
     user_backups.restore(target, file, summary, move, replace_users)
+
+
+def _shares_storage(settings: Settings, url: str) -> bool:
+    """Whether keys that are stored from here reach the server at `url`, which may be this machine's public name."""
+    from firebrick.server.auth.local_access import LocalAccess
+
+    if settings.storage or urlsplit(url).hostname in _THIS_MACHINE:
+        return True
+    access = LocalAccess.read(settings.data)
+    return access is not None and access.public_url == url
 
 
 def _without_ttl(name: str, definition: "Config") -> "Config":
