@@ -5,13 +5,14 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.automation.test_firebase_cli import PACKAGES
 from tests.support import programs
-from tests.support.servers import embedded
+from tests.support.servers import embedded, firebrick
 from tests.support.signin import PASSWORD
 
 SCRIPT = Path(__file__).with_name("sdks.mjs")
@@ -72,6 +73,7 @@ def test_the_emulator_answers_as_recorded_and_trades_exports_with_us(tmp_path, a
     assert seen(emulate("--import=seed", "node check.mjs")) == [200, 1]
 
 
+@pytest.mark.slow
 def test_the_python_admin_sdk(server, project, apps, monkeypatch):
     import firebase_admin
     from firebase_admin import auth, credentials
@@ -97,6 +99,16 @@ def test_the_python_admin_sdk(server, project, apps, monkeypatch):
     app.http.delete(f"/emulator/v1/projects/{project}/accounts").raise_for_status()
     with pytest.raises(auth.UserNotFoundError):
         admin.get_user(uid)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("given", [{}, {"FIREBASE_AUTH_EMULATOR_HOST": "127.0.0.1:9099"}])
+def test_exec_and_the_plugin_lead_admin_sdks_here_unless_told_of_an_auth_emulator(given, tmp_path):
+    expected = repr(*given.values()) if given else "os.environ['FIRESTORE_EMULATOR_HOST']"
+    check = f"import os; assert os.environ['FIREBASE_AUTH_EMULATOR_HOST'] == {expected}"
+    (tmp_path / "test_it.py").write_text(f"def test_it(firestore_server): {check}")
+    assert (ran := firebrick("exec", "--", sys.executable, "-c", check, env=given)).returncode == 0, ran.stderr
+    subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, env=os.environ | given, check=True)
 
 
 def test_the_mobile_sdks_paths_and_a_reset(apps):

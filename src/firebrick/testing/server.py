@@ -48,6 +48,7 @@ class Server:
         """The variables that lead any SDK here."""
         return {
             "FIRESTORE_EMULATOR_HOST": self.address,
+            "FIREBASE_AUTH_EMULATOR_HOST": os.getenv("FIREBASE_AUTH_EMULATOR_HOST") or self.address,
             "GOOGLE_CLOUD_PROJECT": self.project,
             "GCLOUD_PROJECT": self.project,
             "no_grpc_proxy": ",".join(["127.0.0.1", *filter(None, map(os.getenv, ("no_grpc_proxy", "no_proxy")))]),

@@ -36,6 +36,7 @@ def exec_(settings: Settings, command: tuple[str, ...]) -> None:
             key: value for key, value in os.environ.items() if key not in ("FIREBRICK_SERVER", "FIREBRICK_KEY")
         }
         environment["FIRESTORE_EMULATOR_HOST"] = node.address
+        environment.setdefault("FIREBASE_AUTH_EMULATOR_HOST", node.address)  # unless an Auth emulator is running
         if settings.projects:
             environment["GOOGLE_CLOUD_PROJECT"] = environment["GCLOUD_PROJECT"] = settings.projects[0]
         code = _run(command, environment)
