@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import production
+from tests.support import production, workers
 from tests.support.cluster import servers_on
 from tests.support.engines import SHARED_ENGINES, storage_url
 from tests.support.servers import firebrick, wait_until
@@ -38,3 +38,20 @@ def test_a_copy_on_a_cluster_has_one_set_of_accounts_sessions_and_limits(engine,
             wait_until(lambda there=there, session=session: there.read(session) == 401)
         servers[0].restart()
         assert (one.read(session), one.read(user)) == (401, 404)
+
+
+@pytest.mark.long
+def test_workers_write_for_users_side_by_side_until_their_sessions_end(tmp_path, apps):
+    with workers.machine(tmp_path, "--sign-in", "anonymous") as server, ThreadPoolExecutor(6) as threads:
+        visitors = [apps(server) for _ in range(6)]  # each has a connection, so every worker has some
+        users = list(threads.map(lambda app: app("signUp"), visitors))
+
+        def write(app, user):
+            path = f"/v1/{production.DATABASE}/documents/users/{user['localId']}/notes"
+            headers = {"authorization": f"Bearer {user['idToken']}"}
+            statuses = {app.http.post(path, json={}, headers=headers).status_code for _ in range(10)}
+            return statuses, app("update", idToken=user["idToken"], displayName=new_email()).error
+
+        assert list(threads.map(write, visitors, users[::-1])) == [({200}, None)] * 6
+        apps(server, "shop", server.key.token).post("/firebrick/v1/projects/shop/users/revoke")
+        wait_until(lambda: all(outcome[0] == {401} for outcome in list(threads.map(write, visitors, users[::-1]))))

@@ -149,6 +149,7 @@ def test_mail_to_one_address_is_limited_whether_or_not_it_has_an_account(app):
 
 
 @pytest.mark.parametrize("is_trusted", [True, False])
+@pytest.mark.slow
 def test_smtp_over_tls_with_a_password(tmp_path, apps, monkeypatch, caplog, is_trusted):
     def check(server, session, envelope, mechanism, login):
         return AuthResult(success=login == (b"me@shop", b"p/ss"))
@@ -170,6 +171,7 @@ def test_smtp_over_tls_with_a_password(tmp_path, apps, monkeypatch, caplog, is_t
                 assert not mailbox.messages
 
 
+@pytest.mark.slow
 def test_mail_to_any_other_host_needs_starttls(tmp_path, apps, monkeypatch, caplog):
     monkeypatch.setattr("firebrick.accounts.mail._PAUSES_SECONDS", (0,))
     with Mailbox("127.0.0.2") as mailbox, serving(tmp_path, sign_in=("password",), **mailbox.settings) as server:

@@ -50,6 +50,7 @@ def fresh(tmp_path):
         yield server
 
 
+@pytest.mark.slow
 def test_nobody_resets_a_password_on_the_way_in_or_out(fresh, tmp_path, apps):
     (given := tmp_path / "given.json").write_text(json.dumps({"users": USERS}), encoding="utf-8-sig")
     assert "user 1: it has a password, so give --hash-key" in run(fresh, "users", "import", given, fails=True)
@@ -80,6 +81,7 @@ def test_a_bad_file_imports_nobody_and_a_clash_is_named(tmp_path):
         assert "user 2: EMAIL_EXISTS" in run(server, "users", "import", file, fails=True)
 
 
+@pytest.mark.slow
 def test_managing_users_from_a_terminal(fresh, apps):
     app, email = apps(fresh), "one@example.com"
     uid = run(fresh, "users", "create", email, "--password", "--verified", input=PASSWORD + "\n").strip()
@@ -101,6 +103,7 @@ def test_managing_users_from_a_terminal(fresh, apps):
     assert "has no user" in run(fresh, "users", "delete", email, fails=True)
 
 
+@pytest.mark.slow
 def test_secrets_are_stored_hashed_and_firestore_reaches_no_account(tmp_path, apps, mailbox):
     with serving(tmp_path, sign_in=("password",), **mailbox.settings) as server:
         server.backend_key, app = server.key(), apps(server)
@@ -123,6 +126,7 @@ def test_secrets_are_stored_hashed_and_firestore_reaches_no_account(tmp_path, ap
         assert apps(server).refresh(user).error is None
 
 
+@pytest.mark.slow
 def test_import_and_export_on_exit(tmp_path, apps):
     seed = {"import_from": tmp_path / "seed", "export_on_exit": tmp_path / "seed"}
     with embedded(**seed) as server:
@@ -135,6 +139,7 @@ def test_import_and_export_on_exit(tmp_path, apps):
     assert accounts.read_text() == pulled and list((tmp_path / "seed").glob("auth_export-*/accounts.json"))
 
 
+@pytest.mark.slow
 def test_a_backup_holds_accounts_but_no_session(fresh, tmp_path, apps):
     user = apps(fresh).sign_up()
     run(fresh, "users", "claims", user["email"], '{"a": 1}')

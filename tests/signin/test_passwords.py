@@ -46,7 +46,16 @@ def test_an_address_is_one_mailbox(app, email):
 
 def test_weak_passwords_are_refused_and_others_taken_as_they_are(app):
     email = new_email()
-    for weak in ("short", "Password1", "qwertyuiop", "z" * 20, email, email.partition("@")[0]):
+    for weak in (
+        "short",
+        "Password1",
+        "qwertyuiop",
+        "z" * 20,
+        email,
+        email.partition("@")[0],
+        "Shop-2025!",
+        "firebrick1",
+    ):
         assert app("signUp", email=email, password=weak).error == "WEAK_PASSWORD", weak
     assert app("signUp", email=email, password="ab" * 2049).error == "PASSWORD_DOES_NOT_MEET_REQUIREMENTS"
     odd = " Ünï 🧱\0" + "x" * 100
@@ -105,6 +114,7 @@ def test_guesses_are_limited_by_account(shop, apps, mailbox, monkeypatch, has_ac
         assert owner.sign_in(email, "another rare phrase").error is None
 
 
+@pytest.mark.slow
 def test_guesses_and_sign_ups_are_limited_by_address(tmp_path, apps):
     settings = {"sign_in": ("password", "anonymous"), "trusted_proxy": ("127.0.0.1",), "sign_in_attempts": 2}
     with serving(tmp_path, **settings) as server:
@@ -113,6 +123,24 @@ def test_guesses_and_sign_ups_are_limited_by_address(tmp_path, apps):
             errors = [answer.error for answer in threads.map(one.sign_in, [new_email() for _ in range(5)])]
         assert errors.count(TOO_MANY) == 3 and other.sign_in(new_email()).error != TOO_MANY
         assert [one("signUp").error for _ in range(3)] == [None, None, TOO_MANY]
+
+
+@pytest.mark.slow
+def test_counts_outlast_their_server(tmp_path, apps, monkeypatch):
+    monkeypatch.setattr("firebrick.server.signin.trust._FOLLOW_SECONDS", 0.01)
+    settings, stored, store = {"sign_in": ("password",), "sign_in_attempts": 2}, [], attempts.Attempts.store
+
+    async def note(self):
+        await store(self)
+        stored.append(True)
+
+    monkeypatch.setattr(attempts.Attempts, "store", note)
+    with serving(tmp_path, **settings) as server:
+        assert TOO_MANY not in [apps(server).sign_in(new_email()).error for _ in range(2)]
+        stored.clear()
+        wait_until(lambda: len(stored) > 1)
+    with serving(tmp_path, **settings) as server:
+        assert apps(server).sign_in(new_email()).error == TOO_MANY
 
 
 def test_counts_come_back_with_time_and_outlast_a_flood(monkeypatch):
@@ -137,6 +165,7 @@ def test_hashing_is_bounded_and_holds_up_no_read(shop, apps, monkeypatch):
             release.set()
 
 
+@pytest.mark.slow
 def test_serve_offers_only_what_is_named(tmp_path, apps):
     with serving(tmp_path / "off") as server:
         app = apps(server)
@@ -158,9 +187,14 @@ def test_serve_offers_only_what_is_named(tmp_path, apps):
         assert app.http.get("/emulator/v1/projects/shop/oobCodes").status_code == 404
 
 
-def test_closed_sign_up(tmp_path, apps):
-    with serving(tmp_path, sign_in=("password",), closed_sign_up=True) as server:
+@pytest.mark.slow
+def test_closed_sign_up(tmp_path, apps, mailbox):
+    settings = {"sign_in": ("password", "email-link"), "app_origin": ("https://shop.example",), **mailbox.settings}
+    with serving(tmp_path, closed_sign_up=True, **settings) as server:
         app, email = apps(server), new_email()
         assert app("signUp", email=email, password=PASSWORD).error == "ADMIN_ONLY_OPERATION"
         apps(server, "shop", server.key().token).admin(email=email, password=PASSWORD)
         assert app.sign_in(email).error is None
+        for each in (stranger := new_email(), email):
+            app("sendOobCode", requestType="EMAIL_SIGNIN", email=each, continueUrl="https://shop.example")
+    assert mailbox.take(email) and [stranger] not in [to for to, _ in mailbox.messages]

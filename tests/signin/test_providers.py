@@ -10,7 +10,7 @@ import pytest
 from firebrick.model.errors import SetupError
 from firebrick.settings import Issuer
 from tests.support.production import serving
-from tests.support.signin import new_email
+from tests.support.signin import PASSWORD, new_email
 
 AUDIENCE = "https://identitytoolkit.googleapis.com/google.identity.identitytoolkit.v1.IdentityToolkit"
 
@@ -30,6 +30,7 @@ def custom(key, signer=None, **claims):
     return jwt.encode(claims, (signer or key).file.private_key, "RS256")
 
 
+@pytest.mark.slow
 def test_custom_tokens(shop, app):
     def present(token):
         return app("signInWithCustomToken", token=token)
@@ -51,6 +52,15 @@ def test_custom_tokens(shop, app):
     assert {present(custom(each)).error for each in (reader, shop.key(project="other"))} == {"CREDENTIAL_MISMATCH"}
     assert present(custom(key, claims={"sub": "other"})).error == "FORBIDDEN_CLAIM"
     assert app.read({"idToken": custom(key)}, "users/own-1") == 401  # its holder does not become the backend
+
+
+def test_a_custom_tokens_user_cannot_lie_in_wait_at_anothers_address(shop, app, mailbox):
+    """Its owner would enter their account, and nothing could stop the backend from letting them in too."""
+    user, email = app("signInWithCustomToken", token=custom(shop.backend_key, uid=uuid.uuid4().hex)), new_email()
+    for method in ("signUp", "update"):
+        assert app(method, idToken=user["idToken"], email=email, password=PASSWORD).error == "OPERATION_NOT_ALLOWED"
+    app("sendOobCode", requestType="VERIFY_AND_CHANGE_EMAIL", idToken=user["idToken"], newEmail=email)
+    assert app("update", oobCode=mailbox.code(email))["localId"] == user["localId"]
 
 
 def test_a_providers_user_has_one_account(app, present, providers):

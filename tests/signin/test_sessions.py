@@ -24,6 +24,7 @@ def later(monkeypatch):
     return lambda ahead: monkeypatch.setattr(records, "now", lambda: now() + ahead)
 
 
+@pytest.mark.slow
 def test_what_ends_a_session_ends_its_tokens_and_its_streams(shop, app):
     def admin(method, **body):
         return lambda user: shop.backend.admin(method, localId=user["localId"], **body)
@@ -112,6 +113,7 @@ def test_only_our_signature_is_trusted(shop, app, providers):
         assert app.read({"idToken": token}, f"users/{user['localId']}") == 401
 
 
+@pytest.mark.slow
 def test_time_limits_sessions_and_what_they_may_do(tmp_path, apps, later):
     with serving(tmp_path, sign_in=("password", "anonymous"), session_days=50) as server:
         app = apps(server)
@@ -136,6 +138,7 @@ def test_time_limits_sessions_and_what_they_may_do(tmp_path, apps, later):
         assert app.refresh(busy).error == "TOKEN_EXPIRED"
 
 
+@pytest.mark.slow
 def test_keys_are_published_before_they_sign_and_after(tmp_path, apps, later, monkeypatch):
     monkeypatch.setattr("firebrick.server.signin.trust._FOLLOW_SECONDS", 0.02)
     monkeypatch.setattr("firebrick.server.signin.trust._FOLLOWS_PER_TIDYING", 1)
@@ -164,6 +167,7 @@ def test_keys_are_published_before_they_sign_and_after(tmp_path, apps, later, mo
         wait_until(lambda: published() == [second])
 
 
+@pytest.mark.slow
 def test_projects_keep_their_users_apart(tmp_path, apps):
     with serving(tmp_path, sign_in=("anonymous",), projects=("shop", "other")) as server:
         shop, other = apps(server), apps(server, "other")

@@ -96,7 +96,7 @@ async def redeem(change: Change, text: str, *kinds: str) -> tuple[Code, Account 
 
 
 async def peek(realm: Realm, text: str) -> Code:
-    code, _ = await redeem(Change(await realm.directory.database()), text)
+    code, _ = await redeem(await realm.directory.view(), text)
     return code
 
 
@@ -105,6 +105,8 @@ async def make(realm: Realm, code: Code) -> Letter:
 
     async def work(change: Change) -> Letter:
         if code.kind == SIGN_IN:
+            if realm.settings.closed_sign_up and not await change.get(by_email(code.email)):
+                raise Refused("EMAIL_NOT_FOUND")  # its link would be of no use
             return issue(realm, change, code)
         account = await change.find(by_email(code.email) if code.email else by_uid(code.uid))
         if not account or code.uid not in ("", account.uid):

@@ -8,6 +8,7 @@ restoring or deleting of the database. They share its commit path, and so its du
     c expiry hash     a one-time code
     e time random     sessions that ended then, for every server to hear of
     k                 the keys that sign ID tokens
+    t                 the highest counts of attempts
 
 Any server works out a `Change` from what it reads, taking as long over a password as it needs. The server that
 sequences the database commits it if those rows are still the same. Otherwise the work is done again.
@@ -32,7 +33,7 @@ from firebrick.model.errors import Unknown
 Result = TypeVar("Result")
 
 TABLE = Table(b"accounts/", survives_clear=True)
-USERS, ALIASES, CODES, ENDED, KEYS = b"u", b"a", b"c", b"e", b"k"
+USERS, ALIASES, CODES, ENDED, KEYS, ATTEMPTS = b"u", b"a", b"c", b"e", b"k", b"t"
 
 _TAKEN = {b"e": "EMAIL_EXISTS", b"p": "PHONE_NUMBER_EXISTS", b"i": "FEDERATED_USER_ID_ALREADY_LINKED"}
 _ROWS_PER_PAGE = 500
@@ -163,13 +164,16 @@ class Directory:
         await database.snapshot()
         return database
 
+    async def view(self) -> Change:
+        return Change(await self.database())
+
     async def find(self, name: bytes) -> Account | None:
-        return await Change(await self.database()).find(name)
+        return await (await self.view()).find(name)
 
     async def change(self, work: Callable[[Change], Awaitable[Result]]) -> Result:
         """`work` may run more than once. If it raises, nothing is written."""
         while True:
-            change = Change(await self.database())
+            change = await self.view()
             result = await work(change)
             if not change.rows:
                 return result
@@ -201,7 +205,7 @@ class Directory:
 
     async def search(self, text: str, limit: int) -> list[Account]:
         """The account with this uid or phone number, and those whose address starts so."""
-        change = Change(await self.database())
+        change = await self.view()
         holders, _ = await TABLE.under(by_email(text.lower())).page(change.database, limit)
         names = dict.fromkeys([by_uid(text), by_phone(text), *(USERS + uid for uid in holders.values())])
         await change.fetch(names)

@@ -88,7 +88,7 @@ async def look_up(realm: Realm, wanted: Lookup) -> Answer:
             names.append(by_email(records.check_email(email)))
     if len(names) > BATCH_MAX:
         raise Refused("MAXIMUM_USER_COUNT_EXCEEDED")
-    change = Change(await realm.directory.database())
+    change = await realm.directory.view()
     await change.fetch(names)
     found = {account.uid: account for name in names if (account := await change.find(name))}
     return wire.present({"users": list(map(wire.describe, found.values()))})
@@ -138,10 +138,10 @@ async def revoke_all(realm: Realm) -> None:
         await revoke([account.uid for account in accounts if account.sessions])
 
 
-async def download(realm: Realm, request: Request) -> Answer:
+async def download(realm: Realm, request: Request, with_hashes: bool = True) -> Answer:
     limit = min(request.max_results, BATCH_MAX) if request.max_results >= 0 else BATCH_MAX
     accounts = await realm.directory.page(limit + 1, request.next_page_token)
-    users = [wire.describe(account, with_hash=True) for account in accounts[:limit]]
+    users = [wire.describe(account, with_hashes) for account in accounts[:limit]]
     return wire.present({"users": users, "nextPageToken": accounts[-2].uid if len(accounts) > limit > 0 else ""})
 
 
@@ -155,11 +155,8 @@ async def upload(realm: Realm, request: Request) -> Answer:
     for index, given in enumerate(request.users):
         try:
             user = wire.parse(given, wire.User)
-            account, plain = wire.imported(user, scrypt), user.raw_password
-            if realm.settings.production and account.password.startswith(passwords.EMULATOR):
-                plain = account.password.partition(":password=")[2]
-            if plain:
-                account.password = await realm.passwords.hash(plain, BACKEND)
+            account = wire.imported(user, scrypt)
+            await _hash_if_plain(realm, account, user.raw_password)
             accounts.append((index, account))
         except Refused as refusal:
             errors[index] = str(refusal)
@@ -186,8 +183,15 @@ async def upload(realm: Realm, request: Request) -> Answer:
     return wire.present({"error": [{"index": index, "message": errors[index]} for index in sorted(errors)]})
 
 
+async def _hash_if_plain(realm: Realm, account: Account, plain: str = "") -> None:
+    if plain := plain or (passwords.emulators(account.password) if realm.settings.production else ""):
+        account.password = await realm.passwords.hash(plain, BACKEND)
+
+
 async def restore(realm: Realm, accounts: list[Account]) -> None:
     """A backup reads accounts one after another. If an address moved meanwhile, its later holder is the right one."""
+    for account in accounts:
+        await _hash_if_plain(realm, account)
 
     async def work(change: Change) -> None:
         await change.fetch(name for each in accounts for name in (by_uid(each.uid), *directory.aliases(each)))
@@ -220,7 +224,7 @@ async def make_cookie(realm: Realm, request: Request) -> Answer:
         raise Refused("OPERATION_NOT_ALLOWED : Only dev makes session cookies.")
     if request.valid_duration not in _COOKIE_SECONDS:
         raise Refused("INVALID_DURATION")
-    user = await realm.user(Change(await realm.directory.database()), request.id_token)
+    user = await realm.user(await realm.directory.view(), request.id_token)
     issuer, expiry = f"https://session.firebase.google.com/{realm.project}", records.now() // 1000
     claims = tokens.claims_of(*user) | {"iss": issuer, "exp": expiry + request.valid_duration}
     return {"sessionCookie": await realm.tokens.sign(claims)}

@@ -12,7 +12,7 @@ import hashlib
 import os
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
@@ -33,6 +33,8 @@ _SCRYPT = "$firebase-scrypt$"
 _STRONG = argon2.PasswordHasher(time_cost=2, memory_cost=19 * 1024, parallelism=1)  # as OWASP advises
 _QUICK = argon2.PasswordHasher(time_cost=1, memory_cost=256, parallelism=1)  # for dev, where test suites sign up
 _IMPORTED_KIB_MAX, _IMPORTED_PASSES_MAX = 128 * 1024, 10
+
+_PADDING_MIN = 8
 
 _THREADS = min(max((os.cpu_count() or 1) // 2, 1), 8)  # the other cores are left to the database
 _WAITING_PER_THREAD = 200  # about five seconds' work
@@ -86,15 +88,32 @@ def check_argon2(stored: str) -> str:
     return stored
 
 
+def emulators(stored: str) -> str:
+    """The password in one of the Auth emulator's hashes, and nothing for any other."""
+    return stored.partition(":password=")[2] if stored.startswith(EMULATOR) else ""
+
+
 def _matches(stored: str, password: str) -> bool:
     if parsed := Scrypt.parse(stored):
         scrypt, hashed, salt = parsed
         return secrets.compare_digest(scrypt.hash(password, salt), hashed)
-    if stored.startswith(EMULATOR):
-        return secrets.compare_digest(stored.partition(":password=")[2].encode(), password.encode())
+    if plain := emulators(stored):
+        return secrets.compare_digest(plain.encode(), password.encode())
     with contextlib.suppress(argon2.exceptions.VerificationError):
         return _STRONG.verify(stored, password)
     return False
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, text.lower()))
+
+
+def _is_obvious(password: str, context: Iterable[str]) -> bool:
+    """Digits and punctuation around a known word add little, unless they would make a password by themselves."""
+    plain, letters = password.lower(), _letters(password)
+    words = {word for each in context for word in (each.lower(), each.lower().partition("@")[0])}
+    is_padded = letters and letters in map(_letters, words) and len(plain) - len(letters) < _PADDING_MIN
+    return bool(plain in _common() or plain in words or is_padded or len(set(plain)) == 1)
 
 
 @functools.cache
@@ -108,6 +127,7 @@ class Passwords:
     def __init__(self, settings: Settings) -> None:
         self._production = settings.production
         self.length_min = settings.password_length or (8 if self._production else 6)
+        self._names = ("firebrick", settings.app_name or "")
         self._hasher = _STRONG if self._production else _QUICK
         self._width = max(_THREADS // settings.workers, 1)
         self._threads = ThreadPoolExecutor(self._width, "passwords")
@@ -123,10 +143,9 @@ class Passwords:
             raise Refused(f"WEAK_PASSWORD : Password should be at least {self.length_min} characters")
         if len(password) > LENGTH_MAX:
             raise Refused(f"PASSWORD_DOES_NOT_MEET_REQUIREMENTS : Password may contain at most {LENGTH_MAX} characters")
-        plain, obvious = password.lower(), {"firebrick", *context, *(each.partition("@")[0] for each in context)}
 
         def work() -> str:
-            if self._production and (plain in _common() or plain in obvious or len(set(plain)) == 1):
+            if self._production and _is_obvious(password, (*self._names, *context)):
                 raise Refused("WEAK_PASSWORD : This password is too easy to guess")
             return self._hasher.hash(password)
 

@@ -1,6 +1,6 @@
 """What users may do with their own accounts."""
 
-from firebrick.accounts import codes, signing_in, wire
+from firebrick.accounts import codes, records, signing_in, wire
 from firebrick.accounts.directory import Change
 from firebrick.accounts.realm import Realm
 from firebrick.accounts.records import Account, Refused
@@ -8,7 +8,7 @@ from firebrick.accounts.wire import Answer, Request
 
 
 async def look_up(realm: Realm, request: Request, address: str) -> Answer:
-    account, _, _ = await realm.user(Change(await realm.directory.database()), request.id_token)
+    account, _, _ = await realm.user(await realm.directory.view(), request.id_token)
     return {"users": [wire.describe(account)]}
 
 
@@ -19,9 +19,9 @@ async def update(realm: Realm, request: Request, address: str) -> Answer:
         return await signing_in.sign_up(realm, request, address)
     removed = [*request.delete_provider, *(["password"] if "PASSWORD" in request.delete_attribute else [])]
     is_sensitive = bool(request.password or removed)
-    found, _, _ = await realm.user(Change(await realm.directory.database()), request.id_token, is_sensitive)
-    if request.email.lower() not in ("", found.email):
-        raise Refused("OPERATION_NOT_ALLOWED : Please verify the new email before changing email.")
+    found, _, _ = await realm.user(await realm.directory.view(), request.id_token, is_sensitive)
+    if request.email and records.check_email(request.email) != found.email:
+        raise Refused(records.VERIFY_FIRST)
     hashed = ""
     if request.password:
         realm.require("password")

@@ -90,6 +90,7 @@ class Realm:
         live = sorted((each for each in account.sessions.items() if self._lasts(each[1], now)), key=_last_use)
         session_id, session = _session_id(token), Session(provider, now, now, claims)
         account.sessions, account.signed_in_at = dict([*live[1 - _SESSIONS_MAX :], (session_id, session)]), now
+        account.used_at = now
         await change.save(account)
         return {
             "localId": account.uid,
@@ -107,7 +108,7 @@ class Realm:
 
             async def touch(change: Change) -> None:
                 account, session = self._check(await change.find(by_uid(uid)), session_id)
-                session.used_at = records.now()
+                account.used_at = session.used_at = records.now()
                 await change.save(account)
 
             with contextlib.suppress(ResourceExhausted):  # a full disk must not keep users from reading

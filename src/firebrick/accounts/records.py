@@ -11,7 +11,7 @@ from msgspec import Struct
 from firebrick.model.errors import InvalidArgument
 
 # Firebase Auth's limits
-_UID_MAX = 128
+_UID_MAX = 256  # the Admin SDKs stop at 128
 _EMAIL_MAX = 256
 _NAME_MAX = 256
 _URL_MAX = 2048
@@ -19,11 +19,13 @@ _CLAIMS_BYTES_MAX = 1000
 
 # Nothing that a mail header or an SMTP command gives a meaning to, so that an address is always one mailbox.
 _EMAIL = re.compile(r'(?!.*=\?)[^\s"(),:;<>@\[\\\]]+@[\w-]+(\.[\w-]+)*')
-_PHONE = re.compile(r"\+[0-9]{1,15}")
+_PHONE = re.compile(r"\+[1-9][0-9]{0,14}")
 _RESERVED_CLAIMS = frozenset({
     "acr", "amr", "at_hash", "aud", "auth_time", "azp", "c_hash", "cnf", "exp", "firebase", "iat", "iss", "jti", "nbf",
     "nonce", "sub",
 })  # fmt: skip
+
+VERIFY_FIRST = "OPERATION_NOT_ALLOWED : Please verify the new email before changing email."
 
 
 class Refused(InvalidArgument):
@@ -57,6 +59,7 @@ class Account(Struct, omit_defaults=True):
     uid: str
     created_at: int = 0
     signed_in_at: int = 0
+    used_at: int = 0  # the latest of any session's, ended or not
     email: str = ""  # in lower case
     email_verified: bool = False
     display_name: str = ""
@@ -93,6 +96,10 @@ class Account(Struct, omit_defaults=True):
     def set_email(self, email: str, verified: bool) -> None:
         self.email, self.email_verified = email, verified
         self.end_sessions()
+
+    def check_keeps_email(self, email: str) -> None:
+        if self.email not in ("", email):
+            raise Refused(VERIFY_FIRST)
 
     def prove_email(self) -> None:
         """Someone has shown that the address is theirs. Whoever put it here without showing that loses every way in."""

@@ -35,7 +35,7 @@ async def sign_up(realm: Realm, request: Request, address: str) -> Answer:
     else:
         realm.require("anonymous", "ADMIN_ONLY_OPERATION")
     if request.id_token:
-        await realm.user(Change(await realm.directory.database()), request.id_token, recent=True)
+        await realm.user(await realm.directory.view(), request.id_token, recent=True)
         await realm.attempts.spend(realm.attempts.sign_up(address))
     else:
         await realm.admit_sign_up(address)
@@ -44,8 +44,9 @@ async def sign_up(realm: Realm, request: Request, address: str) -> Answer:
 
     async def work(change: Change) -> tuple[Account, Answer]:
         account = (await realm.user(change, request.id_token))[0] if request.id_token else wire.new_account()
-        if account.email not in ("", email):
-            raise Refused("OPERATION_NOT_ALLOWED : Please verify the new email before changing email.")
+        account.check_keeps_email(email)
+        if account.uses_custom_token and not account.email:  # the address's owner could never shut that way in
+            raise Refused(records.VERIFY_FIRST)
         wire.edit_profile(account, request)
         if email:
             account.email, account.email_verified = email, account.email_verified and bool(account.email)
@@ -77,7 +78,8 @@ async def with_password(realm: Realm, request: Request, address: str) -> Answer:
             raise Refused("INVALID_LOGIN_CREDENTIALS")
         account.password = kept
         tokens = await realm.begin(change, account, "password")
-        return {**tokens, "email": email, "displayName": account.display_name, "registered": True}
+        picture = wire.present({"profilePicture": account.photo_url})
+        return {**tokens, "email": email, "displayName": account.display_name, "registered": True, **picture}
 
     guess = realm.attempts.guess(email, address)
     await realm.attempts.spend(guess)
@@ -102,8 +104,7 @@ async def with_link(realm: Realm, request: Request, address: str) -> Answer:
         account = holder = await change.find(by_email(email))
         if request.id_token:
             account, session_id, _ = await realm.user(change, request.id_token, recent=True)
-            if account.email not in ("", email):
-                raise Refused("OPERATION_NOT_ALLOWED : Please verify the new email before changing email.")
+            account.check_keeps_email(email)
             del account.sessions[session_id]
         elif account:
             account.prove_email()

@@ -11,12 +11,14 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from firebrick.accounts import passwords, records
 from firebrick.accounts.passwords import Scrypt
 from firebrick.accounts.records import Account, Identity, Refused
+from firebrick.model import clock
 
 Answer: TypeAlias = dict[str, Any]
 Time: TypeAlias = Annotated[int, Meta(ge=0, lt=2**48)]
 Name: TypeAlias = Annotated[str, Meta(max_length=1024)]  # anything longer is no account's, and makes too long a key
 
-_REDACTED = base64.b64encode(b"REDACTED").decode()
+REDACTED = base64.b64encode(b"REDACTED").decode()
+
 _UID_LETTERS, _UID_LENGTH = string.ascii_letters + string.digits, 28
 
 
@@ -152,7 +154,7 @@ def describe(account: Account, with_hash: bool = False) -> Answer:
         providers.append(
             present({"providerId": "password", "federatedId": email, "email": email, "rawId": email, **profile})
         )
-    hashed, salt = _exported(account.password) if with_hash else (account.password and _REDACTED, "")
+    hashed, salt = _exported(account.password) if with_hash else (account.password and REDACTED, "")
     return present({
         "localId": account.uid,
         "email": account.email,
@@ -171,6 +173,7 @@ def describe(account: Account, with_hash: bool = False) -> Answer:
         "validSince": str(account.valid_since // 1000),
         "createdAt": str(account.created_at),
         "lastLoginAt": str(account.signed_in_at or ""),
+        "lastRefreshAt": clock.rfc3339(account.used_at * 1000) if account.used_at else None,
     })  # fmt: skip
 
 
@@ -228,7 +231,7 @@ def imported(user: User, scrypt: Scrypt | None) -> Account:
 def _imported_hash(user: User, scrypt: Scrypt | None) -> str:
     if max(len(user.password_hash), len(user.salt)) > passwords.LENGTH_MAX + 256:
         raise Refused("INVALID_PASSWORD_HASH : It is too long.")
-    if user.password_hash.startswith(passwords.EMULATOR) and user.password_hash.partition(":password=")[2]:
+    if passwords.emulators(user.password_hash):
         return user.password_hash
     hashed = from_base64(user.password_hash, "INVALID_PASSWORD_HASH")
     if hashed.startswith(passwords.ARGON2.encode()) and hashed.isascii():

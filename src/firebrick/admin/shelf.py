@@ -46,6 +46,7 @@ class Label(msgspec.Struct, frozen=True):
     time: int
     size_bytes: int
     databases: tuple[Held, ...]
+    users: int = 0
 
 
 class _Folder:
@@ -121,7 +122,7 @@ class Shelf:
             Held(name, admin_record.uid(name, config), summary.documents[name])
             for name, config in summary.definitions.items()
         )
-        return Label(backup_id, summary.time, size_bytes, tuple(held))
+        return Label(backup_id, summary.time, size_bytes, tuple(held), sum(summary.users.values()))
 
     def opened(self, label: Label) -> contextlib.AbstractAsyncContextManager[Path]:
         return self._fetched(f"{label.id}.backup")

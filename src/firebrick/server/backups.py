@@ -18,11 +18,11 @@ from firebrick.admin.project_backups import ProjectBackups
 from firebrick.admin.shelf import Label
 from firebrick.model import audit, clock, limits, paths
 from firebrick.model.caller import Caller
-from firebrick.model.errors import NotFound, excerpt
+from firebrick.model.errors import NotFound, PermissionDenied, excerpt
 from firebrick.server import bodies
 from firebrick.server.application import Application
 from firebrick.service.api import Service
-from firebrick.transfer import changes, files
+from firebrick.transfer import changes, dumping, files
 
 
 class Listed(msgspec.Struct, rename="camel"):
@@ -40,6 +40,7 @@ class _Found(NamedTuple):
     listed: Listed
     open: Callable[[], contextlib.AbstractAsyncContextManager[Path]]
     remove: Callable[[Caller], Awaitable[None]]
+    users: int = 0
 
 
 class _Rewind(msgspec.Struct, forbid_unknown_fields=True):
@@ -93,6 +94,8 @@ class Endpoints:
     async def _download(self, request: Request) -> Response:
         caller, project = await self._admit(request)
         found, stack = await self._find(project, request.path_params["id"]), self._app.until_answered(request)
+        if found.users and caller.read_only:
+            raise PermissionDenied(dumping.HOLDS_HASHES)
         location = found.listed.location
         with audit.recording(caller, "DownloadBackup", f"projects/{project}", location=location), files.reporting():
             file = stack.enter_context((await stack.enter_async_context(found.open())).open("rb"))
@@ -116,7 +119,12 @@ class Endpoints:
         def of_project(label: Label, expiry: int | None) -> _Found:
             documents = {held.name: held.documents for held in label.databases}
             listed = _listed(label.id, label.time, expiry, label.size_bytes, documents, shelf.location(label))
-            return _Found(listed, lambda: shelf.opened(label), lambda by: self._of_projects.remove(by, project, label))
+            return _Found(
+                listed,
+                lambda: shelf.opened(label),
+                lambda by: self._of_projects.remove(by, project, label),
+                label.users,
+            )
 
         found = [of_project(*each) for each in (await self._of_projects.expiries(project)).items()]
         found += map(self._of_database, await self._of_databases.of_project(project))

@@ -100,7 +100,7 @@ def routes(app: Application, databases: Databases) -> list[Route]:
             act = "Backup" if wanted.keys else "Export"
             audit.record(caller, act, database.name, collections=collection_ids, at=at, since=since)
         if wanted.keys:
-            content = _encoded(dumping.backup(databases, selected, project, wanted.time))
+            content = _encoded(dumping.backup(databases, selected, project, wanted.time, caller.read_only))
         else:
             content = _encoded(dumping.dump(selected, wanted.time, collection_ids, wanted.since))
         app.until_answered(request).push_async_callback(content.aclose)

@@ -15,9 +15,11 @@ from firebrick.database.config import Config
 from firebrick.database.leftovers import without_leftovers
 from firebrick.database.snapshot import Snapshot
 from firebrick.model import limits, paths
-from firebrick.model.errors import FirestoreError
+from firebrick.model.errors import FirestoreError, PermissionDenied
 from firebrick.transfer import changes, frames, loading
 from firebrick.transfer.frames import Definition, End, Frame, Header, Keys, Page, Users
+
+HOLDS_HASHES = "A backup holds users' accounts with their password hashes, so it takes a read-write key."
 
 _PAGE_BYTES = limits.MIB
 
@@ -71,16 +73,24 @@ async def dump(
 
 
 async def backup(
-    databases: Databases, selected: Sequence[Database], project: str | None, time: int | None = None
+    databases: Databases,
+    selected: Sequence[Database],
+    project: str | None,
+    time: int | None = None,
+    read_only: bool = False,
 ) -> AsyncGenerator[Frame]:
-    """A dump, with what else belongs to the project, or to every project."""
+    """A dump, with what else belongs to the project, or to every project. `read_only` is of whoever gets it."""
+    if read_only:
+        async for _ in _users(databases, selected, project):
+            raise PermissionDenied(HOLDS_HASHES)  # a backup without them would lock everyone out when it is needed
     stored = await databases.system.items("key/")
     keys = {key: row for key, row in stored.items() if project in (None, json.decode(row)["project"])}
     async with contextlib.aclosing(dump(selected, time)) as dumped:
         async for frame in dumped:
             if isinstance(frame, End):
-                async for users in _users(databases, selected, project):
-                    yield users
+                if not read_only:
+                    async for users in _users(databases, selected, project):
+                        yield users
                 if keys:
                     yield Keys(keys)
             yield frame

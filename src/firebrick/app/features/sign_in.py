@@ -57,7 +57,7 @@ def install(node: Node, verifier: "Verifier | None") -> None:
         return await directory.commit_here(node.service.committer, database, request)
 
     async def count(database: Database, request: bytes) -> bytes:
-        return await parts().realms.counts.serve(database, request)
+        return await parts().realms[paths.parse_database(database.name)[0]].attempts.serve(database, request)
 
     async def stop() -> None:
         for each in made:

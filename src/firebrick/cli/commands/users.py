@@ -223,13 +223,18 @@ def import_(
 @target_options
 def export(target: Target, file: Path) -> None:
     """Export users with their password hashes, as `firebase auth:export` does. FILE ends in .json or .csv."""
-    from firebrick.accounts import files
+    from firebrick.accounts import files, wire
     from firebrick.transfer import progress
     from firebrick.transfer.files import replacing_file, reporting
 
+    def whole(user: files.User) -> files.User:
+        if user.get("passwordHash") == wire.REDACTED:
+            raise SetupError("a read-only key may not read password hashes, so give a read-write one")
+        return user
+
     as_csv = files.is_csv(file)
     with reporting(), replacing_file(file, private=True) as output:
-        count = files.write(output, _everyone(target), as_csv)
+        count = files.write(output, map(whole, _everyone(target)), as_csv)
         if not count and file.exists() and file.stat().st_size:
             raise SetupError(f"{target.project} has no users, so {file} is left as it is")
     click.echo(f"Exported {progress.counted(count, 'user')} from {target.project} to {file}")

@@ -1,6 +1,7 @@
 """Which method a request calls, for whom, and the form of its answer."""
 
 import contextlib
+import functools
 import logging
 import re
 from collections.abc import Awaitable, Callable
@@ -30,6 +31,10 @@ _USERS_BODY_BYTES = 32 * limits.KIB
 _FIELDS = [*JSON_FIELDS, (b"cache-control", b"no-store")]
 _PATH = re.compile(r"/identitytoolkit\.googleapis\.com/v[12]/(?:projects/([^/:]+)[/:])?(.*)|.*/relyingparty/(.*)")
 _LOGGED = ("INVALID_LOGIN_CREDENTIALS", "INVALID_CUSTOM_TOKEN", "INVALID_IDP_RESPONSE", "USER_DISABLED")
+_AUDITED_FIELDS = (
+    "email", "emailVerified", "password", "customAttributes", "disableUser", "validSince", "linkProviderUserInfo",
+    "deleteProvider",
+)  # fmt: skip
 _NOT_OFFERED = "OPERATION_NOT_ALLOWED : This server has no phone, multi-factor, SAML, tenant or pop-up sign-in."
 
 # Version 3's names, which the mobile SDKs and the Firebase CLI use.
@@ -55,16 +60,16 @@ class _Act(NamedTuple):
 
     run: Callable[[Realm, Any], Awaitable[Answer]]
     audited_as: str = ""
-    writes: bool = True
+    run_read_only: Callable[[Realm, Any], Awaitable[Answer]] | None = None
     shape: Any = wire.Request
 
 
 _ACTS = {
     "signUp": _Act(managing.create, "CreateUser"),
-    "lookup": _Act(managing.look_up, writes=False, shape=wire.Lookup),
+    "lookup": _Act(managing.look_up, run_read_only=managing.look_up, shape=wire.Lookup),
     "update": _Act(managing.update, "UpdateUser"),
     "delete": _Act(managing.delete, "DeleteUser"),
-    "batchGet": _Act(managing.download, "ListUsers", writes=False),
+    "batchGet": _Act(managing.download, "ListUsers", functools.partial(managing.download, with_hashes=False)),
     "batchCreate": _Act(managing.upload, "ImportUsers"),
     "batchDelete": _Act(managing.delete_many, "DeleteUsers"),
     "sendOobCode": _Act(managing.send_code, "MakeUserLink"),
@@ -186,14 +191,16 @@ class Endpoints:
 
     async def _act(self, caller: Caller, realm: Realm, act: _Act, body: dict[str, Any]) -> Answer:
         self._service.admit(caller, paths.database_name(realm.project))
-        if act.writes and caller.read_only:
+        run = act.run_read_only if caller.read_only else act.run
+        if not run:
             raise PermissionDenied("INSUFFICIENT_PERMISSION : This key is read-only.")
         request = wire.parse(body, act.shape)
         if not act.audited_as:
-            return await act.run(realm, request)
-        details = wire.present({"uid": request.local_id, "users": len(request.users or request.local_ids) or None})
-        with audit.recording(caller, act.audited_as, f"projects/{realm.project}", **details):
-            return await act.run(realm, request)
+            return await run(realm, request)
+        with audit.recording(caller, act.audited_as, f"projects/{realm.project}", **_details(request, body)) as details:
+            answer = await run(realm, request)
+            details["uid"] = answer.get("localId", request.local_id)
+            return answer
 
     async def _serve(self, called: Method, exchange: Exchange, answer: Callable[[Call], Awaitable[Answer]]) -> None:
         call = self._calls.begin(called)
@@ -202,6 +209,14 @@ class Endpoints:
                 await waiting.respond(exchange, 200, msgspec.json.encode(await answer(call)), _FIELDS)
         except FirestoreError as error:
             _refuse(exchange, error, is_backend=bool(call.caller and call.caller.admin))
+
+
+def _details(request: wire.Request, body: dict[str, Any]) -> dict[str, Any]:
+    """For the audit log. A link names no uid, and may let its holder into the account."""
+    if request.request_type:
+        return {"kind": request.request_type, "address": request.email, "returned": request.return_oob_link}
+    sets = [name for name in _AUDITED_FIELDS if name in body]
+    return {"uid": request.local_id, "users": len(request.users or request.local_ids) or None, "sets": sets}
 
 
 def _refuse(exchange: Exchange, error: FirestoreError, is_backend: bool) -> None:

@@ -1,6 +1,5 @@
 """The projects that users sign in to, and which of them a request means."""
 
-from firebrick.accounts.attempts import Counts
 from firebrick.accounts.mail import Mailer
 from firebrick.accounts.passwords import Passwords
 from firebrick.accounts.realm import Realm
@@ -14,7 +13,6 @@ from firebrick.settings import Settings
 class Realms:
     def __init__(self, settings: Settings, databases: Databases, public_url: str) -> None:
         self.settings = settings
-        self.counts = Counts()
         self.in_use: dict[str, Realm] = {}
         self._passwords = Passwords(settings)
         self._mailer = Mailer(settings)

@@ -16,6 +16,7 @@ from firebrick.server.calls import Calls
 
 _FOLLOW_SECONDS = 1
 _FOLLOWS_PER_TIDYING = 60
+_FOLLOWS_PER_STORING = 3
 
 
 class Trust:
@@ -59,6 +60,8 @@ class Trust:
                 await self._realm.follow()
                 if turn % _FOLLOWS_PER_TIDYING == 0:
                     await self._realm.tidy()
+                if turn % _FOLLOWS_PER_STORING == 0:
+                    await self._realm.attempts.store()
             if self._has_ended:
                 self._has_ended = False
                 self._end(self._is_over)

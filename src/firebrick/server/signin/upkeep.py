@@ -47,12 +47,13 @@ class Upkeep:
 
     async def restore(self, request: Request) -> Response:
         """Take accounts as a backup holds them."""
-        _, realm = await self._open(request, writes=True)
+        caller, realm = await self._open(request, writes=True)
         try:
             accounts = list(map(records.decode, msgspec.msgpack.decode(await bodies.read(request), type=list[bytes])))
         except msgspec.DecodeError as error:
             raise InvalidArgument(f"The backup's users are malformed: {error}") from None
-        await managing.restore(realm, list(map(Account.without_secrets, accounts)))
+        with audit.recording(caller, "RestoreUsers", f"projects/{realm.project}", users=len(accounts)):
+            await managing.restore(realm, list(map(Account.without_secrets, accounts)))
         return bodies.json_response({})
 
     async def remove_all(self, request: Request) -> Response:
