@@ -45,11 +45,16 @@ def test_custom_tokens(shop, app):
         custom(key, reader),
         custom(key, exp=1),
         custom(key, exp=2**40),
+        custom(key, sub="another"),
         key.token,
         '{"uid":"a"}',
     ]
-    assert {present(token).error for token in [*invalid, custom(key, uid="")]} == {"INVALID_CUSTOM_TOKEN"}
+    assert {present(token).error for token in invalid} == {"INVALID_CUSTOM_TOKEN"}
     assert {present(custom(each)).error for each in (reader, shop.key(project="other"))} == {"CREDENTIAL_MISMATCH"}
+    odd = [{"uid": None}, {"uid": ""}, {"uid": 12345}, {"claims": [1]}, {"claims": {"k": "x" * 1000}}]
+    hosted = ["MISSING_IDENTIFIER", "INVALID_IDENTIFIER", None, "INVALID_CLAIMS", None]
+    assert [present(custom(key, **each)).error for each in odd] == hosted
+    assert present(custom(key, claims={"k": "x" * 4000})).error == "CLAIMS_TOO_LARGE"
     assert present(custom(key, claims={"sub": "other"})).error == "FORBIDDEN_CLAIM"
     assert app.read({"idToken": custom(key)}, "users/own-1") == 401  # its holder does not become the backend
 

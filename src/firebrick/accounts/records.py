@@ -159,9 +159,9 @@ def check_identity(identity: Identity) -> Identity:
     return identity
 
 
-def check_claims(text: str) -> str:
-    if len(text.encode()) > _CLAIMS_BYTES_MAX:
-        raise Refused(f"CLAIMS_TOO_LARGE : Custom claims take at most {_CLAIMS_BYTES_MAX} bytes.")
+def check_claims(text: str, bytes_max: int = _CLAIMS_BYTES_MAX) -> str:
+    if len(text.encode()) > bytes_max:
+        raise Refused(f"CLAIMS_TOO_LARGE : Custom claims take at most {bytes_max} bytes.")
     try:
         claims = parse_claims(text)
     except (msgspec.DecodeError, RecursionError):

@@ -13,6 +13,8 @@ from firebrick.accounts.records import Account, Identity, Refused
 from firebrick.accounts.wire import Answer, Request
 from firebrick.model.errors import FirestoreError
 
+_TOKEN_CLAIMS_BYTES_MAX = 4000  # ours; Firebase Auth does not hold a custom token's to the limit of an account's
+
 
 class Vouched(NamedTuple):
     """What another provider's ID token says, once it has been verified."""
@@ -120,10 +122,11 @@ async def with_link(realm: Realm, request: Request, address: str) -> Answer:
 
 async def with_custom_token(realm: Realm, claims: dict[str, Any]) -> Answer:
     """`claims` are of a token that has been verified."""
-    uid = claims.get("uid")
+    if (uid := claims.get("uid")) is None:
+        raise Refused("MISSING_IDENTIFIER")
     if not isinstance(uid, str | int) or not 0 < len(str(uid)) <= 128:
-        raise Refused("INVALID_CUSTOM_TOKEN : Its uid must have 1 to 128 characters.")
-    own = records.check_claims(msgspec.json.encode(claims.get("claims")).decode())
+        raise Refused("INVALID_IDENTIFIER : The token's uid must have 1 to 128 characters.")
+    own = records.check_claims(msgspec.json.encode(claims.get("claims")).decode(), _TOKEN_CLAIMS_BYTES_MAX)
     await realm.attempts.spend(realm.attempts.trade("custom", str(uid)))
 
     async def work(change: Change) -> Answer:

@@ -96,8 +96,9 @@ async def _signed_by_key(keyring: Keyring, project: str, token: str, issuer: obj
         key.public_key,
         ["RS256"],
         audience=_CUSTOM_AUDIENCE,
+        subject=str(issuer),
         leeway=CLOCK_SKEW_SECONDS,
-        options={"require": ["iat", "exp"]},
+        options={"require": ["iat", "exp", "sub"]},
     )
     if not 0 < float(claims["exp"]) - time.time() <= TOKEN_SECONDS + CLOCK_SKEW_SECONDS:
         raise jwt.ExpiredSignatureError
