@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from firebrick.automation.functions import manifest, parameters
-from firebrick.automation.functions.timetables import Timetable
 from firebrick.model import clock
 from firebrick.model.errors import InvalidArgument
+from firebrick.model.timetables import Timetable
 
 ZONE = "Europe/Berlin"
 START = datetime(2026, 3, 27, 10, 7, tzinfo=ZoneInfo(ZONE))  # a Friday, two days before summer time
@@ -36,6 +36,13 @@ def test_when_a_schedule_is_due(text, runs):
         time = timetable.after(time)
         found.append(f"{datetime.fromtimestamp(time / clock.SECOND, START.tzinfo):%m-%d %H:%M}")
     assert ", ".join(found) == runs
+
+
+@pytest.mark.parametrize("text", ["30 2 * * *", "every 30 minutes synchronized", "*/30 * * * *"])
+def test_the_hour_that_repeats_has_no_run_in_the_past(text):
+    """A backup or a function would then be due again as soon as it had run."""
+    time = clock.from_datetime(datetime.fromisoformat("2026-10-25T02:10+01:00"))
+    assert Timetable.parse(text, "Europe/Oslo").after(time) > time
 
 
 @pytest.mark.parametrize(
@@ -70,5 +77,5 @@ def test_options_that_depend_on_parameters():
     assert found.not_run == {
         "off": "omitted",
         "unset": "'params.OTHER' has no value",
-        "nowhere": "there is no time zone 'Mars'",
+        "nowhere": "'Mars' is not a time zone such as Europe/Oslo",
     }

@@ -7,9 +7,6 @@ import asyncio
 import collections
 import logging
 from pathlib import Path
-from zoneinfo import ZoneInfo
-
-from cronsim import CronSim, CronSimError
 
 from firebrick.admin import backup_health, shelf
 from firebrick.admin.backups import DAY, LONGEST_WAIT_SECONDS, RETRY_SECONDS
@@ -17,7 +14,8 @@ from firebrick.admin.shelf import Label, Shelf
 from firebrick.database import Database, Databases, admin_record
 from firebrick.model import audit, clock, paths
 from firebrick.model.caller import Caller
-from firebrick.model.errors import FirestoreError, SetupError
+from firebrick.model.errors import FirestoreError, InvalidArgument, SetupError
+from firebrick.model.timetables import Timetable
 from firebrick.settings import Settings
 from firebrick.transfer import buckets, dumping
 
@@ -35,21 +33,12 @@ class ProjectBackups:
             try:
                 if "://" in self.target:
                     buckets.check(self.target)
-                self.next_run(clock.now())
-            except SetupError as error:
+                self._timetable = Timetable.parse(self.plan.schedule, self.plan.time_zone, only_cron=True)
+            except (SetupError, InvalidArgument) as error:
                 raise SetupError(f"{settings.config or 'settings'}: [backup]: {error}") from None
 
     def next_run(self, after: int) -> int:
-        assert self.plan
-        try:
-            zone = ZoneInfo(self.plan.time_zone)
-        except (KeyError, ValueError, OSError):
-            raise SetupError(f"{self.plan.time_zone!r} is not a time zone such as Europe/Oslo") from None
-        try:
-            return clock.from_datetime(next(CronSim(self.plan.schedule, clock.to_datetime(after).astimezone(zone))))
-        except (CronSimError, StopIteration) as error:
-            problem = str(error).lower() or "it never comes"
-            raise SetupError(f"{self.plan.schedule!r} is not a cron schedule such as '0 3 * * *': {problem}") from None
+        return self._timetable.after(after)
 
     async def shelf(self, project: str) -> Shelf:
         if project not in self._shelves:

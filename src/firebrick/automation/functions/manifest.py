@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from firebrick.automation.functions import parameters
-from firebrick.automation.functions.timetables import Timetable
 from firebrick.automation.patterns import Pattern
 from firebrick.automation.triggers.definitions import EVENT_TYPE_PREFIX, TIMEOUT_SECONDS, parse_event_type
 from firebrick.automation.triggers.events import AUTH_CONTEXT_SUFFIX, FIRST_GENERATION_TYPES
 from firebrick.model import paths
 from firebrick.model.errors import InvalidArgument
+from firebrick.model.timetables import Timetable
 
 _FIRST_GENERATION_EVENTS = {name: event for event, name in FIRST_GENERATION_TYPES.items()}
 _OTHER_KINDS = {

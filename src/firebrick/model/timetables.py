@@ -1,4 +1,4 @@
-"""When a scheduled function is due. Cloud Scheduler takes cron's five fields, or App Engine's English:
+"""When a backup or a function is due. Cloud Scheduler takes cron's five fields, or App Engine's English:
 
 every 5 minutes                          every monday,friday 09:00
 every 2 hours synchronized               1st,third sunday of month 04:00
@@ -30,24 +30,27 @@ class Timetable:
     interval_seconds: int = 0  # in place of those: from one run to the next
 
     @staticmethod
-    def parse(text: str, zone: str) -> "Timetable":
+    def parse(text: str, zone: str, only_cron: bool = False) -> "Timetable":
         """Raises InvalidArgument."""
         try:
             place = ZoneInfo(zone)
         except (KeyError, ValueError, OSError):
-            raise InvalidArgument(f"there is no time zone {excerpt(zone)}") from None
+            raise InvalidArgument(f"{excerpt(zone)} is not a time zone such as Europe/Oslo") from None
         try:
-            timetable = Timetable(text, place, *_translate(re.sub(r" ?, ?", ",", " ".join(text.lower().split()))))
+            words = re.sub(r" ?, ?", ",", " ".join(text.lower().split()))
+            timetable = Timetable(text, place, (words,)) if only_cron else Timetable(text, place, *_translate(words))
             timetable.after(clock.now())
         except (CronSimError, ValueError, StopIteration):
-            raise InvalidArgument(f"{excerpt(text)} is not a schedule") from None
+            raise InvalidArgument(f"{excerpt(text)} is not a schedule such as '0 3 * * *'") from None
         return timetable
 
     def after(self, time: int) -> int:
+        """In the hour that repeats when clocks go back, CronSim can answer with a time in the first of the two."""
         if self.interval_seconds:
             return time + self.interval_seconds * clock.SECOND
         start = datetime.fromtimestamp(time // clock.SECOND, self.zone)
-        return min([int(next(CronSim(cron, start)).timestamp()) for cron in self.crons]) * clock.SECOND
+        series = (map(clock.from_datetime, CronSim(cron, start)) for cron in self.crons)
+        return min([next(due for due in times if due > time) for times in series])
 
 
 def _translate(text: str) -> tuple[tuple[str, ...], int]:
