@@ -1,7 +1,9 @@
 """`firebrick databases`, and above all putting one back as it was."""
 
+import asyncio
 import json
 import random
+import threading
 from datetime import datetime
 
 import pytest
@@ -10,6 +12,7 @@ from click import BadParameter
 from firebrick.cli.parameters import Time
 from firebrick.database import replay
 from firebrick.model import clock
+from firebrick.transfer import changes
 from tests.support.servers import embedded, wait_until
 from tests.support.transfer import admin_client, command, contents, documents, put
 
@@ -97,6 +100,34 @@ def test_a_rewind_right_after_a_delete_brings_back_all_that_its_cascades_take(da
         wait_until(lambda: rest.get(f"/v1/{started['operation']}").json().get("done"))
         rest.get(settled)
         assert len(contents(server, project)) == 801
+
+
+@pytest.mark.parametrize("steps_done", [0, 3])
+def test_a_rewind_goes_on_after_a_restart_and_spares_later_writes(database, project, tmp_path, monkeypatch, steps_done):
+    commit_all, steps, is_stuck = changes.commit_all, iter(range(steps_done)), threading.Event()
+
+    async def until_stuck(*arguments):
+        if next(steps, None) is None:
+            is_stuck.set()
+            await asyncio.Future()
+        await commit_all(*arguments)
+
+    monkeypatch.setattr(replay, "_ENTRIES_PER_READ", 1)
+    monkeypatch.setattr(changes, "commit_all", until_stuck)
+    with embedded(data=tmp_path) as server, server.rest() as rest:
+        time = written_at(server, database, {f"a/{n}": {"n": 0} for n in range(3)})
+        before = documents(server, project)
+        for n in range(6):
+            put(server, database, {f"a/{n}": {"n": 1}, "a/0": {"n": n + 1}})
+        started = rest.post(f"/firebrick/v1/{database}/rewind", json={"time": time}).json()
+        wait_until(is_stuck.is_set)
+        put(server, database, {"orders/meanwhile": {}})
+        before["orders/meanwhile"] = documents(server, project)["orders/meanwhile"]
+        assert documents(server, project) != before
+    monkeypatch.undo()
+    with embedded(data=tmp_path) as server, server.rest() as rest:
+        wait_until(lambda: rest.get(f"/v1/{started['operation']}").json().get("done"))
+        assert documents(server, project) == before
 
 
 def test_a_time_that_is_not_kept_is_refused(run, server, database):

@@ -185,7 +185,7 @@ class Operations:
         return running[operation.id]
 
     async def _run(self, database: Database, operation: Operation) -> None:
-        job = self._job(database, done=operation.done, total=operation.total)
+        job = self._job(database, operation_id=operation.id, done=operation.done, total=operation.total)
         while database.is_leading:
             with contextlib.suppress(Unavailable, Unknown):  # storage is away for now
                 code, message = await _attempt(operation, job)

@@ -57,6 +57,7 @@ class Job:
     committer: Committer
     folder: Path
     backups: Backups
+    operation_id: str
     done: int = 0  # documents
     total: int = 0
 
@@ -340,7 +341,7 @@ class Rewind(_Task, frozen=True, kw_only=True):
                 job.done, job.total = done, total
                 await holds.renew()
 
-            await changes.rewind(job.committer, job.database, self.time, report)
+            await changes.rewind(job.committer, job.database, self.time, job.operation_id, report)
 
 
 # Backup schedules

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 
+from msgspec import msgpack
+
 from firebrick.commits import Committer, Origin
 from firebrick.database import Database, scans
 from firebrick.database.bulk import commit_all
@@ -10,10 +12,13 @@ from firebrick.database.changelog import Commit
 from firebrick.database.draft import Draft
 from firebrick.database.leftovers import wait_until_gone, without_leftovers
 from firebrick.database.mutations import Mutation
+from firebrick.database.tables import Table
 from firebrick.model import clock, paths, wire
 from firebrick.model.documents import Document
 from firebrick.model.errors import FailedPrecondition, InvalidArgument
 from firebrick.transfer import loading
+
+_REWINDS = Table(b"rewind/", survives_clear=True)  # one row: the latest one's id, and the time that it has got back to
 
 
 async def check_kept(database: Database, time: int) -> None:
@@ -53,23 +58,29 @@ async def since(
 
 
 async def rewind(
-    committer: Committer, database: Database, time: int, report: Callable[[int, int], Awaitable[None]]
+    committer: Committer, database: Database, time: int, rewind_id: str, report: Callable[[int, int], Awaitable[None]]
 ) -> None:
     """Undo every commit since `time`, by new commits, so that the History stays and a rewind can itself be undone.
 
     It goes from the newest to the oldest, some commits at a time. Each step thus leads to a state that the database
-    once had, which its unique indexes allowed. Running it again from the start gives the same result.
+    once had, which its unique indexes allowed. Run again with the same id, it goes on from the step that it was at, and
+    so spares what clients have written since it began.
     """
-    await wait_until_gone(database)  # or a cascade under way would delete what we bring back
-    until, steps, total = await database.strong_time(), [time], 0
+    last_id, until = msgpack.decode(row) if (row := await _REWINDS.get(database)) else ("", 0)
+    if last_id != rewind_id:
+        await wait_until_gone(database)  # or a cascade under way would delete what we bring back
+        until = await database.strong_time()
+        await _REWINDS.commit(database, {b"": msgpack.encode((rewind_id, until))})
+    steps, total = [time], 0
     while steps[-1] < until:
         commits, reached = await database.changes(steps[-1], until)
         steps.append(reached)
         await report(0, total := total + len(_before(commits)))
 
-    async def prepare(draft: Draft, part: Sequence[Mutation]) -> None:
+    async def prepare(end: int, draft: Draft, part: Sequence[Mutation]) -> None:
         draft.config.check_ready(database.name)
         database.at(time)  # refuses if the database has been cleared meanwhile
+        _REWINDS.write(draft, {b"": msgpack.encode((rewind_id, end))})
         await draft.apply(part)
 
     done, transact = 0, functools.partial(committer.transact, database, Origin.IMPORT)
@@ -84,7 +95,7 @@ async def rewind(
         writes = [loading.parse(each.wire, database.name, database.config.enterprise, keep_times=True) for each in kept]
         deletes = [Mutation(path, "delete") for path in before.keys() - {each.path for each in kept}]
         if before:
-            await commit_all(transact, prepare, deletes + writes)
+            await commit_all(transact, functools.partial(prepare, end), deletes + writes)
         await report(done := done + len(before), total)
 
 
