@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 EVENT_TYPES = ("created", "updated", "deleted", "written")
 EVENT_TYPE_PREFIX = "google.cloud.firestore.document.v1."
-Format = Literal["protobuf", "json", "emulator-v1", "emulator-v2"]
+Format = Literal["auto", "protobuf", "json", "first-generation", "emulator-v1", "emulator-v2"]
 
 TIMEOUT_SECONDS = 60.0  # as long as a Cloud Function may run by default
 CONCURRENCY = 16
@@ -37,7 +37,7 @@ class Trigger:
     documents: Pattern
     events: frozenset[str]
     url: str = field(repr=False)
-    format: Format = "protobuf"
+    format: Format = "auto"
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     timeout_seconds: float = TIMEOUT_SECONDS
     concurrency: int = CONCURRENCY
@@ -73,7 +73,7 @@ class _TriggerTable(tables.Table, rename="kebab"):
     url: str
     events: Annotated[list[str], msgspec.Meta(min_length=1)] = msgspec.field(default_factory=lambda: ["written"])
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=200)] | None = None
-    format: Literal["protobuf", "json"] = "protobuf"
+    format: Literal["auto", "protobuf", "json", "first-generation"] = "auto"
     headers: dict[str, str] = msgspec.field(default_factory=dict)
     timeout_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = TIMEOUT_SECONDS
     concurrency: Annotated[int, msgspec.Meta(ge=1, le=256)] = CONCURRENCY

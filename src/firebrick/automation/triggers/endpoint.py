@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import httpx
 
-from firebrick.automation.triggers import events
-from firebrick.automation.triggers.definitions import Trigger
+from firebrick.automation.triggers import events, formats
+from firebrick.automation.triggers.definitions import Format, Trigger
 from firebrick.automation.triggers.events import Event
 from firebrick.model import clock
 
@@ -21,8 +21,6 @@ OUTAGE_RETRY_SECONDS_MAX = 10  # few requests are made in an outage, and its end
 
 _ANSWER_BYTES = 64 * 1024  # read so that the connection can be used again; the content does not matter
 _IDLE_SECONDS = 1  # below gunicorn's and Node's, so that we never send on a connection that they are closing
-_NO_DOCUMENT = b"Cannot read properties of undefined"  # how a handler that cannot read protobuf usually fails
-_OVERLOADED = (429, 502, 503, 504)
 
 _tls = functools.cache(ssl.create_default_context)
 
@@ -43,6 +41,8 @@ class Endpoint:
         self._database_name = database_name
         self._slots = asyncio.Semaphore(trigger.concurrency)
         self._idle: list[httpx.AsyncClient] = []
+        self._format = trigger.format
+        self._asking = asyncio.Lock()
 
     async def send(self, event: Event) -> Undelivered | None:
         async with self._slots:
@@ -57,9 +57,27 @@ class Endpoint:
     async def _deliver_by_http(self, trigger: Trigger, database_name: str, event: Event) -> Undelivered | None:
         client = self._idle.pop() if self._idle else _new_client()
         try:
-            return await _post(client, trigger, *events.encode(event, database_name, trigger))
+            async with asyncio.timeout(trigger.timeout_seconds):
+                form = await self._choose_format(client)
+                failure = await _post(
+                    client, trigger, *events.encode(event, database_name, form, trigger.with_auth_context)
+                )
+        except TimeoutError:
+            failure = Undelivered(f"no answer within {trigger.timeout_seconds:g} s", is_outage=False)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            is_unreachable = isinstance(error, httpx.ConnectError | httpx.InvalidURL)
+            failure = Undelivered(f"{type(error).__name__}: {error}".removesuffix(": "), True, is_unreachable)
         finally:
             self._idle.append(client)
+        if failure:
+            self._format = trigger.format  # another handler may have taken its place
+        return failure
+
+    async def _choose_format(self, client: httpx.AsyncClient) -> Format:
+        async with self._asking:
+            if self._format == "auto":
+                self._format = await formats.ask(client, self.trigger)
+            return self._format
 
     def back_off(self, failures: float, longest_seconds: float) -> float:
         seconds: float = min(FIRST_RETRY_SECONDS * 2 ** min(failures, 20), longest_seconds) * random.uniform(0.5, 1)
@@ -88,22 +106,12 @@ def _new_client() -> httpx.AsyncClient:
 async def _post(
     client: httpx.AsyncClient, trigger: Trigger, headers: dict[str, str], body: bytes
 ) -> Undelivered | None:
-    request = client.stream("POST", trigger.url, headers={**trigger.headers, **headers}, content=body)
-    answer = b""
-    try:
-        async with asyncio.timeout(trigger.timeout_seconds), request as response:
-            async for piece in response.aiter_raw():
-                answer = answer or piece
-                if response.num_bytes_downloaded > _ANSWER_BYTES:
-                    break
-    except TimeoutError:
-        return Undelivered(f"no answer within {trigger.timeout_seconds:g} s", is_outage=False)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        is_unreachable = isinstance(error, httpx.ConnectError | httpx.InvalidURL)
-        return Undelivered(f"{type(error).__name__}: {error}".removesuffix(": "), True, is_unreachable)
+    async with client.stream("POST", trigger.url, headers={**trigger.headers, **headers}, content=body) as response:
+        async for _ in response.aiter_raw():
+            if response.num_bytes_downloaded > _ANSWER_BYTES:
+                break
     if response.is_success:
         return None
-    reason = f"HTTP {response.status_code} {response.reason_phrase}"
-    if trigger.format == "protobuf" and answer.startswith(_NO_DOCUMENT):
-        reason += '; a first-generation Node handler needs format = "json"'
-    return Undelivered(reason, response.status_code in _OVERLOADED)
+    return Undelivered(
+        f"HTTP {response.status_code} {response.reason_phrase}", response.status_code in formats.OVERLOADED
+    )

@@ -18,7 +18,7 @@ import msgspec
 from google.protobuf import json_format
 
 from firebrick.automation.identical import identical
-from firebrick.automation.triggers.definitions import EVENT_TYPE_PREFIX, Trigger
+from firebrick.automation.triggers.definitions import EVENT_TYPE_PREFIX, Format
 from firebrick.model import clock, paths, wire
 from firebrick.model.documents import Change
 from firebrick.model.paths import FieldPath
@@ -79,29 +79,30 @@ def first_generation(event: Event, database_name: str) -> dict[str, Any]:
     return {"data": {"value": {}, "oldValue": {}, "updateMask": {}, **_as_json(event.change)}, "context": context}
 
 
-def encode(event: Event, database_name: str, trigger: Trigger) -> tuple[dict[str, str], bytes]:
+def encode(event: Event, database_name: str, form: Format, with_auth_context: bool) -> tuple[dict[str, str], bytes]:
     """The headers and body of the request."""
-    if trigger.format == "emulator-v1":
+    if form in ("first-generation", "emulator-v1"):
         arguments = first_generation(event, database_name)
-        context = arguments["context"]
-        context["resource"] = {"name": context["resource"], "service": "firestore.googleapis.com"}
+        if form == "emulator-v1":
+            context = arguments["context"]
+            context["resource"] = {"name": context["resource"], "service": "firestore.googleapis.com"}
         return {"content-type": "application/json"}, msgspec.json.encode(arguments)
 
     attributes = attributes_of(event, database_name)
-    if trigger.with_auth_context:
+    if with_auth_context:
         attributes |= {"type": attributes["type"] + AUTH_CONTEXT_SUFFIX, "authtype": "unknown"}
     escaped = {key: quote(value, safe=_UNESCAPED) for key, value in attributes.items()}
-    if trigger.format == "emulator-v2" and escaped != attributes:
+    if form == "emulator-v2" and escaped != attributes:
         structured = attributes | {"datacontenttype": "application/json", "data": _as_json(event.change)}
         return {"content-type": "application/cloudevents+json"}, msgspec.json.encode(structured)
     headers = {f"ce-{key}": value for key, value in escaped.items()}
-    if trigger.format == "json":
+    if form == "json":
         # Node's functions framework fills in `datacontenttype` only from a header of that name.
         headers |= dict.fromkeys(["content-type", "ce-datacontenttype"], "application/json")
         return headers, msgspec.json.encode(_as_json(event.change))
     body = as_protobuf(event.change)
     headers["content-type"] = "application/protobuf"
-    return headers, base64.b64encode(body) if trigger.format == "emulator-v2" else body
+    return headers, base64.b64encode(body) if form == "emulator-v2" else body
 
 
 def as_protobuf(change: Change) -> bytes:
