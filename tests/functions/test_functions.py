@@ -215,6 +215,7 @@ def test_a_schedule_fires_once_in_a_cluster(start_server, folder, tmp_path):
     assert max(map((tries := times("failing")).count, tries)) == 2
 
 
+@pytest.mark.long
 def test_writes_through_any_worker_fire_once_with_their_author(start_server, folder, tmp_path):
     url = engines.storage_url("postgres")
     key = Key(tmp_path / "unused", PROJECT, storage=url)
@@ -250,7 +251,7 @@ def test_the_server_itself_as_author_and_a_copy_in_another_project(start_server,
     assert (copied["only_in_original"], copied["backlog"], copied["delivered"]) == (DATABASE, 0, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_which_commands_run_functions(start_server, tmp_path):
     (tmp_path / "functions").mkdir()
     (tmp_path / "firebase.json").write_text('{"functions": {"source": "functions"}}')

@@ -1,10 +1,14 @@
 // Loads the Firebase Functions of the current folder, and calls them for the server. `runtime.py` has the protocol.
 "use strict";
 
+const { once } = require("node:events");
 const fs = require("node:fs");
+const http = require("node:http");
+const { createRequire } = require("node:module");
 const net = require("node:net");
 const path = require("node:path");
 const readline = require("node:readline");
+const { text } = require("node:stream/consumers");
 const { pathToFileURL } = require("node:url");
 const { inspect } = require("node:util");
 
@@ -13,28 +17,51 @@ const channel = new net.Socket({ fd: Number(process.argv[2]) });
 const wellFormed = (key, value) => (typeof value === "string" ? Buffer.from(value).toString() : value);
 const send = (message) => channel.write(`${JSON.stringify(message, wellFormed)}\n`);
 
-// The modules behind the SDK's own `firebase-functions` command, which would serve the manifest on a public port.
-function discovery() {
-  let place;
+function sdkCommand() {
+  const places = createRequire(path.join(folder, "package.json")).resolve.paths("firebase-functions");
+  const file = places.map((place) => path.join(place, "firebase-functions", "package.json")).find(fs.existsSync);
+  if (!file) throw `firebase-functions is not installed: run \`npm install\` in ${folder}`;
+  const { version, bin } = require(file);
+  const [major, minor] = version.split(".").map(Number);
+  if (major < 3 || (major === 3 && minor < 20)) throw "this firebase-functions is too old: install version 3.20 or later";
+  return path.join(path.dirname(file), bin["firebase-functions"]);
+}
+
+// As the Firebase CLI does, we run the SDK's command and ask it by HTTP. It runs in this process, so the code is loaded
+// only once. It would listen on every interface and say so, but is given a socket in our private folder instead.
+async function discover(command) {
+  const socketPath = path.join(path.dirname(process.env._FIREBRICK_DOOR), String(process.pid));
+  const [{ listen }, { log }, { env }] = [http.Server.prototype, console, process];
+  let server;
+  http.Server.prototype.listen = function () {
+    return (server = listen.call(this, socketPath));
+  };
+  console.log = () => {};
+  process.env = { ...env, FUNCTIONS_CONTROL_API: "true" };
   try {
-    place = require.resolve("firebase-functions", { paths: [folder] });
-  } catch {
-    throw `firebase-functions is not installed: run \`npm install\` in ${folder}`;
+    require(command);
+  } finally {
+    [http.Server.prototype.listen, console.log, process.env] = [listen, log, env];
   }
-  while (path.basename(place) !== "lib" && place !== path.dirname(place)) place = path.dirname(place);
-  const [loader, manifest] = ["loader.js", "manifest.js"].map((file) => path.join(place, "runtime", file));
-  if (!fs.existsSync(loader)) throw "this firebase-functions is too old: install version 3.20 or later";
-  return { stackToWire: (stack) => stack, ...require(loader), ...require(manifest) };
+  try {
+    const [response] = await once(http.get({ socketPath, path: "/__/functions.yaml", agent: false }), "response");
+    if (response.statusCode !== 200) throw await text(response);
+    return JSON.parse(await text(response));
+  } finally {
+    server.close();
+  }
 }
 
 async function load() {
-  const { loadStack, stackToWire } = discovery();
-  const manifest = stackToWire(await loadStack(folder));
+  const command = sdkCommand();
+  let exported;
   try {
-    return [manifest, require(folder)];
-  } catch {
-    return [manifest, await import(pathToFileURL(require.resolve(folder)).href)];
+    exported = require(folder);
+  } catch (error) {
+    if (!["ERR_REQUIRE_ESM", "ERR_REQUIRE_ASYNC_MODULE"].includes(error?.code)) throw error;
+    exported = await import(pathToFileURL(require.resolve(folder)).href);
   }
+  return [await discover(command), exported];
 }
 
 const styles = {
