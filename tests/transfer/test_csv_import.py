@@ -41,6 +41,10 @@ def load(server, project, tmp_path):
         ("sep=;\r\n" + CLEAN.replace(",", ";").replace("; Jr", ", Jr"), []),
         (CLEAN.replace("1234.5", '"1234,5"'), ["--decimal", ","]),
         (CLEAN.replace(",", ", ").replace(",  Jr", ", Jr"), []),
+        (CLEAN + "Total,,1241.5,,,\r\n", []),
+        (CLEAN + ",Grand total:,1241.50,,2,\r\n,,,\r\n", []),
+        (CLEAN + ',,"1,241.5",,,', []),
+        ((CLEAN + "Summe,,1241.5").replace(",", ";").replace("; Jr", ", Jr").replace(".5", ",5"), []),
         (CLEAN.encode("cp1252"), ["--encoding", "cp1252"]),
         (CLEAN.replace(",", "\t").replace("\t Jr", ", Jr").encode("utf-16"), ["--encoding", "utf-16"]),
     ],
@@ -62,6 +66,24 @@ def test_what_only_looks_like_a_number_or_a_date_stays_text_unless_it_is_declare
         "f": "12",
     }
     assert "text, since line 3 has 'n/a'" in printed
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "count"),
+    [
+        ("name,n\na,$1\nb,$2\nTotal,$3\n", [], 2),
+        ("name,n\na,1\nb,2\nTotal,3\n", ["--keep-total"], 3),
+        ("name,n\nShell,1\nBP,2\nTotal,4\n", [], 3),
+        ("name,n\na,1\nb,2\nc,3\n", [], 3),
+        ("name,n\na,1\n,2\n,3\n", [], 3),
+        ("name,n\na,1\n,1\n", [], 2),
+        ("n\n1\n2\n3\n", [], 3),
+        ("name,n\nTotal,3\n", [], 1),
+    ],
+)
+def test_only_a_total_that_adds_up_is_left_out(load, content, flags, count):
+    printed, found = load(content, *flags)
+    assert (len(json.loads(found)), "Left out line 4" in printed) == (count, count < content.count("\n") - 1)
 
 
 def test_each_way_of_writing_a_negative_number(load):

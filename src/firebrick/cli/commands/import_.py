@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--type", "types", metavar="COLUMN=TYPE", multiple=True, help="For CSV, a column's type, as in zip=text.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="For CSV, the decimal mark. [default: as cells show]")
 @click.option("--encoding", metavar="NAME", help="For CSV, such as cp1252 or utf-16. [default: utf-8]")
+@click.option("--keep-total", is_flag=True, help="For CSV, import even a last row that sums the others.")
 @target_options
 def import_(target: Target, source: str, form: str | None, collections: tuple[str, ...], **for_csv: Any) -> None:
     """Import an export folder, a JSON Lines file or a CSV file.
@@ -61,11 +62,13 @@ def import_(target: Target, source: str, form: str | None, collections: tuple[st
     with places.reading(source) as path:
         is_csv = path.is_file() and (form or formats.to_read(source)) == "csv"
         if path.is_file() and not is_csv and any(for_csv.values()):
-            raise click.UsageError("--id, --type, --decimal and --encoding are for CSV. If it is, give --format csv.")
+            raise click.UsageError("--id, --type, --decimal, --encoding and --keep-total need --format csv.")
         sheet = _read_sheet(path, collections, **for_csv) if is_csv else None
         with progress.shown() as report:
             counts = asyncio.run(run(path, sheet, report))
     transfers.summarize("Imported", counts, "into")
+    if sheet and sheet.total_line:
+        click.echo(f"Left out line {sheet.total_line}, which is a total of the others. --keep-total imports it.")
     if sheet and sheet.kinds:
         display.columns(("COLUMN", "READ AS"), sheet.kinds.items())
     if sheet and not (sheet.has_paths or sheet.id_column):
@@ -79,6 +82,7 @@ def _read_sheet(
     types: tuple[str, ...],
     decimal: str | None,
     encoding: str | None,
+    keep_total: bool,
 ) -> "Sheet":
     from firebrick.transfer import files
     from firebrick.transfer.tables.csv_reading import KINDS, Options, Sheet
@@ -92,4 +96,4 @@ def _read_sheet(
         raise click.BadParameter(f"{encoding!r} is not an encoding.", param_hint="--encoding") from None
     collection = collections[0].strip("/") if len(collections) == 1 else None
     with files.reporting():
-        return Sheet(path, Options(collection, id_column, declared, decimal, encoding))
+        return Sheet(path, Options(collection, id_column, declared, decimal, keep_total, encoding))

@@ -15,7 +15,7 @@ from firebrick.model import paths
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.paths import FieldPath
 from firebrick.transfer import jsonl
-from firebrick.transfer.tables import cells
+from firebrick.transfer.tables import cells, totals
 
 KINDS = ("number", *cells.DECLARED)
 
@@ -29,6 +29,7 @@ class Options(NamedTuple):
     id_column: str | None = None
     types: Mapping[str, str] = {}
     decimal: str | None = None
+    keeps_total: bool = False
     encoding: str = "utf-8"
 
 
@@ -62,6 +63,8 @@ class Sheet:
         self._path = path
         self._options = options
         self._delimiter = ","
+        self.total_line: int | None = None
+        """That of a last row of totals, which is left out."""
         line, headings = next(self._rows(), (1, []))
         self._names = [cells.unguarded(heading).strip() for heading in headings]
         self._check_headings(line)
@@ -119,6 +122,8 @@ class Sheet:
         """Each row's cells that are not empty, by heading."""
         names = self._names
         for line, row in itertools.islice(self._rows(), 1, None):
+            if line == self.total_line:
+                return
             if "" in names or len(row) > len(names):
                 for name, cell in itertools.zip_longest(names, row, fillvalue=""):
                     if cell.strip() and not name:
@@ -143,7 +148,7 @@ class Sheet:
     def _survey(self, columns: dict[str, _Column]) -> dict[str, str]:
         """Show each column its cells, and return the types that the file declares."""
         declared: dict[str, str] = {}
-        for line, record in self._records():
+        for line, record in self._until_total():
             for column in columns.values():
                 if column.possible and (cell := record.get(column.name, "")).strip():
                     column.see(cell, line)
@@ -152,6 +157,21 @@ class Sheet:
                 if not all(kind in KINDS for kind in declared.values()):
                     raise self._error(line, f"the types in {cells.TYPES} must be among {', '.join(KINDS)}")
         return declared
+
+    def _until_total(self) -> Iterator[tuple[int, dict[str, str]]]:
+        """As `_records`, and it finds `total_line`."""
+        last = None
+        for following in self._records():
+            if last:
+                yield last
+            last = following
+        if last and not (self.has_paths or self._options.keeps_total):
+            self.total_line = last[0]
+            if totals.is_total(last[1], lambda: (record for _, record in self._records())):
+                return
+            self.total_line = None
+        if last:
+            yield last
 
     def _reader(self, column: _Column, kind: str | None) -> Callable[[str], Any]:
         marks = [mark for mark in cells.NUMBERS if mark in column.possible]
