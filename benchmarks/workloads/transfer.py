@@ -15,6 +15,7 @@ from benchmarks import dataset, targets
 from benchmarks.harness import Bench, alone, new_database, versus
 from firebrick.model import codec, protos
 from firebrick.model.limits import MIB
+from firebrick.model.values import Fields, Timestamp
 from firebrick.transfer import google_export
 
 _SUITE = """
@@ -171,21 +172,43 @@ async def transfer_million(bench: Bench) -> None:
         await check_users(bench, target, database, count)
 
 
+def _an_order(number: int) -> tuple[str, Fields]:
+    address = {"city": f"City {number % 100}", "zip": f"{number % 9999:04}"}
+    return f"orders/{dataset.document_id(number)}", {
+        "number": number,
+        "total": number * 1.5,
+        "status": ("new", "paid")[number % 2],
+        "placed": Timestamp(1_700_000_000_000_000 + number * 1000),
+        "customer": {"name": f"User {number}", "email": f"user{number}@example.com", "address": address},
+        "tags": ["a", f"t{number % 50}"],
+        "items": [{"sku": f"S{number % 977 + n}", "quantity": n + 1, "price": 9.5 + n} for n in range(number % 3 + 1)],
+    } | ({"note": "Leave it at the door."} if number % 7 == 0 else {})
+
+
 @alone(default=False)
 async def tables(bench: Bench) -> None:
+    await _export_tables(bench, "users", dataset.a_user)
+
+
+@alone(default=False)
+async def nested_tables(bench: Bench) -> None:
+    await _export_tables(bench, "orders", _an_order)
+
+
+async def _export_tables(bench: Bench, collection: str, make) -> None:
     """Each from starting the command to its exit. DuckDB checks the sum."""
     import duckdb
 
     count, database = bench.scale(1_000_000), new_database()
     folder = Path(bench.cleanup.enter_context(tempfile.TemporaryDirectory()))
     async with targets.firebrick(cwd=folder) as target:
-        await dataset.load(await bench.connect(target), database, count)
-    users = "--collection", "users", "--project", database.split("/")[1]
+        await dataset.load(await bench.connect(target), database, count, make)
+    which = "--collection", collection, "--project", database.split("/")[1]
     for form in ("Parquet", "CSV"):
         async with targets.firebrick(cwd=folder) as target:  # afresh, so that the load's memory is not counted
-            run, file = Commands(target, sample_seconds=0.5), folder / f"users.{form.lower()}"
-            label = f"{form} export of {count:,} documents"
-            bench.record(label, count / await run.rate(count, "export", file, *users), "s")
+            run, file = Commands(target, sample_seconds=0.5), folder / f"table.{form.lower()}"
+            label = f"{form} export of {count:,} {collection}"
+            bench.record(label, count / await run.rate(count, "export", file, *which), "s")
             run.record_memory(bench, f"{label}: peak memory of server and command")
         assert duckdb.sql(f"select sum(number) from '{file}'").fetchall() == [(count * (count - 1) // 2,)]
 

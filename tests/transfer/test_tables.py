@@ -16,6 +16,7 @@ from firebrick import cli
 from firebrick.database import replay
 from firebrick.model import clock
 from firebrick.model.values import GeoPoint, Reference, Timestamp, Vector
+from firebrick.transfer import plain
 from firebrick.transfer.tables import columns, writing
 from tests.support.servers import embedded
 from tests.support.transfer import command, contents, put
@@ -195,3 +196,9 @@ def test_changes_bring_an_earlier_table_up_to_date(tmp_path, project, database, 
 def test_refusals_leave_nothing(run, orders, tmp_path, arguments, message):
     assert message in run("export", *arguments, fails=True)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("inner", [1.5, None, math.nan, -math.inf, b"\xff", Timestamp(1), GeoPoint(1.0, 2.0)])
+def test_a_column_of_json_is_written_as_each_cell_would_be(inner):
+    values = [[1, "é"], {"b": [{"deep": [2.0, inner]}], "a": True}]
+    assert plain.each_to_json(values) == [plain.to_json(value) for value in values]

@@ -13,6 +13,7 @@ taken for `2.0`.
 import base64
 import math
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -24,6 +25,7 @@ from firebrick.model.values import INT64_MAX, INT64_MIN, Fields, GeoPoint, Refer
 
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _AS_IN_JSON = frozenset({str, int, bool, type(None)})
+_encode = msgspec.json.Encoder(order="sorted").encode
 _EXAMPLES = {
     "__timestamp__": '"2024-02-29T12:00:00Z"',
     "__bytes__": "base64 text",
@@ -62,7 +64,23 @@ def from_value(message: Message) -> Any:
 
 
 def to_json(value: Value) -> str:
-    return msgspec.json.encode(_from_decoded(value), order="sorted").decode()
+    return _encode(_from_decoded(value)).decode()
+
+
+def each_to_json(values: list[Value]) -> list[str]:
+    return list(map(bytes.decode, map(_encode, values)) if _are_json(values) else map(to_json, values))
+
+
+def _are_json(values: list[Value]) -> bool:
+    """Looks at a whole level of nesting at a time, which is far quicker than visiting each value."""
+    types = set(map(type, values))
+    if not types <= _AS_IN_JSON | {float, list, dict}:
+        return False
+    if float in types and not all(map(math.isfinite, [each for each in values if type(each) is float])):
+        return False
+    inner = [each for each in values if type(each) is list] if list in types else []
+    inner += [each.values() for each in values if type(each) is dict] if dict in types else []
+    return not inner or _are_json(list(chain.from_iterable(inner)))
 
 
 def _from_decoded(value: Value) -> Any:

@@ -16,7 +16,7 @@ import collections
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from firebrick.model.paths import FieldPath
@@ -84,7 +84,7 @@ class Survey:
             if name not in fields and self._room > 0:
                 fields[name], self._room = _Field(), self._room - 1
         for name in names.keys() & fields.keys():
-            self._note(fields[name], [each.get(name, ABSENT) for each in maps])
+            self._note(fields[name], _values(maps, name))
 
     def _note(self, seen: _Field, values: list[Value]) -> None:
         types = collections.Counter(map(type, values))
@@ -151,9 +151,9 @@ class Grid:
                 for name in sorted(unplanned.intersection(each)):
                     others[row][cells.column_name((*plan.path, name))] = each[name]
         for name, part in plan.parts.items():
-            values = [each.get(name, ABSENT) for each in maps]
+            values = _values(maps, name)
             if isinstance(part, Column):
-                yield values if self._fit_as_they_are(part, values) else self._cells(part, values, others)
+                yield self._cells(part, values, others)
                 continue
             inner, column = (
                 [value if type(value) is dict else _NOTHING for value in values],
@@ -164,14 +164,25 @@ class Grid:
                     others[row][column] = value
             yield from self._split(part, inner, others)
 
-    def _fit_as_they_are(self, column: Column, values: list[Value]) -> bool:
-        if column.kind == "array" or set(map(type, values)) != {_TYPES.get(column.kind)}:
-            return False
+    def _all_at_once(self, column: Column, values: list[Value]) -> list[Any] | None:
+        """The cells, in the usual case that all values fit."""
+        types = set(map(type, values))
+        if _Absent in types:
+            if (present := self._all_at_once(column, [value for value in values if value is not ABSENT])) is None:
+                return None
+            rest = iter(present)
+            return [None if value is ABSENT else next(rest) for value in values]
+        if column.kind == "json":
+            return plain.each_to_json(values) if types <= {dict, *_COMPOUNDS} else None
+        if not types <= {_TYPES[column.kind]} or (column.kind, column.element) == ("array", "double"):
+            return None
         if self._is_csv and column.kind in ("text", "bytes", "double"):
-            return all(map(math.isfinite, values) if column.kind == "double" else values)
-        return True
+            return values if all(map(math.isfinite, values) if column.kind == "double" else values) else None
+        return values
 
     def _cells(self, column: Column, values: list[Value], others: dict[int, Fields]) -> list[Any]:
+        if (found := self._all_at_once(column, values)) is not None:
+            return found
         found = [None if value is ABSENT else self._cell(column, value) for value in values]
         for row, value in enumerate(values):
             if found[row] is None and value is not ABSENT:
@@ -195,6 +206,10 @@ class Grid:
         if self._is_csv and type_ in (str, bytes, float):
             return value if (math.isfinite(value) if type_ is float else value) else None
         return value
+
+
+def _values(maps: list[Fields], name: str) -> list[Value]:
+    return list(map(dict.get, maps, repeat(name), repeat(ABSENT)))
 
 
 def _double(number: int) -> float | None:

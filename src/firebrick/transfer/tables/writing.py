@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import importlib.util
 import tempfile
 from collections.abc import Callable, Iterator
@@ -38,7 +39,7 @@ class Table:
     @contextlib.contextmanager
     def output(self) -> Iterator[Callable[[Frame], None]]:
         survey = Survey()
-        with files.replacing_file(self._path) as file, tempfile.TemporaryFile() as spool:
+        with files.replacing_file(self._path) as file, tempfile.TemporaryFile() as spool, _collecting_seldom():
 
             def take(frame: Frame) -> None:
                 if isinstance(frame, Page):
@@ -78,6 +79,17 @@ class Table:
                 batch = [paths, [path.rpartition("/")[2] for path in paths], *grid.split(_fields(documents))]
                 yield [*batch, created, updated, *([[not time for time in created]] if self._with_deletions else [])]
                 self._report("Writing", done := done + len(documents), self._count)
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A batch is a great many containers with no cycles, and looking for those would take a quarter of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _batches(page: Page) -> Iterator[list[bytes]]:
