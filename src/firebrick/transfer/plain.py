@@ -78,7 +78,7 @@ def _are_json(values: list[Value]) -> bool:
         return False
     if float in types and not all(map(math.isfinite, [each for each in values if type(each) is float])):
         return False
-    inner = [each for each in values if type(each) is list] if list in types else []
+    inner: list[Any] = [each for each in values if type(each) is list] if list in types else []
     inner += [each.values() for each in values if type(each) is dict] if dict in types else []
     return not inner or _are_json(list(chain.from_iterable(inner)))
 
