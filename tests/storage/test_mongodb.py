@@ -103,7 +103,7 @@ async def test_a_fenced_writer_that_wakes_and_dies_holds_no_rows(monkeypatch):
     url = storage_url("mongodb")
     fenced, other = await open_store(url), await open_store(url)
     await other.apply({}, Swap(b"slot 1", None, b"fenced"))
-    reached, resume = pause_once(monkeypatch, "end_session")
+    reached, resume = pause_once(monkeypatch, "abort_transaction")
     late = asyncio.create_task(fenced.apply({b"row": b"late"}, Swap(b"slot 1", b"ticketed", b"applied")))
     await reached.wait()
     await other.apply({b"row": b"other"}, Swap(b"slot 2", None, b"1"))
@@ -113,6 +113,17 @@ async def test_a_fenced_writer_that_wakes_and_dies_holds_no_rows(monkeypatch):
     assert await other.reader().get_many([b"row", b"slot 1"]) == [b"other", b"fenced"]
     await fenced.close()
     await other.close()
+
+
+async def test_a_session_that_lost_a_swap_is_not_lent_to_other_work():
+    """Whoever next finds that row held would end the session, and so interrupt that work."""
+    store = await open_store(storage_url("mongodb"))
+    await store.apply({}, Swap(b"pulse", None, b"1"))
+    with pytest.raises(Conflict):
+        await store.apply({}, Swap(b"pulse", b"0", b"2"))
+    async with store.client.start_session() as next_lent:
+        assert not await store.rows.database.writers.find_one({"_id": next_lent.session_id["id"]})
+    await store.close()
 
 
 @pytest.mark.parametrize("in_takeover", [False, True])

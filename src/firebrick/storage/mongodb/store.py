@@ -51,6 +51,7 @@ _DEFAULTS = {
 _APPENDIX = re.compile(r" \(configured timeouts|, full error|, Timeout:|, lsid: ")
 _WRITE_CONFLICT = 112
 _NO_SUCH_TRANSACTION = 251
+_REFUSALS = (Conflict, WrongHint)
 _TRANSIENT = (_WRITE_CONFLICT, INTERRUPTED)
 
 
@@ -157,9 +158,13 @@ class MongoStore(SharedStore):
                 await write(self.rows, session, batch, swap)
             with within(seconds):
                 await self._commit(session)
-        except BaseException:
-            with within(_ABORT_SECONDS):  # if the abort is lost, the next attempt evicts this one
-                await session.end_session()
+        except BaseException as error:
+            with within(_ABORT_SECONDS):
+                if session.in_transaction and _was_refused(error):
+                    await session.abort_transaction()
+                    self._idle_sessions[row].append((session, since))
+                else:  # if the abort is lost, the next attempt evicts this one
+                    await session.end_session()
             raise
         self._idle_sessions[row].append((session, since))
         return position_of(session)
@@ -178,6 +183,7 @@ class MongoStore(SharedStore):
             session, since = idle.pop()
             if time.monotonic() - since < SESSION_SECONDS:
                 return session, since
+            await self._writers.delete_one({"_id": session.session_id["id"]})
             await session.end_session()
         session = self.client.start_session()
         record = {"row": row, "since": datetime.now(UTC)}
@@ -229,6 +235,11 @@ class MongoStore(SharedStore):
 
     async def close(self) -> None:
         await self.client.close()
+
+
+def _was_refused(error: BaseException) -> bool:
+    """Such a session is kept. The driver would lend an ended one to other work, which an eviction would interrupt."""
+    return code_of(error) == _WRITE_CONFLICT if isinstance(error, PyMongoError) else isinstance(error, _REFUSALS)
 
 
 async def connect(url: str) -> MongoStore:
