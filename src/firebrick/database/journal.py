@@ -32,6 +32,7 @@ from firebrick.storage.contract import Conflict, Position, Reader, Room, Storage
 logger = logging.getLogger(__name__)
 
 CEILING_LEAD: Final = clock.SECOND  # at most this far ahead of the clock does a successor have to start
+_SLOW_LEAD_MAX: Final = 4 * clock.SECOND  # and this much more, if batches were slow while tickets were given
 BATCH_BYTES: Final = 2 * MIB  # writing a batch holds the event loop
 _SETTLE_SECONDS = 5.0  # how long callers wait to learn the fate of an uncertain batch
 _RETRY_SECONDS = 0.2
@@ -55,6 +56,7 @@ class Journal:
         self._discarded = discarded
         self._queue: collections.deque[Pending] = collections.deque()
         self._writer: asyncio.Task[None] | None = None
+        self._last_batch_took = 0  # in the clock's units
         self._failure = ""  # why the last batch failed, if it did
 
     @property
@@ -181,13 +183,14 @@ class Journal:
 
     async def _write(self, waiting: list[Pending]) -> None:
         before, timeline = self._durable, self.timeline
-        was_in_doubt = False
+        was_in_doubt, began = False, monotonic()
         try:
             reader = self._store.reader(timeline.position)
             rows = await batch_building.build(waiting, self._layout, reader, before.horizon)
             self.head = self._head_after(before, waiting, rows)
             position = await self._store.apply(rows, Swap(self._layout.head, before.encode(), self.head.encode()))
             self._note_durable(self.head, position)
+            self._last_batch_took = int((monotonic() - began) * clock.SECOND)
             self._failure = ""
         except Conflict:
             found = None
@@ -233,8 +236,9 @@ class Journal:
                 slots = count
         if before.slots and not slots:  # the Head speaks for the tickets' commits from now on
             last = max(last, timeline.ticketed_until)
-        # A ticket has to fit below the ceiling, even if the clock is behind.
-        ceiling = max(before.ceiling, timeline.newest + (CEILING_LEAD if slots else 0), clock.now() + CEILING_LEAD)
+        # A ticket has to fit below the ceiling, even if the clock is behind, and until the next batch has landed.
+        lead = CEILING_LEAD + (min(2 * self._last_batch_took, _SLOW_LEAD_MAX) if slots else 0)
+        ceiling = max(before.ceiling, timeline.newest + (lead if slots else 0), clock.now() + lead)
         epoch, batch = before.epoch, before.batch + 1
         return Head(epoch, batch, last, ceiling, horizon, configured, before.holder, slots, timeline.closed)
 

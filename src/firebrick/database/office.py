@@ -71,6 +71,7 @@ _MEMORY_SECONDS = 3.0  # a commit that was prepared longer ago may be refused
 _MEMORY_KEYS = 500_000  # or sooner, if more keys than this were written meanwhile
 _FIRST_SLOTS = 4
 _SPARE_SLOTS = 2  # with fewer free, the pool is doubled
+_BATCHES_AWAITED = 3  # by an Ask that finds no slot free, or the ceiling too low
 _RETRY_SECONDS = 0.05
 _PATIENCE_SECONDS = 5.0  # how long callers wait behind a ticket while the engine fails
 _STOPPING_SECONDS = 3.0
@@ -107,6 +108,7 @@ class Office:
         """A writer's message. It may be late or repeated, or have been meant for another sequencer."""
         message = tickets.decode_request(request)
         if isinstance(message, Ask):
+            await self._make_room(len(message.touches))
             return tickets.encode(self._grant(message, terms()))
         if isinstance(message, Working):
             if ticket := self._out.get(message.first):
@@ -120,6 +122,22 @@ class Office:
         return Closed(feed.closed, tickets.pack(feed.position), head.configured, clock.now(), head.epoch, is_busy)
 
     # Granting
+
+    async def _make_room(self, count: int) -> None:
+        """Slots and a higher ceiling come with our own batches, which are slow when we have too much to do.
+
+        To refuse a ticket then would have its commits forwarded to us, and the next batch would be slower still.
+        """
+        timeline, journal = self._timeline, self._journal
+        for _ in range(_BATCHES_AWAITED):
+            has_room = self._slots.free and max(clock.now(), timeline.newest) + count < timeline.ceiling
+            if has_room or not self.is_open or self.pauses or not journal.takes_every_commit:
+                return
+            self._asked_at = monotonic()
+            if not self._slots.free:
+                self._open()
+            with contextlib.suppress(FirestoreError):
+                await journal.flush()
 
     def _grant(self, ask: Ask, terms: Terms) -> Grant:
         timeline, touches = self._timeline, ask.touches
