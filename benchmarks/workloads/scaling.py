@@ -28,7 +28,7 @@ from firebrick.cluster.local.engine import LocalEngine
 from firebrick.model import codec
 
 SIZES = (1, 4, 8)
-SHARE = 0.08  # of a core. Eight such servers, their engine and the client fit on two cores.
+SHARES = {"PostgreSQL": 0.08, "MongoDB": 0.05}  # of a core. Eight such servers and their engine fit on two.
 _IN_FLIGHT = 256  # for each server. One that is near its limit has a queue, and so shares each round trip among many.
 _QUERIES_IN_FLIGHT = 64
 _LISTENERS = 1000  # on each server
@@ -167,12 +167,12 @@ async def scaling_held(bench: Bench) -> None:
     by_one: dict[str, float] = {}
     async with contextlib.aclosing(_fleets(bench)) as fleets:
         async for name, load, fleet in fleets:
-            size, fleet.share = len(fleet.servers), SHARE
+            size, fleet.share = len(fleet.servers), SHARES[name]
             for operation in (load.reads, load.queries, load.writes) if size <= 4 else (load.writes,):
                 cost, label = await operation(), f"{name}: {operation.__name__}"
                 times = cost.rate / by_one.setdefault(label, cost.rate)
                 note = f"({times:.2f}x; the busiest used {cost.busiest_share:.1%} of a core)"
-                bench.record(f"{label}, {_servers(size)} held to {SHARE:.0%} of a core", cost.rate, "/s", note)
+                bench.record(f"{label}, {_servers(size)} held to {fleet.share:.0%} of a core", cost.rate, "/s", note)
 
 
 @alone(default=False)
