@@ -32,7 +32,7 @@ def main():
     parser.add_argument("--most", type=int, metavar="N", help="stop once so many seeds have run")
     parser.add_argument("--break", dest="broken", choices=sabotage.SABOTAGE, metavar="NAME", help="see sabotage.py")
     options = parser.parse_args()
-    if sys.flags.hash_randomization:  # the order of a set of strings must be the same in every process
+    if os.environ.get("PYTHONHASHSEED") != "0":  # the order of a set of strings must be the same in every process
         return subprocess.call([sys.executable, *sys.orig_argv[1:]], env=os.environ | {"PYTHONHASHSEED": "0"})
     sys.path.insert(0, str(sabotage.SOURCE))  # compiled modules could not be patched
     if options.broken:
