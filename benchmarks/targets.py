@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,6 +89,14 @@ def emulator():
     if not EMULATOR_JAR.is_file():
         raise SetupError(f"{EMULATOR_JAR} is missing; set FIRESTORE_EMULATOR_JAR")
     return run(EMULATOR, ["java", "-cp", str(EMULATOR_JAR), _EMULATOR_CLASS, "--host", "127.0.0.1", "--port"])
+
+
+def emulator_launcher(folder: Path) -> Path:
+    """A jar for the Firebase CLI to run. gcloud's would start the Datastore emulator."""
+    manifest = f"Main-Class: {_EMULATOR_CLASS}\nClass-Path: {EMULATOR_JAR.absolute().as_uri()}\n"
+    with zipfile.ZipFile(launcher := folder / "launcher.jar", "w") as jar:
+        jar.writestr("META-INF/MANIFEST.MF", manifest)
+    return launcher
 
 
 def mongodb():
