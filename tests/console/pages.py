@@ -25,3 +25,11 @@ def documents(page):
 
 def details(page):
     return page.get_by_role("region", name="Document", exact=True)
+
+
+def sticking_out(page):
+    """What does not fit the window's width."""
+    return page.evaluate("""() => [...document.querySelectorAll("main *:not(.grid, .grid *, pre *)")].filter((each) => {
+        const {left, right, width} = each.getBoundingClientRect();
+        return width && (left < 0 || right > innerWidth - 8);
+    }).map((each) => each.outerHTML.slice(0, 80))""")

@@ -10,7 +10,7 @@ from tests.support.transfer import command
 from tests.support.watched import console_api, name_of, put
 
 GETS = ["document", "children", "changes", "heatmap", "doctor", "billing", "ranges", "rules"]
-GETS += ["extent", "export", "indexes"]
+GETS += ["extent", "export", "indexes", "usage", "slow-queries", "keys"]
 POSTS = {
     "explain-write": {"path": "a/b"},
     "create-index": {"collection_id": "a", "group": False, "fields": [["x", "asc", 0], ["y", "desc", 0]]},
@@ -18,6 +18,9 @@ POSTS = {
     "edit-document": {"path": "a/b", "fields": []},
     "import-file": {"text": ""},
     "check-import": {"text": ""},
+    "measure-storage": {},
+    "try-rules": {"method": "delete", "path": "a/b", "user": "ann"},
+    "compare-rules": {"before": "a", "after": "b"},
     "to-json": {},
     "from-json": {"text": "{}"},
     "rows": {"query": {"from": [{"collectionId": "a"}], "limit": 1}},
@@ -44,6 +47,7 @@ def test_in_serve_every_endpoint_needs_a_key_of_the_project(start_server, projec
         "delete",
         "edit-document",
         "import-file",
+        "measure-storage",
     ]
     assert server.rest(None).get("/console/api/session").status_code in (401, 403)
     assert "give it with --key" in command(server, "get", "a/b", "--project", project, fails=True)

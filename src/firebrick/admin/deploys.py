@@ -125,7 +125,7 @@ async def deploy(database: Database, request: Deploy, cause: Cause, production: 
         answer = await database.call(CALL, msgpack.encode(checked))
         outcome, before = msgpack.decode(answer, type=tuple[Outcome, str])
     if checked.rules:
-        outcome.diff = await asyncio.to_thread(_difference, before, checked.rules)
+        outcome.diff = await asyncio.to_thread(difference, before, checked.rules.text, checked.rules.name)
     outcome.warnings = warnings
     return outcome
 
@@ -167,8 +167,8 @@ async def _carry_out(database: Database, wanted: _Checked, is_trial: bool) -> tu
     return outcome, before
 
 
-def _difference(before: str, rules: StoredRules) -> str:
-    lines = difflib.unified_diff(before.splitlines(), rules.text.splitlines(), "in force", rules.name, lineterm="")
+def difference(before: str, after: str, name: str) -> str:
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), "in force", name, lineterm="")
     return "\n".join(lines)
 
 

@@ -87,9 +87,8 @@ class Api:
                 edition = opened.config.edition if opened else settings.database(database_id).edition
                 listed.append({"name": name, "enterprise": edition == "enterprise"})
         version = importlib.metadata.version("firebrick")
-        return _json(
-            {"version": version, "production": settings.production, "read_only": caller.read_only, "databases": listed}
-        )
+        access = {"production": settings.production, "read_only": caller.read_only, "key": caller.key}
+        return _json({"version": version, **access, "databases": listed})
 
 
 def _recording(caller: Caller, name: str, database: str, arguments: Any) -> contextlib.AbstractContextManager[Any]:

@@ -1,7 +1,7 @@
 """The endpoints that answer from `insight`: heat maps, the doctor, the bill, ranges and the life of a write."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, structs
 
@@ -9,18 +9,16 @@ from firebrick.automation import consequences
 from firebrick.automation.derived import dependencies
 from firebrick.automation.supervisor import Supervisor
 from firebrick.commits import Committer, Origin
+from firebrick.console import typed_writes
 from firebrick.console.api import Api, Nothing
 from firebrick.console.editing import parse_object
-from firebrick.database import Database, mutations
+from firebrick.database import Database
 from firebrick.database.system import SystemTable
 from firebrick.insight import billing, doctor, heatmap, splitting, write_plan
 from firebrick.insight.history import MINUTE, TRAFFIC
 from firebrick.insight.keynames import named_ranges
-from firebrick.model import documents, paths, protos
 from firebrick.model.documents import Change
-from firebrick.model.errors import InvalidArgument
 from firebrick.storage import topology
-from firebrick.transfer import plain
 
 
 class Period(Struct):
@@ -34,7 +32,7 @@ class Period(Struct):
 class Write(Struct):
     path: str
     fields: str = "{}"  # JSON as text, so that a browser's numbers neither round integers nor turn 1.0 into one
-    mode: Literal["update", "replace", "delete"] = "update"
+    mode: typed_writes.Mode = "update"
 
 
 class KeyRange(Struct):
@@ -62,7 +60,8 @@ def register(api: Api, committer: Committer, supervisor: Supervisor, collect: Ca
         return billing.charges(await history.bill(snapshot, *period.until(recorder.wall_clock())))
 
     async def explain_write(database: Database, write: Write) -> dict[str, Any]:
-        mutation = _mutation(database, write)
+        fields = {} if write.mode == "delete" else parse_object(write.fields)
+        mutation = typed_writes.mutation_of(database, write.path, write.mode, fields)
         draft = await committer.rehearse(database, Origin.CLIENT, lambda draft: draft.apply([mutation]))
         staged, following = draft.staged[mutation.path], []
         if staged.new is not staged.old:
@@ -90,21 +89,3 @@ async def ranges(database: Database, _: Nothing) -> list[KeyRange]:
         )
         for name, span in named_ranges(snapshot, engine)
     ]
-
-
-def _mutation(database: Database, write: Write) -> mutations.Mutation:
-    path = paths.check_document_path(write.path.strip("/"))
-    if write.mode == "delete":
-        return mutations.Mutation(path, "delete")
-    fields, document = parse_object(write.fields), protos.Document(name=paths.document_name(database.name, path))
-    if write.mode == "replace":
-        plain.to_fields(fields, database.name, document.fields)
-        return mutations.parse_update(document, database.name, database.config.enterprise)
-    updates = {paths.parse_typed_field(name): value for name, value in fields.items()}
-    for field, value in updates.items():
-        if any(field[:length] in updates for length in range(1, len(field))):
-            raise InvalidArgument(f"An update cannot set both {paths.format_field(field)} and a map that holds it.")
-        documents.place(document.fields, field).CopyFrom(plain.to_value(value, database.name))
-    mutation = mutations.parse_update(document, database.name, database.config.enterprise)
-    mutation.mask = mutations.parse_mask(list(map(paths.format_field, updates)))
-    return mutation

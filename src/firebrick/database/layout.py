@@ -4,6 +4,7 @@
     00 i, 00 j                            traffic samples, which `insight.history` lays out
     00 r                                  revision of the system table, swapped by each change to it
     00 s  key                             the system table: database ids, keys, servers
+    00 u                                  usage by day, which `insight.daily` lays out
 
     db a                                  Head, swapped by each batch of the sequencer's
     db b                                  Config, after the time at which it was set

@@ -41,11 +41,14 @@ def merge(bills: Iterable[Bill]) -> Bill:
     return functools.reduce(add, bills, {})
 
 
+def unit_of(verb: str) -> str:
+    return {"write": "writes", "delete": "deletes"}.get(verb, "reads")
+
+
 def charges(bill: Bill) -> list[Charge]:
     """The dearest first. A write costs three times a read, and a delete a third of one."""
-    units = {"write": "writes", "delete": "deletes"}
     lines = [
-        Charge(f"{verb} {subject}", round(requests), **{units.get(verb, "reads"): documents})
+        Charge(f"{verb} {subject}", round(requests), **{unit_of(verb): documents})
         for verb, by_subject in bill.items()
         for subject, (requests, documents) in by_subject.items()
     ]

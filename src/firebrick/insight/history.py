@@ -70,12 +70,13 @@ TRAFFIC = Shelf(b"t", 10, 2 * HOUR, _decode_counters, _merge_counters)
 BILLS: Shelf[billing.Bill] = Shelf(b"m", 10, 2 * HOUR, msgpack.Decoder(billing.Bill).decode, billing.merge)
 USAGE = Shelf(b"u", HOUR, 14 * DAY, _decode_counters, _merge_counters)
 """Which fields are queried. A report that runs once a week still needs its index."""
-_SHELVES: tuple[Shelf[Any], ...] = (*HEAT, TRAFFIC, BILLS, USAGE)
+SLOW = Shelf(b"s", 10 * MINUTE, 7 * DAY, _decode_counters, _merge_counters)
+_SHELVES: tuple[Shelf[Any], ...] = (*HEAT, TRAFFIC, BILLS, USAGE, SLOW)
 
 
 class History:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._run = os.urandom(6)
 
     async def add(self, records: Mapping[tuple[Shelf[Any], bytes], Mapping[int, Any]]) -> None:
@@ -84,7 +85,7 @@ class History:
         for (shelf, base), by_second in records.items():
             for second, record in by_second.items():
                 additions.setdefault(shelf.key(base, second) + self._run, (shelf, []))[1].append(record)
-        stored = await self._store.reader().get_many(list(additions)) if additions else []
+        stored = await self.store.reader().get_many(list(additions)) if additions else []
         rows = {}
         pacer = Pacer()
         for (key, (shelf, parts)), row in zip(additions.items(), stored, strict=True):
@@ -93,14 +94,14 @@ class History:
             rows[key] = zlib.compress(msgpack.encode(shelf.merge(parts) if len(parts) > 1 else parts[0]), 1)
             if pacer.due():
                 await pacer.rest()
-        if self._store.room is not Room.FULL:
+        if self.store.room is not Room.FULL:
             await self.write(rows)
 
     async def read(self, shelf: Shelf[T], base: bytes, start: int, end: int) -> AsyncIterator[tuple[int, T]]:
         """Every server's records that overlap the seconds `start <= second < end`, each with its first second."""
         span = shelf.key(base, start), order.after(shelf.key(base, end - 1))
         pacer = Pacer()
-        async for rows in self._store.reader().pages(*span, _ROWS_PER_PAGE):
+        async for rows in self.store.reader().pages(*span, _ROWS_PER_PAGE):
             for key, row in rows:
                 yield int.from_bytes(key[: -len(self._run)][-8:]), shelf.decode(zlib.decompress(row))
                 if pacer.due():
@@ -121,7 +122,7 @@ class History:
     async def bases(self) -> AsyncIterator[bytes]:
         """The generations of databases that have any history."""
         start, pacer = _PREFIX, Pacer()
-        while rows := (await self._store.reader().scan(start, order.after(_PREFIX), 1))[0]:
+        while rows := (await self.store.reader().scan(start, order.after(_PREFIX), 1))[0]:
             start = rows[0][0][: len(_PREFIX) + _BASE_BYTES]
             yield start.removeprefix(_PREFIX)
             start = order.after(start)
@@ -132,19 +133,21 @@ class History:
         """Remove what has expired, and all that tells of a database that was cleared or deleted."""
         async for base in self.bases():
             layout = Layout(int.from_bytes(base[:4]))
-            config = await self._store.reader().get(layout.config)
+            config = await self.store.reader().get(layout.config)
             if config and layout.at_generation(Config.decode(config[8:]).generation).base == base:
                 spans = [(each.key(base, 0), each.key(base, now - each.kept_seconds)) for each in _SHELVES]
             else:
                 spans = [(_PREFIX + base, order.after(_PREFIX + base))]
             for span in spans:
-                async for rows in self._store.reader().pages(*span, _ROWS_PER_PAGE):
+                async for rows in self.store.reader().pages(*span, _ROWS_PER_PAGE):
                     await self.write({key: None for key, _ in rows})
 
-    async def write(self, rows: Batch) -> None:
+    async def write(self, rows: Batch) -> bool:
+        """Whether they were stored."""
         # Nothing here needs guarding, but a batch must swap some row. Servers that share one now and then try again.
         key = _SWAP_PREFIX + self._run[:1]
         for _ in range(_SWAP_ATTEMPTS if rows else 0):
             with suppress(Conflict):
-                await self._store.apply(rows, Swap(key, await self._store.reader().get(key), os.urandom(8)))
-                return
+                await self.store.apply(rows, Swap(key, await self.store.reader().get(key), os.urandom(8)))
+                return True
+        return not rows

@@ -2,7 +2,8 @@
 
 Almost every call only adds to the bill, counts a sampler down and returns. A sample is reduced at once to heat-map
 points and counters, so no document is kept alive. What sampling could miss is counted exactly, where that is cheap
-beside the request itself: the bill, rewrites of a document, conflicts, large commits, and the first query of each kind.
+beside the request itself: the bill, rewrites of a document, conflicts, large commits, slow queries, and the first
+query of each kind.
 
 The topics of the TRAFFIC counters, as subject -> measure:
 
@@ -30,11 +31,12 @@ from firebrick.database.layout import locator
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
 from firebrick.database.transactions import Transaction
-from firebrick.insight import billing, heat, shapes, tallies, trends
+from firebrick.insight import billing, heat, shapes, slow_queries, tallies, trends
 from firebrick.insight.counters import Counters, Key
+from firebrick.insight.daily import Daily
 from firebrick.insight.follow_ups import FollowUps
 from firebrick.insight.heat import KEY_BYTES, Series
-from firebrick.insight.history import BILLS, HEAT, TRAFFIC, USAGE, History, Shelf
+from firebrick.insight.history import BILLS, HEAT, SLOW, TRAFFIC, USAGE, History, Shelf
 from firebrick.insight.keynames import pattern_of
 from firebrick.insight.sampling import Samplers
 from firebrick.model import limits, order, paths
@@ -62,13 +64,14 @@ _SUSPECT_BYTES, _SUSPECT_INDEX_ROWS = limits.DOCUMENT_BYTES // 3, 100
 class _Second:
     """What was noted about one database in one second."""
 
-    __slots__ = ("column", "counters", "meter", "rewrites", "second", "unindexed_bytes", "usage")
+    __slots__ = ("column", "counters", "meter", "rewrites", "second", "slow", "unindexed_bytes", "usage")
 
     def __init__(self, second: int) -> None:
         self.second = second
         self.column: heat.Column = {}
         self.counters = Counters()
         self.usage = Counters()
+        self.slow = Counters()
         self.meter = tallies.Meter()
         self.rewrites: dict[str, int] = {}
         self.unindexed_bytes = 0  # of sampled writes whose index rows were not all worked out by their commits
@@ -92,6 +95,7 @@ class Recorder:
 
     def __init__(self, history: History) -> None:
         self.history = history
+        self.daily = Daily(history)
         self.wall_clock: Callable[[], float] = time.time
         self._samplers = Samplers()
         self._trends = trends.Trends()
@@ -137,6 +141,14 @@ class Recorder:
         now.meter.count("aggregate" if first is None else "query", shape, reads)
         for _, weight in self._samplers[database].queries.offer(1):
             self._sample_query(now, execution, shape, first or (), seconds, weight)
+        if seconds >= slow_queries.SLOW_SECONDS:
+            slow_queries.note(now.slow, now.second, shape, execution, seconds, is_finished=True)
+
+    def unfinished(self, database: Database, execution: Execution, seconds: float) -> None:
+        """A query has failed, or its client has given up."""
+        if seconds >= slow_queries.SLOW_SECONDS:
+            now, shape = self._now(database), shapes.shape_of(execution.query)
+            slow_queries.note(now.slow, now.second, shape, execution, seconds, is_finished=False)
 
     def _sample_query(
         self, now: _Second, execution: Execution, shape: str, first: Sequence[Document], seconds: float, weight: int
@@ -277,7 +289,7 @@ class Recorder:
         self._follow_ups.next_second()
 
     async def flush(self) -> None:
-        """Store all that has been noted. If storage fails, it is dropped: samples must never pile up."""
+        """Store all that has been noted. If storage fails, only the daily totals are kept, so nothing piles up."""
         async with self._flushing:
             noted, self._noted, self._lacking = self._noted, {}, {}
             records: dict[tuple[Shelf[Any], bytes], dict[int, Any]] = {}
@@ -287,14 +299,16 @@ class Recorder:
                     each.counters.add("rewrites", (path, second), count)
                 column = heat.merge([each.column])
                 shelved: list[tuple[Shelf[Any], Any]] = [(shelf, column) for shelf in HEAT if column]
-                shelved += [(TRAFFIC, each.counters), (BILLS, billing.bill_of(each.meter))]
-                shelved += [(USAGE, each.usage)] * bool(each.usage.sums)
+                shelved += [(TRAFFIC, each.counters), (BILLS, bill := billing.bill_of(each.meter))]
+                shelved += [(USAGE, each.usage)] * bool(each.usage.sums) + [(SLOW, each.slow)] * bool(each.slow.sums)
+                self.daily.add(base, second, bill)
                 for shelf, record in shelved:
                     records.setdefault((shelf, base), {})[second] = record
                 if pacer.due():
                     await pacer.rest()
             try:
                 await self.history.add(records)
+                await self.daily.store(int(self.wall_clock()))
             except StorageError as error:
                 logger.warning("could not store traffic samples: %s", error)
 

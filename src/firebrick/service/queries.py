@@ -75,17 +75,21 @@ async def run_query(service: Service, caller: Caller, request: Message) -> Async
         read_time = wire.timestamp(3, execution.snapshot.time)
         first: list[Document] = []
         last = b""  # the response that is to carry the metrics
-        async for page in _results(database, execution):
-            responses = wire.fields(1, await render_all(page, query.select), read_time)
-            if not first:
-                first = page
-                if execution.stats.skipped:
-                    responses.insert(0, read_time + wire.integer(4, execution.stats.skipped))
-                responses[:0] = reading.announce(2)
-            if explaining:
-                *responses, last = [last, *responses] if last else responses
-            if responses:
-                yield responses
+        try:
+            async for page in _results(database, execution):
+                responses = wire.fields(1, await render_all(page, query.select), read_time)
+                if not first:
+                    first = page
+                    if execution.stats.skipped:
+                        responses.insert(0, read_time + wire.integer(4, execution.stats.skipped))
+                    responses[:0] = reading.announce(2)
+                if explaining:
+                    *responses, last = [last, *responses] if last else responses
+                if responses:
+                    yield responses
+        except BaseException:  # a cancellation too
+            service.recorder.unfinished(database, execution, perf_counter() - began)
+            raise
         seconds = perf_counter() - began
         service.recorder.query(database, execution, first, seconds)
         if not first:
@@ -108,10 +112,14 @@ async def run_aggregation_query(service: Service, caller: Caller, request: Messa
         if explaining and not request.explain_options.analyze:
             yield [*reading.announce(2), wire.field(10, explain.metrics(execution))]
             return
-        if query.nearest or any(one.field for one in aggregations):
-            values = await aggregation.over_documents(_results(database, execution), aggregations, enterprise)
-        else:
-            values = aggregation.counts(await execution.count(), aggregations)
+        try:
+            if query.nearest or any(one.field for one in aggregations):
+                values = await aggregation.over_documents(_results(database, execution), aggregations, enterprise)
+            else:
+                values = aggregation.counts(await execution.count(), aggregations)
+        except BaseException:  # a cancellation too
+            service.recorder.unfinished(database, execution, perf_counter() - began)
+            raise
         result = protos.AggregationResult()
         codec.encode_fields(values, result.aggregate_fields)
         seconds = perf_counter() - began

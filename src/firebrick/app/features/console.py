@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import msgpack
 
 from firebrick.app import Node
-from firebrick.console import browsing, editing, files, index_links, reports, site
+from firebrick.console import browsing, editing, files, index_links, keys, playground, reports, site, usage
 from firebrick.console.api import Api, Nothing
 from firebrick.database import Database
 from firebrick.rules.decisions import merged
@@ -48,8 +48,13 @@ def install(node: Node) -> None:
     files.register(api, node.service.committer)
     reports.register(api, node.service.committer, node.supervisor, collect_samples)
     index_links.register(api)
+    usage.register(api, recorder, collect_samples)
+    keys.register(api, node.databases)
+    issuing_url = node.public_url if node.settings.production else None
+    playground.Playground(node.databases, node.service.committer, issuing_url).register(api)
     api.add("GET", "rules", Nothing, decisions)
     node.app.routes += site.ROUTES
+    node.spawn(usage.Measurer(node.databases, recorder, node.spawn).run())
 
     node.notes["Console"] = f"{node.url}/console"
     link = functools.partial(index_links.link, f"{node.public_url}/console")

@@ -20,8 +20,14 @@ const SECTIONS = {
   Understand: {
     keys: ["Key Visualizer", "heat"],
     doctor: ["Doctor", "pulse"],
+    slow: ["Slow queries", "clock"],
     billing: ["Billing", "bill"],
     write: ["Life of a write", "write"],
+  },
+  Operate: {
+    usage: ["Usage", "chart"],
+    backups: ["Backups", "archive"],
+    access: ["Keys", "key"],
     cluster: ["Cluster", "cluster"],
   },
 };

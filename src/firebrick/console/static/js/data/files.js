@@ -1,19 +1,13 @@
 // The dialogs that export documents to a file and import them from one.
 
 import { dialog, toast } from "../lib/dialog.js";
-import { h } from "../lib/dom.js";
+import { download, h } from "../lib/dom.js";
 import { clip, number, plural } from "../lib/format.js";
 import { checkbox, labelled, showResult } from "../lib/widgets.js";
 
 const MIB = 2 ** 20;
 const PART_CHARACTERS = MIB;
 const FILE_BYTES = { lines: 200 * MIB, json: 4 * MIB }; // what a tab holds with ease, and what one request does
-
-function download(name, parts) {
-  const href = URL.createObjectURL(new Blob(parts, { type: "application/x-ndjson" }));
-  h("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
 
 /** `paths` are collections, documents or the root. All are read at one moment. */
 export function exportFile(database, paths, what, name) {

@@ -81,9 +81,33 @@ export class Database {
     return this.call("commit", { writes });
   }
 
-  /** A status report of Firebrick's own, such as `indexes`. */
-  async report(name) {
-    return json(send("GET", `../firebrick/v1/${encodePath(this.name)}/${name}`));
+  /** The database as the Admin API has it, after any `changes` to it. */
+  async settings(changes) {
+    const update = changes && { body: changes, params: { updateMask: Object.keys(changes).join() } };
+    return json(send(changes ? "PATCH" : "GET", `../v1/${encodePath(this.name)}`, update));
+  }
+
+  /** Firebrick's own API for the database, such as `deploy`. */
+  async own(method, resource, body) {
+    return json(send(method, `../firebrick/v1/${encodePath(this.name)}/${resource}`, { body }));
+  }
+
+  /** A status report from there, such as `indexes`. */
+  report(name) {
+    return this.own("GET", name);
+  }
+
+  /** The project's backups, or the one with an `id`. */
+  async backups(method, id) {
+    return json(send(method, this.#backupUrl(id)));
+  }
+
+  async backupFile(id, signal) {
+    return (await send("GET", this.#backupUrl(id), { signal })).blob();
+  }
+
+  #backupUrl(id) {
+    return `../firebrick/v1/projects/${encodePath(`${this.project}/backups${id ? `/${id}` : ""}`)}`;
   }
 
   /** A page of the project's users. */

@@ -29,6 +29,7 @@ function placeOver(element, anchor) {
  *
  * An error may name the `input` to correct, or offer a `remedy`: a label, and another function like `submit`.
  * With an `anchor`, the form is small and opens over that element. One that `onlyReads` can always be cancelled.
+ * Without an `action` it only tells something.
  */
 export function dialog(title, body, action, submit, { anchor, onlyReads } = {}) {
   const status = h("div", { hidden: true });
@@ -67,10 +68,11 @@ export function dialog(title, body, action, submit, { anchor, onlyReads } = {}) 
 
   function onsubmit(event) {
     event.preventDefault();
-    attempt(submit);
+    if (action) attempt(submit);
   }
 
-  const footer = h("footer", h("button", { type: "button", onclick: cancel }, "Cancel"), confirm);
+  const dismiss = h("button", { type: "button", onclick: cancel }, action ? "Cancel" : "Close");
+  const footer = h("footer", dismiss, action && confirm);
   const form = h("form.stack", { onsubmit }, h("h2", title), body, status, footer);
   function onclose() {
     working?.abort();

@@ -29,6 +29,13 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Have the browser save a file. */
+export function download(name, parts) {
+  const href = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
 export const rest = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
 /** Call `task` now, and again `seconds` after each call ends, until `signal` aborts. A hidden tab rests. */

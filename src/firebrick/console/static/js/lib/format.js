@@ -10,6 +10,14 @@ export function duration(seconds) {
   return seconds < 120 ? `${number(seconds)} s` : `${number(seconds / 60)} min`;
 }
 
+export function bytes(size) {
+  const power = Math.min(4, Math.floor(Math.log2(size || 1) / 10));
+  return `${number(size / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** Text as one argument of a command. */
+export const shellWord = (text) => (/^[\w./:@-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+
 export const timeOfDay = (date) => date.toLocaleTimeString("en-GB");
 
 export const dateAndTime = (date) => `${date.toLocaleDateString("en-GB", { dateStyle: "medium" })}, ${timeOfDay(date)}`;

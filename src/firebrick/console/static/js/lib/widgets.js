@@ -90,21 +90,27 @@ export function snippet(text) {
   return h("div.snippet", pre, navigator.clipboard && iconButton("copy", "Copy", () => copy(pre.textContent)));
 }
 
-/** An element that shows `render(await load())` and keeps it fresh. It is left alone while the data is the same. */
-export function liveView(signal, load, render) {
+/**
+ * An element that shows `render(await load())` and keeps it fresh. It is left alone while the data is the same.
+ * Its `refresh()` does not wait for the next time.
+ */
+export function liveView(signal, load, render, seconds = 2) {
   const element = h("div.stack");
   let shown;
-  repeat(2, signal, async () => {
+  element.refresh = async () => {
+    const ticket = (element.ticket = Symbol());
     try {
       const data = await load();
       const text = JSON.stringify(data);
+      if (element.ticket !== ticket) return;
       if (text !== shown) fill(element, render(data));
       shown = text;
     } catch (error) {
       fill(element, problem(error));
       shown = null;
     }
-  });
+  };
+  repeat(seconds, signal, element.refresh);
   return element;
 }
 

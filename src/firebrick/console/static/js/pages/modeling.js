@@ -3,6 +3,7 @@
 import { h } from "../lib/dom.js";
 import { duration, number, timeOfDay, words } from "../lib/format.js";
 import { badge, card, empty, liveView, pageHeader, stats, table } from "../lib/widgets.js";
+import { failedEvents } from "../triggers/events.js";
 
 const TONES = { current: "good", refused: "bad" };
 
@@ -106,9 +107,15 @@ function report({ declarations, triggers, lag_seconds: lag, last_error: error, r
   ];
 }
 
-export default function modelingPage({ database, signal }) {
+export default function modelingPage({ database, params, signal }) {
+  let events; // it lasts from one report to the next
+  function draw(status) {
+    const names = status.triggers.map(({ name }) => name);
+    if (names.length) events ??= failedEvents(database, params, names, signal);
+    return [report(status), events];
+  }
   return [
     pageHeader("Derived fields and triggers", "The work that follows a commit, and how much of it is waiting."),
-    liveView(signal, () => database.report("model"), report),
+    liveView(signal, () => database.report("model"), draw),
   ];
 }

@@ -1,0 +1,86 @@
+// Events that a trigger's endpoint has not accepted, and that wait in storage.
+
+import { h } from "../lib/dom.js";
+import { dateAndTime, plural, words } from "../lib/format.js";
+import { go, href } from "../lib/route.js";
+import { card, dialog, empty, iconButton, liveView, select, table, textInput, toast } from "../lib/widgets.js";
+
+const EVENTS_SHOWN = 100;
+
+/** `params` may name a `trigger` and a `document`. */
+export function failedEvents(database, params, triggers, signal) {
+  const selection = { trigger: params.trigger, document: params.document };
+  const act = (action, chosen) => database.own("POST", `model/events:${action}`, chosen);
+
+  function replay(chosen, what) {
+    const help = h("p", "Each document's events are sent in order, up to the first that fails again.");
+    dialog(`Replay ${what}?`, help, "Replay", async () => {
+      const { done, more } = await act("replay", { ...chosen, limit: 0 });
+      const rest = more ? " Some were not accepted, and still wait." : "";
+      toast(`Delivered ${plural(done, "event")}.${rest}`, more ? "warn" : "good");
+      list.refresh();
+    });
+  }
+
+  function discard(chosen, what) {
+    const help = h("p", "What is discarded is never delivered. Later events are then sent.");
+    dialog(`Discard ${what}?`, help, "Discard", async () => {
+      toast(`Discarded ${plural((await act("discard", { ...chosen, limit: 0 })).done, "event")}`);
+      list.refresh();
+    });
+  }
+
+  const actions = ({ trigger, document, id }) =>
+    h(
+      "div.unbroken",
+      iconButton("refresh", `Replay ${document}`, () => replay({ trigger, document }, `the events of ${document}`)),
+      iconButton("trash", `Discard this event of ${document}`, () =>
+        discard({ trigger, document, id }, `this event of ${document}`),
+      ),
+    );
+
+  function render({ events, more }) {
+    if (!events.length) {
+      const title = params.trigger || params.document ? "No failed event matches" : "No failed events";
+      return empty("check", title, "An event is set aside here after three failed attempts.");
+    }
+    const document = (event) => [
+      h("a.mono", { href: href("data", { path: event.document }) }, event.document),
+      triggers.length > 1 && h("div", h("small.muted", event.trigger)),
+    ];
+    const columns = [
+      ["Document", document],
+      ["Event", (event) => h("span", { title: `ce-id ${event.id}` }, words(event.type.split(".").at(-1)))],
+      ["Written", (event) => dateAndTime(new Date(event.time)), "unbroken"],
+      ["Problem", (event) => event.problem ?? h("span.muted", "Waits for an earlier event")],
+      ...(database.writable ? [["Actions", actions]] : []),
+    ];
+    const scope = params.document ? `all events of ${params.document}` : "all failed events";
+    const what = params.trigger ? `${scope} for ${params.trigger}` : scope;
+    const footer = h(
+      "div.row.under-table",
+      h(
+        "span.grow.muted",
+        more ? `These are the first ${EVENTS_SHOWN}. ` : "",
+        "Each is tried again about once a minute.",
+      ),
+      database.writable && [
+        h("button", { onclick: () => discard({ ...selection, all: true }, what) }, "Discard all"),
+        h("button.primary", { onclick: () => replay(selection, what) }, "Replay all"),
+      ],
+    );
+    return h("div", table(columns, events), footer);
+  }
+
+  const names = Object.fromEntries([["", "Every trigger"], ...triggers.map((name) => [name, name])]);
+  const trigger = select("Trigger", names, params.trigger ?? "");
+  const document = textInput("Document", {
+    type: "search",
+    value: params.document ?? "",
+    placeholder: "Document path",
+  });
+  const onchange = () => go("modeling", { trigger: trigger.value, document: document.value.replace(/^\/+/, "") });
+  const filters = h("div.row.narrowing", { onchange }, (triggers.length > 1 || params.trigger) && trigger, document);
+  const list = liveView(signal, () => act("list", { ...selection, limit: EVENTS_SHOWN }), render);
+  return card("Failed events", filters, list);
+}
