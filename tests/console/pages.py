@@ -29,7 +29,8 @@ def details(page):
 
 def sticking_out(page):
     """What does not fit the window's width."""
-    return page.evaluate("""() => [...document.querySelectorAll("main *:not(.grid, .grid *, pre *)")].filter((each) => {
+    return page.evaluate("""() => [...document.querySelectorAll("main *")].filter((each) => {
+        if (each.matches(".grid, .grid *, pre *, .listing *")) return false;  // these scroll
         const {left, right, width} = each.getBoundingClientRect();
         return width && (left < 0 || right > innerWidth - 8);
     }).map((each) => each.outerHTML.slice(0, 80))""")

@@ -63,6 +63,7 @@ def test_storage_is_measured_once_a_day_or_when_asked_and_old_days_expire(server
     def measured(days=2):
         return wait_until(lambda: not (usage := server.api("usage", db, days=days))["measuring"] and usage)
 
+    server.wait(DAY - server.second % DAY)
     put(db, {"a/1": {"text": "x" * 50_000}, "a/2": {}, "a/1/b/1": {}})
     stored = measured()["stored"]
     assert [(each["pattern"], each["documents"]) for each in stored["collections"]] == [("a", 2), ("a/*/b", 1)]
@@ -74,8 +75,11 @@ def test_storage_is_measured_once_a_day_or_when_asked_and_old_days_expire(server
     server.http.post("/console/api/measure-storage", params={"database": name_of(db)}, json={}).raise_for_status()
     assert measured()["stored"]["history_bytes"] > 50_000
     db.document("a/2").delete()
+    server.wait(30)
+    assert measured()["stored"]["documents"] == 1
+    db.document("a/1/b/1").delete()
     server.wait(DAY)
-    assert [day["stored"]["documents"] for day in measured()["days"]] == [2, 1]
+    assert [day["stored"]["documents"] for day in measured()["days"]] == [1, 0]
 
     server.wait(daily.DAYS_KEPT * DAY)
     measured()

@@ -13,10 +13,13 @@ from firebrick.insight import daily, footprint, slow_queries
 from firebrick.insight.history import DAY, HOUR, SLOW
 from firebrick.insight.recorder import Recorder
 from firebrick.model.errors import FirestoreError
+from firebrick.model.limits import MIB
 from firebrick.storage.contract import Room
 
 _LOOK_SECONDS = 600  # how often a server looks for databases that have not been measured today
-_MEASURE, _AT_ONCE = "console/measure", b"at once"
+_SMALL_BYTES, _SMALL_SECONDS = 16 * MIB, 30  # a small database is measured this often while someone looks
+_MEASURE = "console/measure"
+_DAILY, _LOOKING, _AT_ONCE = b"daily", b"looking", b"at once"  # the occasions
 
 logger = logging.getLogger(__name__)
 
@@ -52,24 +55,22 @@ class Measurer:
             await asyncio.sleep(_LOOK_SECONDS)
             for database in list(self._databases.opened.values()):
                 if database.is_leading:
-                    await self._start(database, at_once=False)
+                    await self._start(database, _DAILY)
 
     async def _ask(self, database: Database, request: bytes) -> bytes:
         """The answer is empty unless it is still being measured. A small database is done before that."""
-        _, pending = await asyncio.wait([self._start(database, request == _AT_ONCE)], timeout=0.5)
+        _, pending = await asyncio.wait([self._start(database, request)], timeout=0.5)
         return b"measuring" if pending else b""
 
-    def _start(self, database: Database, at_once: bool) -> "asyncio.Task[None]":
+    def _start(self, database: Database, occasion: bytes) -> "asyncio.Task[None]":
         if database.name not in self._running:
-            self._running[database.name] = self._spawn(self._measure(database, at_once))
+            self._running[database.name] = self._spawn(self._measure(database, occasion))
         return self._running[database.name]
 
-    async def _measure(self, database: Database, at_once: bool) -> None:
+    async def _measure(self, database: Database, occasion: bytes) -> None:
         days, now = self._recorder.daily, int(self._recorder.wall_clock())
         try:
-            latest = await days.latest(database)
-            is_due = at_once or not latest or latest.time // DAY < now // DAY
-            if is_due and database.store.room is not Room.FULL:
+            if _is_due(await days.latest(database), occasion, now) and database.store.room is not Room.FULL:
                 await days.note(database, await footprint.measure(database, now))
         except FirestoreError as error:
             logger.warning("measuring the storage of %s will be tried again: %s", database.name, error)
@@ -77,12 +78,19 @@ class Measurer:
             del self._running[database.name]
 
 
+def _is_due(latest: footprint.Stored | None, occasion: bytes, now: int) -> bool:
+    if occasion == _AT_ONCE or not latest or latest.time // DAY < now // DAY:
+        return True
+    is_small = latest.document_bytes + latest.index_bytes + latest.history_bytes < _SMALL_BYTES
+    return occasion == _LOOKING and is_small and now - latest.time >= _SMALL_SECONDS
+
+
 def register(api: Api, recorder: Recorder, collect: Callable[[], Awaitable[None]]) -> None:
     """`collect` has every server store the counts that it has in hand."""
 
     async def usage(database: Database, period: Days) -> Usage:
         await collect()
-        measuring = bool(await database.call(_MEASURE, b""))
+        measuring = bool(await database.call(_MEASURE, _LOOKING))
         days = await recorder.daily.days(database, period.days, int(recorder.wall_clock()))
         return Usage(days, await recorder.daily.latest(database), measuring)
 

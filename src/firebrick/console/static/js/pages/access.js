@@ -52,7 +52,7 @@ function report(database, [keys, server]) {
     ...(database.writable ? [["Actions", action]] : []),
   ];
   const ordered = keys.toReversed().sort((one, other) => Boolean(one.revoked_at) - Boolean(other.revoked_at));
-  const footer = h("footer", "A key passes the rules by. The server keeps only its public half.");
+  const footer = h("footer", "Rules do not apply to a key. The server keeps only its public half.");
   return [unneeded, h("section.card", table(columns, ordered), footer)];
 }
 

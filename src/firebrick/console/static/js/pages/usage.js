@@ -26,12 +26,8 @@ function saveTable(database, days) {
   );
 }
 
-function storageCard(database, stored, measuring) {
-  const onclick = () =>
-    database.post("measure-storage", {}).then(
-      () => toast("The new figures appear here when they are ready"),
-      (error) => toast(error.message, "bad"),
-    );
+function storageCard(database, stored, measuring, refresh) {
+  const onclick = () => database.post("measure-storage", {}).then(refresh, (error) => toast(error.message, "bad"));
   const action = measuring ? badge("Measuring…", "info") : database.writable && h("button", { onclick }, "Measure now");
   if (!stored) return card("Storage", action, empty("data", "Not measured yet", "A large database takes a while."));
   const columns = [
@@ -55,7 +51,7 @@ function storageCard(database, stored, measuring) {
   );
 }
 
-function report(database, { days, stored, measuring }) {
+function report(database, { days, stored, measuring }, refresh) {
   const chart = (title, summary, amount, format) =>
     bars(
       title,
@@ -89,7 +85,7 @@ function report(database, { days, stored, measuring }) {
         table(columns, active.reverse()),
         h("footer", "Days are in UTC. Every request is counted, as hosted Firestore would bill it."),
       ),
-      storageCard(database, stored, measuring),
+      storageCard(database, stored, measuring, refresh),
     ),
   ];
 }
@@ -99,8 +95,6 @@ export default function usagePage({ database, params, signal }) {
   const period = select("Period", PERIODS, days);
   period.onchange = () => go("usage", { days: period.value });
   const load = () => database.get("usage", { days });
-  return [
-    pageHeader("Usage", "What this database has done each day, and how much it holds.", period),
-    liveView(signal, load, (usage) => report(database, usage), REFRESH_SECONDS),
-  ];
+  const view = liveView(signal, load, (usage) => report(database, usage, view.refresh), REFRESH_SECONDS);
+  return [pageHeader("Usage", "What this database has done each day, and how much it holds.", period), view];
 }

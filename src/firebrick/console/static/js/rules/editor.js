@@ -48,7 +48,7 @@ export function listing(over) {
   function mark(numbers = [], tone, { reveal } = {}) {
     for (const line of list.querySelectorAll("li[class]")) line.removeAttribute("class");
     for (const number of numbers) list.children[number - 1]?.classList.add(tone);
-    if (reveal) list.children[numbers[0] - 1]?.scrollIntoView({ block: "nearest" });
+    if (reveal) list.children[numbers[0] - 1]?.scrollIntoView({ block: "nearest", inline: "start" });
   }
 
   return { element, show, mark };
@@ -56,7 +56,7 @@ export function listing(over) {
 
 /** A listing that can be typed in. It tells `oninput` its whole text. */
 export function editor(oninput) {
-  const box = h("textarea.mono", { "aria-label": "Rules", spellcheck: "false", autocapitalize: "off", dir: "ltr" });
+  const box = h("textarea.mono", { "aria-label": "Rules", spellcheck: "false", autocapitalize: "off", wrap: "off" });
   const lines = listing(box);
   const type = (text) => document.execCommand("insertText", false, text); // unlike setRangeText, this can be undone
   let lineEnd = "\n";
@@ -66,6 +66,8 @@ export function editor(oninput) {
     lines.show(box.value);
     oninput(box.value.replaceAll("\n", lineEnd));
   };
+
+  box.onscroll = () => box.scrollTo(0, 0); // it is the lines that scroll, and the box with them
 
   box.onkeydown = (event) => {
     const { key, shiftKey, ctrlKey, metaKey, isComposing } = event;

@@ -26,7 +26,7 @@ export function trialOf({ method, path, uid }) {
 /** A box for a user, which suggests the project's accounts. */
 function userPicker(database, value) {
   const suggestions = h("datalist", { id: "accounts" });
-  const input = textInput("As user", { value, list: "accounts", placeholder: "Signed out. Or an address, or any uid" });
+  const input = textInput("As user", { value, list: "accounts", placeholder: "Signed out" });
   input.onfocus = input.oninput = async () => {
     const search = input.value;
     const { users } = await database.users({ search }).catch(() => ({ users: [] }));
@@ -90,16 +90,18 @@ export function playgroundTab({ database, address, bench }) {
     const reveal = ({ lines, allowed }, options) =>
       bench.show(rules, "These are the rules that this was tried with.", lines, toneOf(allowed), options);
     const verdict = (granted) => (granted ? "Allowed" : "Denied");
-    const by = rules === null ? "since there are no rules" : inForce ? "with your edits" : "by the rules in force";
-    const before =
-      inForce && (inForce.allowed === allowed ? "as it is now" : `but ${verdict(!allowed).toLowerCase()} now`);
+    const grounds = () => {
+      if (!inForce) return rules === null ? "since there are no rules" : "by the rules in force";
+      if (inForce.allowed === allowed) return "with and without your edits";
+      return `with your edits, but ${verdict(!allowed).toLowerCase()} now`;
+    };
     const document = (path) => h("a.mono", { href: href("data", { path }) }, path);
     if (decisions.length) reveal(decisions[0], { reveal: matchMedia("(min-width: 1100px)").matches });
     return [
       h(
         `p.verdict.${toneOf(allowed)}`,
         icon(allowed ? "check" : "close"),
-        h("span", h("strong", verdict(allowed)), ` ${by}`, before && `, ${before}`),
+        h("span", h("strong", verdict(allowed)), ` ${grounds()}`),
       ),
       decisions.map((each) => decisionView(each, () => reveal(each))),
       h(

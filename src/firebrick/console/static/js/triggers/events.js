@@ -1,8 +1,9 @@
 // Events that a trigger's endpoint has not accepted, and that wait in storage.
 
+import { pastedPlace } from "../data/paths.js";
 import { h } from "../lib/dom.js";
 import { dateAndTime, plural, words } from "../lib/format.js";
-import { go, href } from "../lib/route.js";
+import { href, step } from "../lib/route.js";
 import { card, dialog, empty, iconButton, liveView, select, table, textInput, toast } from "../lib/widgets.js";
 
 const EVENTS_SHOWN = 100;
@@ -39,9 +40,9 @@ export function failedEvents(database, params, triggers, signal) {
       ),
     );
 
-  function render({ events, more }) {
+  function render({ events, more, ...shown }) {
     if (!events.length) {
-      const title = params.trigger || params.document ? "No failed event matches" : "No failed events";
+      const title = shown.trigger || shown.document ? "No failed event matches" : "No failed events";
       return empty("check", title, "An event is set aside here after three failed attempts.");
     }
     const document = (event) => [
@@ -55,8 +56,8 @@ export function failedEvents(database, params, triggers, signal) {
       ["Problem", (event) => event.problem ?? h("span.muted", "Waits for an earlier event")],
       ...(database.writable ? [["Actions", actions]] : []),
     ];
-    const scope = params.document ? `all events of ${params.document}` : "all failed events";
-    const what = params.trigger ? `${scope} for ${params.trigger}` : scope;
+    const scope = shown.document ? `all events of ${shown.document}` : "all failed events";
+    const what = shown.trigger ? `${scope} for ${shown.trigger}` : scope;
     const footer = h(
       "div.row.under-table",
       h(
@@ -65,8 +66,8 @@ export function failedEvents(database, params, triggers, signal) {
         "Each is tried again about once a minute.",
       ),
       database.writable && [
-        h("button", { onclick: () => discard({ ...selection, all: true }, what) }, "Discard all"),
-        h("button.primary", { onclick: () => replay(selection, what) }, "Replay all"),
+        h("button", { onclick: () => discard({ ...shown, all: true }, what) }, "Discard all"),
+        h("button.primary", { onclick: () => replay(shown, what) }, "Replay all"),
       ],
     );
     return h("div", table(columns, events), footer);
@@ -79,8 +80,14 @@ export function failedEvents(database, params, triggers, signal) {
     value: params.document ?? "",
     placeholder: "Document path",
   });
-  const onchange = () => go("modeling", { trigger: trigger.value, document: document.value.replace(/^\/+/, "") });
+  function onchange() {
+    selection.trigger = trigger.value || undefined;
+    selection.document = pastedPlace(document.value).path || undefined;
+    step("modeling", selection);
+    list.refresh();
+  }
   const filters = h("div.row.narrowing", { onchange }, (triggers.length > 1 || params.trigger) && trigger, document);
-  const list = liveView(signal, () => act("list", { ...selection, limit: EVENTS_SHOWN }), render);
+  const load = async () => ({ ...selection, ...(await act("list", { ...selection, limit: EVENTS_SHOWN })) });
+  const list = liveView(signal, load, render);
   return card("Failed events", filters, list);
 }
