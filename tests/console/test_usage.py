@@ -12,8 +12,10 @@ from firebrick.query import Execution
 from firebrick.storage.contract import Uncertain
 from tests.support.cluster import servers_on
 from tests.support.engines import storage_url
+from tests.support.production import DATABASE
 from tests.support.servers import wait_until
 from tests.support.watched import console_api, name_of, put, watched_server
+from tests.support.workers import machine
 
 
 @pytest.fixture(scope="module")
@@ -123,3 +125,18 @@ def test_any_server_of_a_cluster_tells_of_all(project, database):
             assert usage["stored"]["documents"] == 2
             trial = {"method": "set", "path": "a/1", "rules": rules}
             assert http.post("/console/api/try-rules", params={"database": database}, json=trial).json()["allowed"]
+
+
+@pytest.mark.long
+def test_any_worker_tells_of_all(tmp_path):
+    with machine(tmp_path, workers=2) as server:
+        connections = [server.rest() for _ in range(4)]
+        for at, http in enumerate(connections):
+            http.patch(f"/v1/{DATABASE}/documents/a/{at}", json={}).raise_for_status()
+        for http in connections:
+            http.params = {"database": DATABASE}
+            usage = wait_until(lambda: (found := http.get("/console/api/usage").json())["stored"] and found)  # noqa: B023
+            assert (sum(day["writes"] for day in usage["days"]), usage["stored"]["documents"]) == (4, 4)
+            trial = {"method": "delete", "path": "users/ann", "user": "ann"}
+            assert http.post("/console/api/try-rules", json=trial).json()["allowed"]
+            assert [key["id"] for key in http.get("/console/api/keys").json()] == [server.key.id]

@@ -40,7 +40,7 @@ export function failedEvents(database, params, triggers, signal) {
       ),
     );
 
-  function render({ events, more, ...shown }) {
+  function render({ events, more, shown }) {
     if (!events.length) {
       const title = shown.trigger || shown.document ? "No failed event matches" : "No failed events";
       return empty("check", title, "An event is set aside here after three failed attempts.");
@@ -87,7 +87,7 @@ export function failedEvents(database, params, triggers, signal) {
     list.refresh();
   }
   const filters = h("div.row.narrowing", { onchange }, (triggers.length > 1 || params.trigger) && trigger, document);
-  const load = async () => ({ ...selection, ...(await act("list", { ...selection, limit: EVENTS_SHOWN })) });
+  const load = async () => ({ shown: { ...selection }, ...(await act("list", { ...selection, limit: EVENTS_SHOWN })) });
   const list = liveView(signal, load, render);
   return card("Failed events", filters, list);
 }
