@@ -9,7 +9,7 @@ import pytest
 from google.api_core.exceptions import FailedPrecondition
 from playwright.sync_api import expect
 
-from tests.console.pages import PHONE, confirm, press
+from tests.console.pages import PHONE, confirm, press, sticking_out
 from tests.support.automation import Receiver, embedded_with
 from tests.support.clients import mock_token
 from tests.support.cluster import servers_on
@@ -185,6 +185,22 @@ def test_rules_decisions_and_backlogs(start_server, server, project, database, v
     expect(page.get_by_role("row", name="nothing-here")).to_contain_text("Failing")
 
 
+def test_dev_without_rules_offers_some_and_its_tabs_share_the_edits(server, database, browser):
+    with browser.new_context() as context, server.rest(None) as anyone:
+        first, second = context.new_page(), context.new_page()
+        for page in (first, second):
+            page.goto(f"{server.url}/console/#/rules?{urlencode({'db': database})}")
+            expect(page.get_by_text("every request is allowed")).to_be_visible()
+        first.get_by_role("textbox", name="Rules").press_sequentially("// Ours")
+        expect(second.locator(".source")).to_contain_text("// Ours")
+        second.get_by_role("textbox", name="Rules").fill("service cloud.firestore {}")
+        expect(first.locator(".source")).to_have_text("service cloud.firestore {}")
+        second.close()
+        press(first, "Publish")
+        confirm(first, "Publish")
+        assert anyone.get(f"/v1/{database}/documents/a/b").status_code == 403
+
+
 def test_the_heat_map_names_keys_and_zooms(db, visit):
     put(db, {f"orders/{n:03}": {"n": n} for n in range(100)})
     page = visit("keys")
@@ -356,15 +372,11 @@ def test_every_page_fits_a_phone(db, database, visit):
         ("indexes", {}, ".proposal"),
         ("cluster", {}, ".stats"),
     ]
-    sticking_out = """() => [...document.querySelectorAll("main *:not(.grid, .grid *, pre *)")].filter((each) => {
-        const {left, right, width} = each.getBoundingClientRect();
-        return width && (left < 0 || right > innerWidth - 8);
-    }).map((each) => each.outerHTML.slice(0, 80))"""
     page = visit("pipeline", browser_options=PHONE)
     for name, parameters, last in views:
         page.goto(f"{page.url.partition('#')[0]}#/{name}?{urlencode({'db': database, **parameters})}")
         expect(page.locator(last).first).to_be_visible()
-        assert page.evaluate(sticking_out) == [], name
+        assert sticking_out(page) == [], name
 
     page.get_by_role("link", name="Key Visualizer").tap()
     page.get_by_role("application").tap()  # the first shows a key, and the second opens it

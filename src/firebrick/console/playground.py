@@ -5,7 +5,6 @@ billed, counted as coverage or listed among the recent decisions.
 """
 
 import asyncio
-import contextlib
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -89,10 +88,11 @@ class Playground:
             await asyncio.to_thread(rules.ruleset, database.config)
         except RulesError as error:
             raise InvalidArgument(f"Line {error.problem.line} of the rules: {error.problem.description}") from None
-        with contextlib.suppress(PermissionDenied):
+        try:
             judgement.failure = await self._ask(guard, Caller(claims=judgement.token), database, trial)
+        except PermissionDenied:
+            judgement.allowed = False
         judgement.decisions = sorted(guard.report(database)["decisions"], key=lambda each: each["allowed"])
-        judgement.allowed = all(each["allowed"] for each in judgement.decisions)
         return judgement
 
     async def _ask(self, guard: RulesGuard, caller: Caller, database: Database, trial: Trial) -> str:
