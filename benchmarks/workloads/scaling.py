@@ -33,6 +33,8 @@ _IN_FLIGHT = 256  # for each server. One that is near its limit has a queue, and
 _QUERIES_IN_FLIGHT = 64
 _LISTENERS = 1000  # on each server
 _FAULTS = 3
+_TRIES = 50
+_HELD_UP_SECONDS = 0.25  # a commit that takes longer is waiting for the victim, which is killed only then
 
 
 def _engines() -> Iterator[tuple[str, LocalEngine]]:
@@ -224,28 +226,33 @@ async def scaling_faults(bench: Bench) -> None:
         async with fleet_on(engine) as fleet:
             templates = _sets(fleet.database)
             await fleet.grow(2 + _FAULTS)
-            victims = list(range(2, 2 + _FAULTS))
-            for fault, numbers in (("a writer is paused", victims), ("a writer is killed", victims)):
-                stalls = [await _stall(fleet, templates, number, "killed" in fault) for number in numbers]
+            for fault, kills in (("a writer is paused", False), ("a writer is killed", True)):
+                stalls = [await _stall(fleet, templates, 2 + number, kills) for number in range(_FAULTS)]
                 bench.record(f"{name}: commits resume after {fault}", max(stalls), "s", f"(longest of {_FAULTS})")
             stall = await _stall(fleet, templates, 0, kills=True)
             bench.record(f"{name}: commits resume after the sequencer is killed", stall, "s")
 
 
 async def _stall(fleet: Fleet, templates: list[bytes], victim: int, kills: bool) -> float:
-    """The slowest commit through the second server, of the first 50 after the fault."""
-    process, slowest = fleet.servers[victim].process, 0.0
+    """How long a commit through the second server waits, once the victim is caught in the middle of a write."""
+    process = fleet.servers[victim].process
     witness, harmed = (_Writer(fleet.clients[number], templates) for number in (1, victim))
-
     load = asyncio.create_task(drive(harmed.write, itertools.count(), IN_FLIGHT, None))
-    while harmed.calls < 200:
-        await witness.write(0)
-    process.kill() if kills else process.suspend()
-    load.cancel()
-    for n in range(50):
-        began = time.perf_counter()
-        await witness.write(n)
-        slowest = max(slowest, time.perf_counter() - began)
-    if not kills:
-        process.resume()
-    return slowest
+    try:
+        for n in range(_TRIES):
+            await asyncio.sleep(_HELD_UP_SECONDS)
+            process.suspend()
+            began, commit = time.perf_counter(), asyncio.create_task(witness.write(n))
+            is_caught = not (await asyncio.wait([commit], timeout=_HELD_UP_SECONDS))[0]
+            if is_caught and kills:
+                load.cancel()
+                process.kill()
+            await commit
+            seconds = time.perf_counter() - began
+            if not (is_caught and kills):
+                process.resume()
+            if is_caught:
+                return seconds
+        raise AssertionError("no commit was ever held up")
+    finally:
+        load.cancel()
