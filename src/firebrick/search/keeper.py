@@ -176,10 +176,10 @@ class Keeper:
             logger.warning("A search index of %s will be built again: %s", name, error, exc_info=not is_known)
             await self._aside(lambda: shutil.rmtree(self.folder, ignore_errors=True))
             await asyncio.sleep(min(2 ** (self._failures - 1) - 1, _RETRY_SECONDS_MAX))
-        self._reset()
 
     async def _keep(self) -> None:
         database = self._database
+        self._reset()  # a Tail misses the commits between its making and its entry
         with self._tail, database.feed.watch(lambda commit: commit.cleared, None) as self._lost_track:
             await self._open()
             await self._follow(self._opened_at)
