@@ -9,16 +9,19 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from firebrick.database.jobs import cancel_all
 from firebrick.model import clock, protos
 from firebrick.model.caller import OWNER, Caller
 from firebrick.model.errors import FailedPrecondition
 from firebrick.model.values import Reference, Vector
 from firebrick.query import Execution, Filter, Nearest, Query
-from firebrick.search import keeper
+from firebrick.search import keeper, manifest
+from firebrick.search.definitions import Vectors
+from firebrick.search.files import Memory
 from firebrick.search.text import matches
 from firebrick.search.vectors import files, nearest
 from tests.support.pipelines import collection, field, fn, open_engine, stage
-from tests.support.searches import BEST, TEXT, declare, documents_read, vector_index
+from tests.support.searches import BEST, TEXT, declare, documents_read, ranked, vector_index
 
 DIMENSION = 12
 MEASURES = ("euclidean", "cosine", "dot_product")
@@ -166,7 +169,6 @@ async def test_nearest_in_queries(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_text(seed, monkeypatch):
-    monkeypatch.setattr(matches, "_SPARE_HITS", 1000)
     random, results = Random(seed), 0
     async with under_writes(seed, TEXT) as (engine, pick_time):
         monkeypatch.setattr(engine.service.guard, "is_open", lambda config: False)
@@ -181,6 +183,34 @@ async def test_text(seed, monkeypatch):
                 search = stage.search(**options, sort=BEST)
                 results += await compare(engine, source, [search], None, caller=Caller(claims={"sub": "ann"}))
     assert results > 50
+
+
+async def test_the_length_of_hidden_texts_does_not_choose_an_end_users_best(engine, monkeypatch):
+    monkeypatch.setattr(engine.service.guard, "is_open", lambda config: False)
+    monkeypatch.setattr(engine.service.guard, "check_list", mock.AsyncMock())
+    texts = ["kiln", "kiln kiln " + "wall " * 40]
+    await engine.write({f"c/{n}": {"text": texts[n % 2] + " clay" * (n % 5)} for n in range(200)})
+    await declare(engine, TEXT)
+    search, ann = ranked("kiln", limit=5), Caller(claims={"sub": "ann"})
+    expected = await engine.run(collection("c", force_index="primary"), search, caller=ann)
+    assert await engine.run(collection("c"), search, caller=ann) == expected
+    await engine.write({f"hidden/1/c/{n}": {"text": "wall " * 4000} for n in range(40)})
+    assert await engine.run(collection("c"), search, caller=ann) == expected
+
+
+async def test_commits_are_not_missed_while_a_keeper_waits_to_open_its_files(engine, tmp_path):
+    async def size_after(waiting):
+        kept = keeper.Keeper(engine.database, Vectors("c", ("v",), 1), tmp_path / "index", Memory(0))
+        keeping = asyncio.create_task(kept.keep_forever(earlier := asyncio.create_task(waiting)))
+        await earlier
+        consulted = await kept.consult(await engine.database.strong_time(), wait_for_build=True)
+        while not (kept.folder / manifest.FILE).exists():
+            await asyncio.sleep(0.002)
+        await cancel_all([keeping])
+        return consulted.view.size
+
+    assert await size_after(engine.write({"c/1": {"v": Vector.of([1])}})) == 1
+    assert await size_after(engine.write({"c/2": {"v": Vector.of([2])}})) == 2
 
 
 async def test_the_best_few_are_the_start_of_the_whole_ranking(engine):

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from firebrick.model.errors import InvalidArgument
 from firebrick.search.text import analysis
-from tests.support.pipelines import array_of, collection, field, fn, let, select, stage, variable
+from tests.support.pipelines import array_of, collection, field, fn, let, reference, select, stage, variable
 from tests.support.searches import TEXT, declare, documents_read, ranked
 
 CASES = [
@@ -111,6 +111,13 @@ async def test_prefixes_score_the_same_with_an_index_and_without(engine):
     assert [(await engine.run(source, ranked("bri* ki*")))[0]["score"] for source in sources] == [2 / 3] * 2
 
 
+async def test_a_score_from_the_text_alone_favours_repeats_and_brevity(engine):
+    filler = " wall" * 30
+    texts = [f"kiln kiln{filler}", f"kiln{filler} kiln", "kiln" + " wall" * 20, f"kiln wall{filler}"]
+    await engine.write({f"c/{3 - place}": {"text": text} for place, text in enumerate(texts)})
+    assert await engine.ids(collection("c", force_index="primary"), ranked("kiln")) == ["3", "2", "1", "0"]
+
+
 async def test_a_rare_word_counts_for_more(engine):
     await engine.write({"c/rare": {"text": "kiln"}} | {f"c/{number}": {"text": "brick"} for number in range(20)})
     assert await engine.ids(collection("c"), ranked("brick OR kiln", limit=3)) == ["rare", "0", "1"]
@@ -175,6 +182,16 @@ async def test_no_search_is_an_error_or_is_taken_for_damage(engine, caplog):
     assert not caplog.records
 
 
+async def test_a_condition_that_fails_only_for_texts_that_do_not_match_fails_no_search(engine):
+    await engine.write({"c/a": {"text": "kiln", "n": 1}, "c/b": {"text": "wall", "n": 0}})
+    inverse = fn.equal(fn.divide(1, field("n")), 1)
+    for source in collection("c"), collection("c", force_index="primary"):
+        named = fn.equal_any(field("__name__"), [reference("c/a"), reference("c/b")])  # so few that they are scanned
+        assert await engine.ids(source, stage.search(query=fn.and_(fn.document_matches("kiln"), named, inverse))) == [
+            "a"
+        ]
+
+
 async def test_a_write_can_follow_a_search(engine):
     await engine.write({"c/a": {"text": "kiln"}, "c/b": {"text": "wall"}})
     await engine.run(collection("c"), stage.search(query=fn.document_matches("kilns")), stage.update({"hot": True}))
@@ -182,7 +199,8 @@ async def test_a_write_can_follow_a_search(engine):
 
 
 @pytest.mark.parametrize(
-    ("query", "problem"), [("a " * 101, "100 terms"), ("砖" * 10_001, "characters"), (7, "string")]
+    ("query", "problem"),
+    [("a " * 101, "100 terms"), ("砖" * 10_001, "characters"), (f'"{"a " * 301}"', "300 words"), (7, "string")],
 )
 async def test_a_query_that_cannot_be_searched_for_is_refused(engine, query, problem):
     with pytest.raises(InvalidArgument, match=problem):

@@ -152,6 +152,19 @@ def _text_finder(conditions: Sequence[Expression], rest: list[Operator]) -> Find
     return finder
 
 
+def _accepting(conditions: Sequence[Expression], frame: Frame) -> Accept:
+    needs: Needs = frozenset().union(*(condition.fields for condition in conditions))
+
+    async def accept(documents: list[Document]) -> list[Document]:
+        await frame.budget.pause()
+        if not (conditions and documents):
+            return documents
+        page = Page.of(frame, documents, needs).with_variables({"row": list(range(len(documents)))})
+        return [documents[row] for row in (await passing(page, conditions)).variable("row")]
+
+    return accept
+
+
 @dataclass(eq=False)
 class _Finder:
     conditions: Sequence[Expression]
@@ -159,19 +172,6 @@ class _Finder:
 
     def expressions(self) -> Iterable[Expression]:
         return self.conditions
-
-    def _accepting(self, scan: Scan, frame: Frame) -> Accept:
-        conditions = [*scan.conditions, *self.conditions]
-        needs: Needs = frozenset().union(*(condition.fields for condition in conditions))
-
-        async def accept(documents: list[Document]) -> list[Document]:
-            await frame.budget.pause()
-            if not (conditions and documents):
-                return documents
-            page = Page.of(frame, documents, needs).with_variables({"row": list(range(len(documents)))})
-            return [documents[row] for row in (await passing(page, conditions)).variable("row")]
-
-        return accept
 
     def _described(self, what: str) -> str:
         return f"search for {what}" + "".join(f" and {condition}" for condition in self.conditions)
@@ -184,8 +184,9 @@ class _NearestFinder(_Finder):
     async def run(self, scan: Scan, execution: Execution, frame: Frame) -> Pages:
         from firebrick.search.vectors import nearest
 
+        accept = _accepting([*scan.conditions, *self.conditions], frame)
         with frame.reader.searching(execution) as database:
-            found = await nearest.search(database, execution, self.nearest, self._accepting(scan, frame))
+            found = await nearest.search(database, execution, self.nearest, accept)
         yield Page.of(frame, found, scan.needs)
 
     def __str__(self) -> str:
@@ -212,8 +213,9 @@ class _TextFinder(_Finder):
         text, wording = self.matches.text, self.matches.wording
         assert isinstance(wording, tuple), "the planner has seen to that"
         wish = matches.Wish(self.count, self.by_score, self.matches.is_scored, frame.reader.is_private)
+        accept, confirm = _accepting(scan.conditions, frame), _accepting(self.conditions, frame)
         with frame.reader.searching(execution) as database:
-            found = matches.matches(database, execution, text, wording, wish, self._accepting(scan, frame))
+            found = matches.matches(database, execution, text, wording, wish, accept, confirm)
             async with aclosing(found):
                 while (page := await frame.budget.in_time(anext(found, None))) is not None:
                     yield page

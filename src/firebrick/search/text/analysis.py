@@ -10,7 +10,7 @@ from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
 from firebrick.model.values import Value
 
-WORDS, STEMS, PATH, NUMBER = "words", "stems", "path", "number"
+WORDS, STEMS, PATH, NUMBER, BREVITY = "words", "stems", "path", "number", "brevity"
 FIELDS = WORDS, STEMS
 PROBE = "*"
 """No text has this word. One document in each index does, so that tantivy can always be asked to explain a score."""
@@ -24,6 +24,7 @@ _SYMBOLS = "\u2000-\u206f\u20a0-\u20c0\u2190-\u245f\u2500-\u2bff\U0001f1e6-\U000
 _NEEDS_PATTERN = re.compile(f"[^\x00-\u02ff\u0370-\u0481\u048a-\u052f\u1e00-\u1fff{_SYMBOLS}]")
 # What writers of the Arabic script leave out at will; soft hyphens and joiners; and the selectors of emoji.
 _OPTIONAL = re.compile("[\u0640\u064b-\u0652\u0670\u00ad\u200c\u200d\ufe00-\ufe0f]")
+_ONE_CHARACTER = 2**24  # its brevity
 _WITHOUT_STOP_WORDS = ("arabic", "greek", "romanian", "tamil", "turkish")
 
 
@@ -79,6 +80,7 @@ def schema() -> tantivy.Schema:
     builder = tantivy.SchemaBuilder()
     builder.add_text_field(PATH, stored=True, tokenizer_name="raw", index_option="basic")
     builder.add_unsigned_field(NUMBER, fast=True)
+    builder.add_unsigned_field(BREVITY, fast=True)
     builder.add_text_field(WORDS, tokenizer_name=WORDS)
     builder.add_text_field(STEMS, tokenizer_name=STEMS)
     return builder.build()
@@ -109,6 +111,7 @@ def entry(texts: Sequence[str], number: int, fields: Sequence[str] = FIELDS) -> 
         for field in fields:
             document.add_text(field, text)
     document.add_unsigned(NUMBER, number)
+    document.add_unsigned(BREVITY, _ONE_CHARACTER // max(sum(map(len, texts)), 1))
     return document
 
 

@@ -12,7 +12,7 @@ from firebrick.model.values import Value
 from firebrick.search import threads
 from firebrick.search.text import analysis, queries
 from firebrick.search.text.analysis import NUMBER
-from firebrick.search.text.queries import IndexStatistics, Statistics, Wording
+from firebrick.search.text.queries import ALONE, IndexStatistics, Statistics, Wording
 
 _WRITER_BYTES = 15_000_000  # the least that tantivy takes
 _GLANCED_CHARACTERS = 10_000  # a longer text would hold up the event loop
@@ -47,19 +47,19 @@ async def judge(values: Sequence[Value], wording: Wording, statistics: Statistic
         return IndexStatistics(index.searcher(), fields[0])
 
     def search(own: IndexStatistics, wanted: Statistics | None) -> list[tuple[float, int]]:
-        hits = own.searcher.search(queries.build(wording, own, wanted), own.searcher.num_docs, count=False).hits
+        hits = queries.best(own.searcher, queries.build(wording, own, wanted), own.searcher.num_docs, wanted)
         numbers = own.searcher.fast_field_values(NUMBER, [address for _, address in hits])
         return [(score, int(number)) for (score, _), number in zip(hits, numbers, strict=True) if number]
 
     def match() -> tuple[IndexStatistics, list[tuple[float, int]]]:
-        return (own := commit()), search(own, None)
+        return (own := commit()), search(own, ALONE if statistics == ALONE else None)
 
     own, found = await threads.aside(match)
-    if found and statistics:
+    if found and isinstance(statistics, IndexStatistics):
         await _pad(writer, own, statistics.average_words, fields)
         found = await threads.aside(lambda: search(commit(), statistics))
     for score, number in found:
-        scores[number - 1] = queries.rounded(score)
+        scores[number - 1] = wording.same_score() or queries.rounded(score)
     return scores
 
 

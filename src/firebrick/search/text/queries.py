@@ -2,8 +2,12 @@
 
 BM25 weighs a word by how rare it is, and a text by how long it is beside the average. Tantivy takes both from the index
 that it searches. But a document that is judged apart from the collection's index must get the score that it would get
-there, and an end user's scores must not depend on other documents at all. So a query can be asked to score by other
-`Statistics` than its index's own: each word is boosted by the ratio of the two weights.
+there. So a query can be asked to score by other statistics than its index's own: each word is boosted by the ratio of
+the two weights.
+
+For an end user, neither scores nor the choice of the best may depend on other documents, and no boost takes the average
+length out of BM25. So `ALONE` gives fixed points, which tantivy multiplies by the logarithm of the text's brevity.
+Every index then gives a text the very same score.
 """
 
 import functools
@@ -11,16 +15,19 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
-from tantivy import Occur, Query, Searcher
+from tantivy import DocAddress, Occur, Query, Searcher
 
 from firebrick.search.text import analysis
-from firebrick.search.text.analysis import FIELDS, PROBE, STEMS, WORDS
+from firebrick.search.text.analysis import BREVITY, FIELDS, PROBE, STEMS, WORDS
 from firebrick.search.text.syntax import Either, Search, Term
 
-_USUAL_WORDS = 64
-_COMMON_WORD_WEIGHT = 0.01
+ALONE: Final = "alone"
+
+# Sums of these are exact in any order. Tantivy's order follows how many documents have each word.
+_POINTS, _COMMON_WORD_POINTS = 1 / 16, 1 / 2048
+_REPEAT_POINTS = {2**20: 3 / 128, 8: 1 / 64}  # for a word that comes again within twice so many
 
 
 class Wording(NamedTuple):
@@ -40,6 +47,11 @@ class Wording(NamedTuple):
         terms = [*self._required_terms(), *self.search.excluded]
         return (STEMS,) if self.stemmer == "english" and all(term.kind == "word" for term in terms) else FIELDS
 
+    def same_score(self) -> float:
+        """That of every match, if there are only prefixes; or else 0."""
+        required = self.search.required
+        return float(len(required)) * all(type(part) is Term and part.kind == "prefix" for part in required)
+
     def _required_terms(self) -> list[Term]:
         groups = (part.choices if isinstance(part, Either) else [[part]] for part in self.search.required)
         return [term for choices in groups for choice in choices for term in choice]
@@ -54,21 +66,7 @@ class Wording(NamedTuple):
         return {word for field in FIELDS for word in analysis.words_in(text, field, self.stemmer)}
 
 
-class Statistics:
-    """Those that rest on no document: all words weigh the same, but for such as "the"."""
-
-    @property
-    def average_words(self) -> float:
-        return _USUAL_WORDS
-
-    def weight(self, field: str, words: Sequence[str], is_common: bool) -> float:
-        return len(words) * (_COMMON_WORD_WEIGHT if is_common else 1)
-
-
-ALONE = Statistics()
-
-
-class IndexStatistics(Statistics):
+class IndexStatistics:
     """As tantivy has them, which counts deleted documents until it has merged them away."""
 
     def __init__(self, searcher: Searcher, field: str = WORDS) -> None:
@@ -89,9 +87,12 @@ class IndexStatistics(Statistics):
     def average_words(self) -> float:
         return self._explained["avgdl"]
 
-    def weight(self, field: str, words: Sequence[str], is_common: bool) -> float:
+    def weight(self, field: str, words: Sequence[str]) -> float:
         counts = (self.searcher.doc_freq(field, word) for word in words)
         return sum(math.log1p((self.documents - count + 0.5) / (count + 0.5)) for count in counts)
+
+
+Statistics: TypeAlias = IndexStatistics | Literal["alone"]
 
 
 def _figures(explanation: dict[str, Any]) -> Iterator[tuple[str, float]]:
@@ -108,6 +109,11 @@ def rounded(score: float) -> float:
 def build(wording: Wording, own: IndexStatistics, wanted: Statistics | None) -> Query:
     """For the index that has `own`. With nothing `wanted`, its scores mean nothing."""
     return _Builder(wording, own, wanted).query()
+
+
+def best(searcher: Searcher, query: Query, limit: int, statistics: Statistics | None) -> list[tuple[float, DocAddress]]:
+    """`query` was built for these statistics."""
+    return searcher.search(query, limit, count=False, weight_by_field=BREVITY if statistics == ALONE else None).hits
 
 
 class _Builder:
@@ -143,7 +149,8 @@ class _Builder:
             return _combined([(Occur.Should, choice) for choice in choices])
         if part.kind == "prefix":
             (start,) = self._analyzed(WORDS, part.text)  # a pattern would take ten milliseconds to compile
-            return Query.fuzzy_term_query(analysis.schema(), WORDS, start, distance=0, prefix=True)
+            query = Query.fuzzy_term_query(analysis.schema(), WORDS, start, distance=0, prefix=True)
+            return Query.const_score_query(query, _POINTS) if self._wanted == ALONE else query
         if part.kind == "phrase" or not self._wording.is_stemmed:
             return self._words(WORDS, part.text)
         # Where stems depend on accents, a word that is typed without them has to be found as it stands.
@@ -160,9 +167,15 @@ class _Builder:
         )
         if self._wanted is None or self._wanted is self._own:
             return query
-        is_common = self._wording.is_common(text)
-        ratio = self._wanted.weight(field, words, is_common) / self._own.weight(field, words, is_common)
-        return Query.boost_query(query, ratio)
+        if isinstance(self._wanted, IndexStatistics):
+            return Query.boost_query(query, self._wanted.weight(field, words) / self._own.weight(field, words))
+        if self._wording.is_common(text):
+            return Query.const_score_query(query, len(words) * _COMMON_WORD_POINTS)
+        clauses = [(Occur.Must, Query.const_score_query(query, len(words) * _POINTS))]
+        for slop, points in () if words[1:] else _REPEAT_POINTS.items():
+            twice = Query.phrase_query(schema, field, [(0, words[0]), (slop + 1, words[0])], slop)
+            clauses.append((Occur.Should, Query.const_score_query(twice, points)))
+        return _combined(clauses)
 
     def _analyzed(self, field: str, text: str) -> list[str]:
         return analysis.words_in(text, field, self._wording.stemmer)

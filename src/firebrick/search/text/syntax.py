@@ -13,6 +13,7 @@ from firebrick.search.text import analysis
 _PART = re.compile(r'(-?)(?:"([^"]*)"|([^\s"]+))')  # a quote that is not closed counts as a space
 _CHARACTERS_MAX = 10_000
 _TERMS_MAX = 100
+_WORDS_MAX = 300  # in phrases too, where each costs as much as a term
 _PREFIX_CHARACTERS_MAX = 64  # tantivy builds a state for each
 
 
@@ -34,10 +35,12 @@ class Search(NamedTuple):
 def parse(text: str) -> Search:
     if len(text) > _CHARACTERS_MAX:
         raise InvalidArgument(f"the query has more than {_CHARACTERS_MAX:,} characters")
+    if len(analysis.words_in(text := analysis.normalized(text))) > _WORDS_MAX:
+        raise InvalidArgument(f"the query has more than {_WORDS_MAX} words")
     groups: list[list[list[Term]]] = []
     excluded: list[Term] = []
     count, follows_or, has_or = 0, False, False
-    for hyphen, phrase, bare in _PART.findall(analysis.normalized(text)):
+    for hyphen, phrase, bare in _PART.findall(text):
         if bare == "OR" and not hyphen:
             follows_or = has_or = True
         elif terms := _terms(phrase or bare, is_quoted=bool(phrase)):
