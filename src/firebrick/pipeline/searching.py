@@ -77,8 +77,9 @@ class Matches(Expression):
             wording = self.wording or self._worded(results[rows[0]])
             found: Column = [wording] * len(rows)
             if isinstance(wording, queries.Wording):
-                statistics = queries.ALONE if are_wanted else None
-                scores = await judging.judge([values[row] for row in rows], wording, statistics)
+                scores = await judging.judge(
+                    [values[row] for row in rows], wording, queries.ALONE if are_wanted else None
+                )
                 found = [False if score is None else score for score in scores]
             for row, result in zip(rows, found, strict=True):
                 results[row] = result

@@ -20,8 +20,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import numkong
 import numpy as np
-import simsimd
 from numpy.typing import NDArray
 
 from firebrick.search.files import Damaged, Memory, write_durably
@@ -129,7 +129,7 @@ class Segment:
         step = np.abs(scaled).max() / _BYTE
         whole = np.rint(scaled / step)
         target = np.array([whole, np.rint((scaled / step - whole) * 2 * _BYTE)], np.int8)  # and its remainder
-        products = np.asarray(simsimd.cdist(self._load_codes(), target, "dot"))
+        products = np.asarray(numkong.dots_packed(self._load_codes(), numkong.dots_pack(target)))
         np.multiply(products[:, 1], 1 / (2 * _BYTE), out=out)
         out += products[:, 0]
         out *= -step
