@@ -7,6 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from firebrick import settings
@@ -14,7 +15,7 @@ from firebrick.admin.project_backups import ProjectBackups
 from firebrick.model import clock
 from firebrick.model.errors import SetupError
 from firebrick.settings import BackupSettings
-from firebrick.transfer import archive
+from firebrick.transfer import archive, loading
 from tests.support import engines
 from tests.support.buckets import s3_server
 from tests.support.production import DATABASE, PROJECT, serving
@@ -81,6 +82,7 @@ def test_backups_are_taken_and_expire_but_a_server_that_lost_its_data_keeps_the_
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_backup_that_does_not_read_back_is_a_failure_and_removes_no_other(target, monkeypatch):
     url, folder = target
     writing = archive.writing
@@ -153,6 +155,18 @@ def test_a_refused_key_shows_in_the_metrics(bucket, monkeypatch):
         wait_until(lambda: metric(server, "backup_failures") == 1)
         assert metric(server, "backup_age_seconds") > 0
         assert "s3://bucket/refused/dev/shop" in command(server, "backups", "create", fails=True)
+
+
+def test_a_backup_without_a_ready_database(tmp_path):
+    """During a restore it would pass for the day's good one. With no database at all, it still has the users."""
+    with embedded(projects=(PROJECT,), data=tmp_path) as server, server.rest() as rest:
+        put(server, DATABASE, {"a/1": {}})
+        begin = msgspec.msgpack.encode(loading.Begin("token", replace=True))
+        rest.post(f"/firebrick/v1/{DATABASE}/load", content=begin).raise_for_status()
+        assert "being restored" in command(server, "backups", "create", fails=True)
+        rest.delete(f"/v1/{DATABASE}").raise_for_status()
+        before = clock.rfc3339(clock.now())[:19]
+        assert rest.post(f"/firebrick/v1/projects/{PROJECT}/backups").json()["time"] >= before
 
 
 def plan_of(tmp_path, text):

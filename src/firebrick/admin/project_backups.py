@@ -14,7 +14,7 @@ from firebrick.admin.shelf import Label, Shelf
 from firebrick.database import Database, Databases, admin_record
 from firebrick.model import audit, clock, paths
 from firebrick.model.caller import Caller
-from firebrick.model.errors import FirestoreError, InvalidArgument, SetupError
+from firebrick.model.errors import FailedPrecondition, FirestoreError, InvalidArgument, SetupError
 from firebrick.model.timetables import Timetable
 from firebrick.settings import Settings
 from firebrick.transfer import buckets, dumping
@@ -50,7 +50,9 @@ class ProjectBackups:
             with audit.recording(caller, "CreateBackup", f"projects/{project}") as details:
                 own, every = await self.shelf(project), await dumping.select(self._databases, project)
                 ready = [each for each in every if each.config.state == "ready"]  # one being restored is of no use
-                label = await own.add(dumping.backup(self._databases, ready, project))
+                if every and not ready:
+                    raise FailedPrecondition(f"{every[0].name} is being restored, so there is nothing to back up yet.")
+                label = await own.add(dumping.backup(self._databases, ready, project, None if ready else clock.now()))
                 details |= {"location": own.location(label), "documents": sum(d.documents for d in label.databases)}
                 return label
 
