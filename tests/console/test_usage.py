@@ -1,5 +1,6 @@
 """Usage by day, storage and slow queries."""
 
+import asyncio
 import json
 
 import pytest
@@ -61,7 +62,25 @@ def test_a_failure_to_store_them_neither_loses_nor_doubles_counts(server, db, mo
     assert counts(server.api("usage", db, days=1)) == [(0, 2, 0)]
 
 
-def test_storage_is_measured_once_a_day_or_when_asked_and_old_days_expire(server, db):
+def test_no_count_is_lost_when_whoever_asked_for_them_leaves(server, db, monkeypatch):
+    add = server.recorder.history.add
+
+    async def ask_and_leave():
+        async def interrupted(records):
+            asking.cancel()
+            await asyncio.sleep(0)
+            await add(records)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(server.recorder.history, "add", interrupted)
+            await asyncio.wait([asking := asyncio.create_task(server.recorder.flush())])
+
+    db.document("a/b").set({})
+    server.run(ask_and_leave())
+    assert [(line["shape"], line["writes"]) for line in server.api("billing", db)] == [("write a", 1)]
+
+
+def test_storage_is_measured_once_a_day_or_when_asked(server, db):
     def measured(days=2):
         return wait_until(lambda: not (usage := server.api("usage", db, days=days))["measuring"] and usage)
 
@@ -83,10 +102,16 @@ def test_storage_is_measured_once_a_day_or_when_asked_and_old_days_expire(server
     server.wait(DAY)
     assert [day["stored"]["documents"] for day in measured()["days"]] == [1, 0]
 
-    server.wait(daily.DAYS_KEPT * DAY)
-    measured()
-    server.wait(-daily.DAYS_KEPT * DAY)
-    assert counts(measured()) == [(0, 0, 0), (0, 0, 0)]
+
+def test_old_days_expire_though_nobody_looks_at_their_database_again(project):
+    async def rows_left(days):
+        await server.recorder.daily.trim(server.second + days * DAY)
+        return len((await server.node.store.reader().scan(b"\x00u", b"\x00v", 10))[0])
+
+    with watched_server() as server:
+        (db := server.client(project)).document("a/b").set({})
+        wait_until(lambda: not server.api("usage", db)["measuring"])
+        assert [server.run(rows_left(days)) for days in (daily.DAYS_KEPT - 1, daily.DAYS_KEPT)] == [3, 0]
 
 
 def test_slow_queries_are_kept_by_shape_and_without_values(server, db, monkeypatch):

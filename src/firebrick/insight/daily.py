@@ -15,6 +15,7 @@ from datetime import UTC, date, datetime
 from msgspec import Struct, field, msgpack, structs
 
 from firebrick.database import Database
+from firebrick.database.pacing import Pacer
 from firebrick.insight import billing
 from firebrick.insight.footprint import Stored
 from firebrick.insight.history import DAY, History
@@ -45,6 +46,7 @@ class Daily:
     def __init__(self, history: History) -> None:
         self._history = history
         self._totals: dict[tuple[bytes, int], _Total] = {}
+        self._trimmed_on: int | None = None
 
     def add(self, base: bytes, second: int, bill: billing.Bill) -> None:
         key = base[:_DATABASE_BYTES], second // DAY
@@ -68,9 +70,17 @@ class Daily:
         db, totals = database.layout.prefix, structs.replace(stored, collections=[])
         rows = {_key(db, _STORED, stored.time // DAY): totals, _PREFIX + db + _LATEST: stored}
         await self._history.write({key: msgpack.encode(row) for key, row in rows.items()})
-        for kind in (_OPERATIONS, _STORED):
-            async for expired in self._pages(db, kind, 0, stored.time // DAY - DAYS_KEPT):
-                await self._history.write({key: None for key, _ in expired})
+
+    async def trim(self, now: int) -> None:
+        """Once a day, remove what has expired. Its database may long have been deleted, or left unopened."""
+        if self._trimmed_on == (today := now // DAY):
+            return
+        pacer = Pacer()
+        async for rows in self._history.store.reader().pages(_PREFIX, order.after(_PREFIX)):
+            await self._history.write({key: None for key, row in rows if _day_of(key, row) <= today - DAYS_KEPT})
+            if pacer.due():
+                await pacer.rest()
+        self._trimmed_on = today
 
     async def latest(self, database: Database) -> Stored | None:
         row = await self._history.store.reader().get(_PREFIX + database.layout.prefix + _LATEST)
@@ -79,12 +89,12 @@ class Daily:
     async def days(self, database: Database, count: int, now: int) -> list[Day]:
         """From the oldest to today."""
         db, last = database.layout.prefix, now // DAY
-        first, at = last - count + 1, len(_key(db, _STORED, 0))
+        first = last - count + 1
         days = [Day(datetime.fromtimestamp(day * DAY, UTC).date()) for day in range(first, last + 1)]
         for kind in (_OPERATIONS, _STORED):
             async for rows in self._pages(db, kind, first, last):
                 for key, row in rows:
-                    day = days[int.from_bytes(key[at - 4 : at]) - first]
+                    day = days[_day_of(key, row) - first]
                     if kind == _STORED:
                         day.stored = msgpack.decode(row, type=Stored)
                     for unit, amount in msgpack.decode(row).items() if kind == _OPERATIONS else ():
@@ -97,3 +107,8 @@ class Daily:
 
 def _key(db: bytes, kind: bytes, day: int) -> bytes:
     return _PREFIX + db + kind + max(0, day).to_bytes(4)
+
+
+def _day_of(key: bytes, row: bytes) -> int:
+    rest = key[len(_PREFIX) + _DATABASE_BYTES :]
+    return msgpack.decode(row, type=Stored).time // DAY if rest == _LATEST else int.from_bytes(rest[1:5])

@@ -37,8 +37,8 @@ from firebrick.insight.daily import Daily
 from firebrick.insight.follow_ups import FollowUps
 from firebrick.insight.heat import KEY_BYTES, Series
 from firebrick.insight.history import BILLS, HEAT, SLOW, TRAFFIC, USAGE, History, Shelf
-from firebrick.insight.keynames import pattern_of
 from firebrick.insight.sampling import Samplers
+from firebrick.insight.tallies import pattern_of
 from firebrick.model import limits, order, paths
 from firebrick.model.documents import Document
 from firebrick.model.errors import Code, FirestoreError
@@ -289,7 +289,11 @@ class Recorder:
         self._follow_ups.next_second()
 
     async def flush(self) -> None:
-        """Store all that has been noted. If storage fails, only the daily totals are kept, so nothing piles up."""
+        """Store all that has been noted, even if whoever asked for that goes away meanwhile."""
+        await asyncio.shield(self._store_noted())
+
+    async def _store_noted(self) -> None:
+        """If storage fails, only the daily totals are kept, so nothing piles up."""
         async with self._flushing:
             noted, self._noted, self._lacking = self._noted, {}, {}
             records: dict[tuple[Shelf[Any], bytes], dict[int, Any]] = {}

@@ -22,7 +22,8 @@ def install(node: Node, hubs: Hubs) -> None:
 
     async def trim() -> None:
         if joined is None or joined.is_first:
-            await history.trim(int(recorder.wall_clock()))
+            await history.trim(now := int(recorder.wall_clock()))
+            await recorder.daily.trim(now)
 
     async def split() -> None:
         if joined and joined.is_first and isinstance(node.store, SharedStore):
