@@ -15,7 +15,7 @@ POSTS = {
     "explain-write": {"path": "a/b"},
     "create-index": {"collection_id": "a", "group": False, "fields": [["x", "asc", 0], ["y", "desc", 0]]},
     "delete": {"path": "a", "recursive": True},
-    "edit-document": {"path": "a/b", "fields": []},
+    "edit-document": {"path": "a/b", "fields": [], "creates": True},
     "import-file": {"text": ""},
     "check-import": {"text": ""},
     "measure-storage": {},
@@ -179,6 +179,14 @@ def test_a_plain_object_may_have_fields_named_path_and_data(db, rest):
     fields = {"id": "f", "path": "users/ann", "data": {}}
     assert post(rest, "import-file", db, path="files", text=json.dumps(fields)) == 1
     assert db.document("files/f").get().to_dict() == fields
+
+
+def test_a_deletion_in_an_export_of_changes_is_not_imported_as_a_document(db, rest):
+    line = {"path": "a/b", "deleted": True, "database": name_of(db), "updateTime": "2030-01-01T00:00:00Z"}
+    body = {"path": "a", "text": json.dumps(line)}
+    answer = rest.post("/console/api/import-file", params={"database": name_of(db)}, json=body)
+    assert "Line 1: It is a deletion" in answer.text
+    assert not db.collection("a").get()
 
 
 MODEL = """

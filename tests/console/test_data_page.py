@@ -254,6 +254,30 @@ def test_saving_over_another_clients_write_is_a_conflict(db, visit):
     assert counter.get().get("n") == 10
 
 
+def test_adding_a_field_creates_a_missing_document_but_brings_back_no_deleted_one(db, visit):
+    document = db.document("a/b")
+    page = visit("data", path=document.path)
+    press(page, "Add field")
+    page.get_by_label("Field", exact=True).fill("first")
+    confirm(page)
+    expect(details(page)).to_contain_text("first")
+    press(page, "Add field")
+    page.get_by_label("Field", exact=True).fill("second")
+    document.delete()
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("This document was deleted while you were editing it.")
+    assert not document.get().exists
+
+
+def test_an_export_of_several_databases_is_not_mixed_into_one(visit):
+    line = '{"path": "a/b", "data": {}, "database": "projects/p/databases/%s"}\n'
+    page = visit("data")
+    choose(page, "More for this database", "Import…")
+    file = {"name": "all.jsonl", "mimeType": "text/plain", "buffer": (line % "east" + line % "west").encode()}
+    page.get_by_label("JSON or JSON Lines file").set_input_files(file)
+    expect(page.get_by_role("alert")).to_contain_text("This file holds several databases")
+
+
 def test_a_field_is_added_to_a_document_that_changes_before_every_request(db, visit):
     (counter := db.document("counters/c")).set({"n": 0})
     page = visit("data", path=counter.path)

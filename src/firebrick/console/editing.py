@@ -33,6 +33,7 @@ class Edit(Struct):
     path: str
     fields: Annotated[list[FieldEdit], Meta(max_length=limits.MASK_FIELDS)]
     overwrite: bool = False  # whatever the fields hold by now
+    creates: bool = False  # the document was shown as missing; otherwise an edit must not bring it back
 
 
 class Fields(Struct):
@@ -64,7 +65,7 @@ async def edit(committer: Committer, database: Database, request: Edit) -> None:
     async def stage(draft: Draft) -> None:
         await draft.stage((path,))
         stored = draft.staged[path].old
-        if stored is None and shown.fields:
+        if stored is None and not request.creates:
             raise NotFound("This document was deleted while you were editing it.")
         current = stored.message if stored else protos.Document()
         for field in () if request.overwrite else mask:

@@ -52,6 +52,7 @@ class Preview(Struct):
     count: int
     existing: int
     collections: list[str]  # by id
+    databases: list[str]  # that its documents were exported from
 
 
 def register(api: Api, committer: Committer) -> None:
@@ -82,10 +83,12 @@ async def export(database: Database, request: Export) -> Exported:
 
 async def check_import(database: Database, request: Import) -> Preview:
     """A whole file is checked before any of it is written."""
-    found, snapshot, existing = [write.path for write in await _writes(database, request)], await database.snapshot(), 0
+    writes, sources = await _read(database, request)
+    found, snapshot, existing = [write.path for write in writes], await database.snapshot(), 0
     for start in range(0, len(found), _DOCUMENTS_PER_READ):
         existing += sum(map(bool, await snapshot.get_many(found[start : start + _DOCUMENTS_PER_READ])))
-    return Preview(len(found), existing, sorted({paths.id_of(paths.parent_of(path)) for path in found}))
+    collections = {paths.id_of(paths.parent_of(path)) for path in found}
+    return Preview(len(found), existing, sorted(collections), sorted(sources))
 
 
 async def import_file(committer: Committer, database: Database, request: Import) -> int:
@@ -96,15 +99,18 @@ async def import_file(committer: Committer, database: Database, request: Import)
         await draft.apply([write for write in part if request.replace or not draft.staged[write.path].old])
 
     transact = functools.partial(committer.transact, database, Origin.CLIENT)
-    parts = batches(await _writes(database, request), COMMIT_BYTES, _DOCUMENTS_PER_COMMIT, lambda each: len(each.body))
+    writes, _ = await _read(database, request)
+    parts = batches(writes, COMMIT_BYTES, _DOCUMENTS_PER_COMMIT, lambda each: len(each.body))
     return sum([await commit_all(transact, prepare, part) for part in parts])
 
 
-async def _writes(database: Database, request: Import) -> list[Mutation]:
-    writes, pacer = [], Pacer()
+async def _read(database: Database, request: Import) -> tuple[list[Mutation], set[str]]:
+    """The writes, and the databases that exported documents name."""
+    writes, sources, pacer = [], set(), Pacer()
     for where, document_id, entry in _entries(request):
         try:
-            path, fields = _place(request.path, document_id, entry)
+            path, fields, source = _place(request.path, document_id, entry)
+            sources.add(source)
             document = protos.Document(name=paths.document_name(database.name, paths.check_document_path(path)))
             plain.to_fields(fields, database.name, document.fields)
             writes.append(mutations.parse_update(document, database.name, database.config.enterprise))
@@ -112,7 +118,7 @@ async def _writes(database: Database, request: Import) -> list[Mutation]:
             raise InvalidArgument(f"{where}: {error}") from None
         if pacer.due():
             await pacer.rest()
-    return writes
+    return writes, sources - {""}
 
 
 def _entries(request: Import) -> Iterator[tuple[str, str | None, Any]]:
@@ -129,15 +135,17 @@ def _entries(request: Import) -> Iterator[tuple[str, str | None, Any]]:
         raise InvalidArgument("The file must hold a list of documents, or an object that has them by id.")
 
 
-def _place(collection: str, document_id: str | None, entry: Any) -> tuple[str, dict[str, Any]]:
-    """An entry's path and fields."""
+def _place(collection: str, document_id: str | None, entry: Any) -> tuple[str, dict[str, Any], str]:
+    """An entry's path and fields, and the database that it says it is from."""
     match entry:
         case {"path": str(path), "data": dict(fields)} if document_id is None and entry.keys() <= _EXPORTED_KEYS:
-            return path.removeprefix("/"), fields
+            return path.removeprefix("/"), fields, str(entry.get("database") or "")
+        case {"path": str(), "deleted": True, "database": str(), "updateTime": str()} if document_id is None:
+            raise InvalidArgument("It is a deletion. An export made with --since cannot be imported.")
         case dict() if collection:
             if document_id is None:
                 document_id = str(entry["id"]) if type(entry.get("id")) in (str, int) else paths.new_id()
-            return paths.join(collection, paths.check_id(document_id)), entry
+            return paths.join(collection, paths.check_id(document_id)), entry, ""
         case dict():
             raise InvalidArgument('It has no "path" and "data", so open a collection to import it into.')
     raise InvalidArgument("A document must be a JSON object.")

@@ -75,13 +75,15 @@ export function duplicateDocument(database, path, fields) {
 /**
  * A dialog's `submit` that saves what `edits` gives: `{field, before, after}` for each field, of which `before` is what
  * the user was shown. If another client has changed one since, the user is told, and may overwrite it.
+ * Only an edit that `creates` may write to a document that does not exist.
  */
-function saving(database, path, edits, overwrite = false) {
+function saving(database, path, edits, { overwrite, creates } = {}) {
   return async () => {
     const fields = (await edits()).filter(({ before, after }) => fingerprint(before) !== fingerprint(after));
     if (!fields.length) return;
-    await database.post("edit-document", { path, fields, overwrite }).catch((error) => {
-      if (error.status === "ABORTED") error.remedy = ["Overwrite it", saving(database, path, edits, true)];
+    await database.post("edit-document", { path, fields, overwrite, creates }).catch((error) => {
+      const anyway = saving(database, path, edits, { overwrite: true, creates });
+      if (error.status === "ABORTED") error.remedy = ["Overwrite it", anyway];
       throw error;
     });
   };
@@ -95,16 +97,16 @@ export function editField(database, path, names, before, anchor) {
   if (anchor) document.activeElement.select?.();
 }
 
-export function addField(database, path) {
+export function addField(database, path, { creates }) {
   const name = textInput("Field", { required: true });
   const editor = valueEditor(database);
   const edits = (field = fieldPath([name.value])) => [{ field, after: editor.read(field) }];
-  dialog("Add a field", h("div.member", name, editor.element), "Save", saving(database, path, edits));
+  dialog("Add a field", h("div.member", name, editor.element), "Save", saving(database, path, edits, { creates }));
 }
 
-/** `text` is the JSON of `fields`. Only the top-level fields that the user changes are written. */
-export function editJson(database, path, fields, text) {
-  const editor = jsonEditor(database, text);
+/** `json` is the text of `fields`. Only the top-level fields that the user changes are written. */
+export function editJson(database, path, { fields, json, creates }) {
+  const editor = jsonEditor(database, json);
   async function edits() {
     const edited = await editor.read();
     return Object.keys({ ...fields, ...edited }).map((name) => ({
@@ -113,10 +115,11 @@ export function editJson(database, path, fields, text) {
       after: valueAt(edited, [name]),
     }));
   }
-  dialog(`Edit ${path}`, h("div.stack.tight", editor.element, jsonHelp()), "Save", saving(database, path, edits));
+  const body = h("div.stack.tight", editor.element, jsonHelp());
+  dialog(`Edit ${path}`, body, "Save", saving(database, path, edits, { creates }));
 }
 
 export function deleteField(database, path, names, before) {
-  const submit = saving(database, path, () => [{ field: fieldPath(names), before }], true);
+  const submit = saving(database, path, () => [{ field: fieldPath(names), before }], { overwrite: true });
   dialog(`Delete the field ${fieldPath(names)}?`, h("p.muted", "This cannot be undone."), "Delete", submit);
 }

@@ -38,8 +38,8 @@ export function showDocument(pane, database, path, form, onform) {
   const json = snippet("");
   const absent = h("p.notice.warn", ABSENT);
   const remove = iconButton("trash", "Delete document", () => deleteDocument(database, path));
-  const add = addButton("Add field", () => addField(database, path));
-  const onedit = () => editJson(database, path, shown.fields, shown.json);
+  const add = addButton("Add field", () => addField(database, path, shown));
+  const onedit = () => editJson(database, path, shown);
   const edit = h("button.quiet", { onclick: onedit }, icon("write"), "Edit JSON");
   const forms = segmented("Show as", FORMS, form, (choice) => {
     onform((form = choice));
@@ -61,7 +61,7 @@ export function showDocument(pane, database, path, form, onform) {
       database.get("children", { path, limit: SUBCOLLECTIONS_SHOWN }),
     ]);
     const fields = found?.fields ?? {};
-    shown = { fields, json: form === "json" ? await database.post("to-json", { fields }) : null };
+    shown = { fields, creates: !found, json: form === "json" ? await database.post("to-json", { fields }) : null };
     draw(found, collections);
   }
 

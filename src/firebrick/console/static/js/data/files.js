@@ -73,8 +73,10 @@ export function importFile(database, path) {
     for (const part of parts) found.push(await database.post("check-import", { ...part, path }));
     const sum = (name) => found.reduce((total, each) => total + each[name], 0);
     if (!sum("count")) throw new Error("This file holds no documents.");
-    const collections = [...new Set(found.flatMap((each) => each.collections))].join(", ");
-    return { parts, count: sum("count"), existing: sum("existing"), collections };
+    const all = (name) => [...new Set(found.flatMap((each) => each[name]))];
+    if (all("databases").length > 1)
+      throw new Error("This file holds several databases, which would be mixed up here. Use firebrick import.");
+    return { parts, count: sum("count"), existing: sum("existing"), collections: all("collections").join(", ") };
   }
 
   function onchange({ target: { files } }) {
