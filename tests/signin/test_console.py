@@ -1,8 +1,11 @@
 """The console's Users page."""
 
+import time
+
 from playwright.sync_api import expect
 
 from tests.console.conftest import visit  # noqa: F401
+from tests.console.pages import confirm
 from tests.support.signin import PASSWORD
 
 
@@ -43,3 +46,15 @@ def test_managing_users_and_following_mail(visit, server, project, apps):  # noq
     page.get_by_role("button", name=f"Delete {email}").click()
     form.get_by_role("button", name="Delete").click()
     expect(page.get_by_text("Nobody matches")).to_be_visible()
+
+
+def test_signing_a_user_out_revokes_tokens_up_to_that_moment(visit, server, project, apps):  # noqa: F811
+    user = apps(server, project, proxied=False)("signUp")
+    page = visit("users")
+    page.clock.set_fixed_time("2020-01-01")  # as if the list had been drawn long ago
+    page.reload()
+    page.get_by_role("button", name=f"Sign out {user['localId']}").click()
+    began = int(time.time())
+    confirm(page, "Sign out")
+    [found] = apps(server, project, "owner", proxied=False).admin("lookup", localId=[user["localId"]])["users"]
+    assert int(found["validSince"]) >= began

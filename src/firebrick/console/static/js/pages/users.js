@@ -1,14 +1,14 @@
 // The project's accounts, and in dev the mail that was meant for them.
 
+import { dialog, toast } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { dateAndTime, plural } from "../lib/format.js";
+import { dateAndTime, plural, words } from "../lib/format.js";
 import { go, href, remember } from "../lib/route.js";
 import {
   addButton,
   badge,
   card,
   checkbox,
-  dialog,
   empty,
   iconButton,
   labelled,
@@ -16,7 +16,6 @@ import {
   showResult,
   table,
   textInput,
-  toast,
 } from "../lib/widgets.js";
 
 const PURPOSES = {
@@ -35,9 +34,7 @@ const nameOf = (user) => user.email ?? user.localId;
 /** `EMAIL_EXISTS` becomes `Email exists`, unless a sentence comes with the code. */
 function explain(error) {
   const [code, sentence] = error.message.split(" : ");
-  throw new Error(
-    sentence ?? (/^[A-Z_]+$/.test(code) ? code[0] + code.slice(1).toLowerCase().replaceAll("_", " ") : code),
-  );
+  throw new Error(sentence ?? (/^[A-Z_]+$/.test(code) ? words(code) : code));
 }
 
 export default function users({ database, params }) {
@@ -93,7 +90,7 @@ export default function users({ database, params }) {
     const button = (label, onclick) => iconButton(ICONS[label], `${label} ${nameOf(user)}`, onclick);
     const confirmed = (label, question, ...request) =>
       button(label, () => dialog(`${label} ${nameOf(user)}?`, h("p", question), label, () => act(...request)));
-    const now = { localId, validSince: Math.floor(Date.now() / 1000) };
+    const now = { localId, validSince: 0 }; // the server then takes its own time, when the request reaches it
     return h(
       "div.unbroken",
       button("Edit", () => edit(user)),
