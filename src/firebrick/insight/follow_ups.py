@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from firebrick.insight.counters import Counters
-from firebrick.insight.keynames import pattern_of
+from firebrick.insight.tallies import pattern_of
 from firebrick.model import paths
 from firebrick.model.documents import Document
 from firebrick.model.protos import Message

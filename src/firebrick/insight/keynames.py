@@ -14,7 +14,7 @@ from firebrick.database.config import Config, IndexSpec
 from firebrick.database.indexer import row_kinds
 from firebrick.database.layout import CONTAINS, Layout
 from firebrick.database.snapshot import Snapshot
-from firebrick.insight.tallies import pattern_of as pattern_of
+from firebrick.insight.tallies import pattern_of
 from firebrick.model import clock, order, paths
 from firebrick.model.paths import FieldPath
 from firebrick.model.values import INT64_MIN

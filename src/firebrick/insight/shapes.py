@@ -4,7 +4,7 @@ import functools
 from collections.abc import Hashable
 from typing import TypeAlias
 
-from firebrick.insight.keynames import pattern_of
+from firebrick.insight.tallies import pattern_of
 from firebrick.model import paths
 from firebrick.model.paths import FieldPath
 from firebrick.query import Query

@@ -7,7 +7,8 @@ from typing import Any
 from firebrick.database import index_file
 from firebrick.database.config import IndexField, IndexSpec, Override, single_field_indexes
 from firebrick.insight.doctor.findings import Case, Finding
-from firebrick.insight.keynames import IndexName, index_of, name_key, pattern_of
+from firebrick.insight.keynames import IndexName, index_of, name_key
+from firebrick.insight.tallies import pattern_of
 from firebrick.model import paths
 
 # Hosted Firestore takes about 500 sequential writes a second. Tests run slower than production, so we speak earlier.

@@ -14,7 +14,7 @@ from firebrick.database import index_limits, scans, tree
 from firebrick.database.config import Override, single_field_indexes
 from firebrick.database.pacing import Pacer
 from firebrick.database.snapshot import Snapshot
-from firebrick.insight.keynames import pattern_of
+from firebrick.insight.tallies import pattern_of
 from firebrick.model import limits, order, paths, sizes
 from firebrick.model.documents import Document
 from firebrick.model.paths import FieldPath

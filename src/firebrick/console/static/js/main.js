@@ -2,10 +2,11 @@
 
 import { Database, onSignedOut, session } from "./lib/api.js";
 import { signOut } from "./lib/credentials.js";
+import { dialog } from "./lib/dialog.js";
 import { fill, h } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
 import { currentRoute, go, href, remember } from "./lib/route.js";
-import { badge, brand, dialog, empty, iconButton, labelled, problem, select, textInput } from "./lib/widgets.js";
+import { badge, brand, empty, iconButton, labelled, problem, select, textInput } from "./lib/widgets.js";
 import { signInAgain, signInScreen } from "./sign-in.js";
 
 /** Each page is `pages/NAME.js`. Its default export takes `{database, params, signal}` and returns its content. */

@@ -4,6 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { empty, problem, textInput } from "../lib/widgets.js";
+import { call, ordering } from "../query/pipeline-text.js";
 import { idOf, pathOf } from "./paths.js";
 
 const HITS_SHOWN = 50;
@@ -12,11 +13,9 @@ const LEAD_CHARACTERS = 30; // of an excerpt, before the word that was found
 const CLUE_CHARACTERS = 4; // of a word, which its other forms are likely to share
 const HELP = 'Press Enter to search: words, "a phrase", one OR other, pre*, -without';
 
-const call = (name, ...args) => ({ functionValue: { name, args } });
-
 function stages(collection, text) {
-  const best = { mapValue: { fields: { direction: { stringValue: "descending" }, expression: call("score") } } };
-  const query = call("document_matches", { stringValue: text });
+  const best = ordering("descending", call("score", []));
+  const query = call("document_matches", [{ stringValue: text }]);
   return [
     { name: "collection", args: [{ referenceValue: `/${collection}` }] },
     { name: "search", options: { query, sort: best, limit: { integerValue: HITS_SHOWN + 1 } } },

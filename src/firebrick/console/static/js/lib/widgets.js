@@ -4,8 +4,6 @@ import { toast } from "./dialog.js";
 import { fill, h, repeat } from "./dom.js";
 import { icon } from "./icons.js";
 
-export { dialog, toast } from "./dialog.js";
-
 export const brand = () => h("div.brand", h("img", { src: "logo.svg", alt: "", width: 24, height: 24 }), "Firebrick");
 
 export const pageHeader = (title, subtitle, ...actions) =>

@@ -1,9 +1,10 @@
 // The project's keys. Only a command beside the server's storage can make or revoke one, so this page writes those.
 
 import { session } from "../lib/api.js";
+import { dialog } from "../lib/dialog.js";
 import { fill, h } from "../lib/dom.js";
 import { dateAndTime, shellWord } from "../lib/format.js";
-import { badge, dialog, empty, labelled, liveView, pageHeader, select, snippet, table } from "../lib/widgets.js";
+import { badge, empty, labelled, liveView, pageHeader, select, snippet, table } from "../lib/widgets.js";
 
 const KINDS = { "": "Read and write", "--read-only": "Read only", "--metrics": "Metrics only" };
 const REFRESH_SECONDS = 3;

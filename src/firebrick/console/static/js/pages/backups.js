@@ -1,12 +1,12 @@
 // The project's backups, and putting this database back as it was.
 
+import { dialog, toast } from "../lib/dialog.js";
 import { download, fill, h } from "../lib/dom.js";
 import { bytes, dateAndTime, number, shellWord } from "../lib/format.js";
 import { go } from "../lib/route.js";
 import {
   badge,
   card,
-  dialog,
   empty,
   iconButton,
   labelled,
@@ -15,7 +15,6 @@ import {
   snippet,
   stats,
   table,
-  toast,
 } from "../lib/widgets.js";
 
 const REFRESH_SECONDS = 5;

@@ -1,5 +1,6 @@
 // Indexes, their builds, and creating one from the link in a missing-index error.
 
+import { dialog, toast } from "../lib/dialog.js";
 import { fill, h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
@@ -8,7 +9,6 @@ import {
   addButton,
   badge,
   card,
-  dialog,
   empty,
   iconButton,
   labelled,
@@ -19,7 +19,6 @@ import {
   snippet,
   table,
   textInput,
-  toast,
 } from "../lib/widgets.js";
 
 const MODES = { asc: "ascending", desc: "descending", contains: "array-contains" };

@@ -1,10 +1,11 @@
 // Reads, writes, deletes and storage, by day.
 
 import { bars } from "../lib/bars.js";
+import { toast } from "../lib/dialog.js";
 import { download, h } from "../lib/dom.js";
 import { bytes, dateAndTime, number, words } from "../lib/format.js";
 import { go, oneOf } from "../lib/route.js";
-import { badge, card, empty, liveView, pageHeader, select, stats, table, toast } from "../lib/widgets.js";
+import { badge, card, empty, liveView, pageHeader, select, stats, table } from "../lib/widgets.js";
 
 const PERIODS = { 7: "Last 7 days", 30: "Last 30 days", 90: "Last 90 days", 365: "Last year" };
 const KINDS = ["reads", "writes", "deletes"];

@@ -29,9 +29,9 @@ const OPERATORS = [
 ];
 const CONSTANTS = { true: { booleanValue: true }, false: { booleanValue: false }, null: { nullValue: null } };
 
-const call = (name, args) => ({ functionValue: { name, args } });
+export const call = (name, args) => ({ functionValue: { name, args } });
 const map = (fields) => ({ mapValue: { fields } });
-const ordering = (direction, expression) => map({ direction: { stringValue: direction }, expression });
+export const ordering = (direction, expression) => map({ direction: { stringValue: direction }, expression });
 const reference = ({ stringValue }) => ({ referenceValue: `/${stringValue}` });
 
 /** Calls that are not functions on the wire. */

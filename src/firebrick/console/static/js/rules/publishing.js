@@ -1,7 +1,8 @@
 // The dialogs that put rules in force. Each shows the difference first, and fails if the rules move on from that.
 
+import { dialog, toast } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { dialog, labelled, toast } from "../lib/widgets.js";
+import { labelled } from "../lib/widgets.js";
 import { diffView } from "./editor.js";
 
 /** `cautions()` is asked after each dry run, so that it speaks of the same rules as the difference, or of later ones. */

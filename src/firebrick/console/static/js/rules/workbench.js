@@ -1,8 +1,9 @@
 // The card with the rules: those in force, the edits to them, or other rules to look at.
 
+import { dialog, toast } from "../lib/dialog.js";
 import { download, fill, h } from "../lib/dom.js";
 import { menu } from "../lib/menu.js";
-import { badge, card, dialog, toast } from "../lib/widgets.js";
+import { badge, card } from "../lib/widgets.js";
 import { draftStore } from "./draft.js";
 import { diffView, editor, listing } from "./editor.js";
 import { publish } from "./publishing.js";

@@ -1,10 +1,11 @@
 // Events that a trigger's endpoint has not accepted, and that wait in storage.
 
 import { pastedPlace } from "../data/paths.js";
+import { dialog, toast } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import { dateAndTime, plural, words } from "../lib/format.js";
 import { href, step } from "../lib/route.js";
-import { card, dialog, empty, iconButton, liveView, select, table, textInput, toast } from "../lib/widgets.js";
+import { card, empty, iconButton, liveView, select, table, textInput } from "../lib/widgets.js";
 
 const EVENTS_SHOWN = 100;
 
