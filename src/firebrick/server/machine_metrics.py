@@ -22,6 +22,7 @@ _LENGTH_BYTES = 4
 _COMMON = ("firebrick_backup_", "firebrick_certificate_", "firebrick_disk_")
 _NOT_SUMS: dict[str, Callable[[Iterable[float]], float]] = {
     "firebrick_derived_lag_seconds": max,
+    "firebrick_function_runtimes_down": max,
     "firebrick_reload_failed": max,
     "firebrick_open_databases": max,
     "process_start_time_seconds": min,
