@@ -12,6 +12,7 @@ import pytest
 
 from firebrick import settings
 from firebrick.admin.project_backups import ProjectBackups
+from firebrick.admin.shelf import Held, Label, is_superseded
 from firebrick.model import clock
 from firebrick.model.errors import SetupError
 from firebrick.settings import BackupSettings
@@ -172,6 +173,13 @@ def test_a_backup_without_a_ready_database(tmp_path):
 def plan_of(tmp_path, text):
     (tmp_path / "firebrick.toml").write_text(text)
     return ProjectBackups(settings.load({}, production=True, config=tmp_path / "firebrick.toml"), None, tmp_path)
+
+
+@pytest.mark.parametrize(("uid", "users", "superseded"), [("kept", 3, True), ("kept", 0, False), ("new", 3, False)])
+def test_a_backup_of_users_alone_outlasts_those_of_a_server_that_lost_them(uid, users, superseded):
+    old = Label("old", 1, 0, (Held(DATABASE, "kept", 0),), users=2)
+    later = Label("later", 2, 0, (Held(DATABASE, uid, 0),), users=users)
+    assert is_superseded(old, [old, later], ()) is superseded
 
 
 def test_the_table(tmp_path):

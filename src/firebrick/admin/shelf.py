@@ -156,12 +156,15 @@ class Shelf:
 
 
 def is_superseded(label: Label, labels: Sequence[Label], deleted_uids: Collection[str]) -> bool:
-    """Whether there are later backups, and they have documents of each database of which this one has.
+    """Whether later backups have documents of each database of which this one has, and users if it has any.
 
     A server that has lost its data goes on taking backups. Those must not push out the last good one.
     """
     later = [each for each in labels if each.time > label.time]
     followed = {held.uid for each in later for held in each.databases if held.documents}.union(deleted_uids)
+    own = {held.uid for held in label.databases}.difference(deleted_uids)
+    if label.users and not any(each.users and own <= {held.uid for held in each.databases} for each in later):
+        return False
     return bool(later) and all(held.uid in followed for held in label.databases if held.documents)
 
 
