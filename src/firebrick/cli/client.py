@@ -43,6 +43,12 @@ class Target:
         """The project of `--project` or `--key`, if either was given."""
         self.database = database
 
+    @property
+    def chosen_database(self) -> str | None:
+        """The database of `--database`, if that was given. Some commands otherwise cover them all."""
+        source = click.get_current_context().get_parameter_source("database")
+        return None if source is click.core.ParameterSource.DEFAULT else self.database
+
     @functools.cached_property
     def project(self) -> str:
         """The chosen project; or else that of the environment, .firebaserc, the server or firebrick.toml."""

@@ -21,12 +21,6 @@ from firebrick.transfer.moving import Move
 _PATIENCE_SECONDS = 30
 
 
-def chosen_database(target: Target) -> str | None:
-    """The database of `--database`, if that was given. These commands otherwise cover them all."""
-    source = click.get_current_context().get_parameter_source("database")
-    return None if source is click.core.ParameterSource.DEFAULT else target.database
-
-
 def sender(target: Target, create: bool = False) -> Send:
     query = f"?run={secrets.token_hex(8)}" + "&create" * create
 
@@ -51,7 +45,7 @@ class Dump:
 
     def __init__(self, target: Target, **request: Any) -> None:
         self._target = target
-        self._request = {"project": target.chosen_project, "database": chosen_database(target), **request}
+        self._request = {"project": target.chosen_project, "database": target.chosen_database, **request}
         self.time = 0
         """Of the snapshot, once it is saved."""
 

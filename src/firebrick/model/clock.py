@@ -2,9 +2,10 @@
 
 import time
 from datetime import UTC, datetime, timedelta
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from firebrick.model.protos import Message
+if TYPE_CHECKING:  # commands import this module, and protobuf would slow their --help
+    from firebrick.model.protos import Message
 
 SECOND: Final = 1_000_000
 FIRST_TIME: Final = -62_135_596_800 * SECOND  # the years 1 to 9999
@@ -16,13 +17,13 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def from_proto(timestamp: Message) -> int:
+def from_proto(timestamp: "Message") -> int:
     """A protobuf Timestamp, rounded down."""
     micros: int = timestamp.seconds * SECOND + timestamp.nanos // 1000
     return micros
 
 
-def set_proto(timestamp: Message, micros: int) -> None:
+def set_proto(timestamp: "Message", micros: int) -> None:
     timestamp.seconds, rest = divmod(micros, SECOND)
     timestamp.nanos = rest * 1000
 

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import click
 
-from firebrick.cli import display, transfers
+from firebrick.cli import display
 from firebrick.cli.client import Target, target_options
 from firebrick.cli.options import folders_files
 from firebrick.model import paths
@@ -45,7 +45,7 @@ def deploy(
     if rules or indexes:
         databases = [DatabaseSettings(target.database, rules, indexes)]
     else:
-        databases = folders_files(target.project, transfers.chosen_database(target), needs_indexes=only != "rules")
+        databases = folders_files(target.project, target.chosen_database, needs_indexes=only != "rules")
     requests: dict[str, dict[str, Any]] = {}
     for each in databases:
         files = {"rules": each.rules, "indexes": each.indexes}

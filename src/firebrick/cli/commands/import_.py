@@ -55,7 +55,7 @@ def import_(target: Target, source: str, form: str | None, collections: tuple[st
         default = target.name if sheet else paths.database_name(project, target.database)
         async with staging.stage(path, default, report, only, sheet.lines() if sheet else None) as staged:
             jsonl.check_projects(staged.databases)
-            move = Move(staged.databases, target.chosen_project, transfers.chosen_database(target))
+            move = Move(staged.databases, target.chosen_project, target.chosen_database)
             transfers.note_left_out(staged.databases, move)
             return await importing.overwrite(staged, move, transfers.sender(target), report)
 

@@ -65,7 +65,7 @@ def restore(
         keyrings.show(left_out)
     if keys_only and not wanted:
         raise SetupError("name the keys to restore with --with-key")
-    move = None if keys_only else Move(summary.definitions, target.chosen_project, transfers.chosen_database(target))
+    move = None if keys_only else Move(summary.definitions, target.chosen_project, target.chosen_database)
     try:  # first, so that a new server will take an old key for the rest
         if wanted and move and not _shares_storage(settings, target.url):
             raise SetupError("the server is on another machine; run this with --keys-only where its storage is")
