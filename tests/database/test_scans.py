@@ -21,6 +21,8 @@ KNOWS_THE_KEYS = (
     "insight/recorder.py",
     "insight/trends.py",
     "insight/write_plan.py",
+    "insight/daily.py",  # keeps its rows beside those of `history`
+    "insight/footprint.py",  # measures each table
 )
 
 

@@ -163,7 +163,12 @@ def test_metrics(serve):
     assert samples["firebrick_calls_total", "GetDocument", "NOT_FOUND"] == 2
     assert samples["firebrick_call_seconds_bucket", "+Inf", "GetDocument"] == 2
     assert samples["firebrick_open_streams",] == samples["firebrick_listeners",] == 1
-    assert set(re.findall(r"`(firebrick_\w+?)(?:_total)?[`{]", PAGE)) <= {family.name for family in families}
+    documented = set(re.findall(r"`(firebrick_\w+?)(?:_total)?[`{]", PAGE))
+    assert documented - {family.name for family in families} == {  # these need TLS or a cluster, and are tested there
+        "firebrick_certificate_expiry_timestamp_seconds",
+        "firebrick_refused_tickets",
+        "firebrick_ticketed_commits",
+    }
 
     assert http.get("/metrics").status_code == 403  # though it comes from this machine, as a balancer's requests may
     assert server.rest(server.key("--read-only").token).get("/metrics").is_success

@@ -87,9 +87,7 @@ class Office:
         self.is_open = False
         self.written = KeyTimes()  # by anyone, while the office is open
         self.ticketed = KeyTimes()  # kept until closed, and until every draft that began before then has ended
-        self.pauses = (
-            1  # while there are any, no ticket is given. The first ends once the sequencer is ready for writes.
-        )
+        self.pauses = 1  # while there are any, no ticket is given. The first ends once the sequencer is ready.
         self.demand = Demand()
         self._store = store
         self._feed = feed
