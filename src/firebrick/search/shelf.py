@@ -17,7 +17,7 @@ from firebrick.search.definitions import Definition, Text, definition_of
 from firebrick.search.files import Memory, own_folder
 from firebrick.search.keeper import Consulted, Keeper
 
-_FORMAT = 2  # of the files, and of how text becomes words. Raising it has every index built again.
+_FORMAT = 3  # of the files, and of how text becomes words. Raising it has every index built again.
 _WANT = "want-search"
 _AUTOMATIC_MAX = 20  # in one database: any user's search can add one, and each slows writes
 _LOOK_SECONDS = 1  # between looks at the Configs. Subscribing to every feed would add to the cost of a write.

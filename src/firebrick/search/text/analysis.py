@@ -24,7 +24,7 @@ _SYMBOLS = "\u2000-\u206f\u20a0-\u20c0\u2190-\u245f\u2500-\u2bff\U0001f1e6-\U000
 _NEEDS_PATTERN = re.compile(f"[^\x00-\u02ff\u0370-\u0481\u048a-\u052f\u1e00-\u1fff{_SYMBOLS}]")
 # What writers of the Arabic script leave out at will; soft hyphens and joiners; and the selectors of emoji.
 _OPTIONAL = re.compile("[\u0640\u064b-\u0652\u0670\u00ad\u200c\u200d\ufe00-\ufe0f]")
-_ONE_CHARACTER = 2**24  # its brevity
+_ONE_CHARACTER = 2**17  # its brevity
 _WITHOUT_STOP_WORDS = ("arabic", "greek", "romanian", "tamil", "turkish")
 
 
