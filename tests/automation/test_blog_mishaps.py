@@ -82,7 +82,7 @@ def test_the_server_goes_down_and_comes_back(visit, dev, db):
         expect(page.locator(".offline")).to_be_visible()
         expect(page.locator(".comment")).to_contain_text(re.compile(r"You\s+Not sent yet[\s\S]*Written offline\."))
 
-        for screen in ("post/private-half", "user/editor", "group/rules", "groups", "tag/counters"):
+        for screen in ("post/private-half", "user/editor", "group/rules", "groups", "tag/unseen"):
             go(page, screen)
             page.reload()  # so that the last screen's words cannot pass for this one's
             expect(page.locator("main")).to_contain_text("Waiting for the server")
