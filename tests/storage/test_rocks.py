@@ -67,7 +67,8 @@ def compactions_held_up():
 def no_more_files():
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    # The standard streams have these three. With none allowed, a `poll` in any other thread would fail too.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
     try:
         yield
     finally:
