@@ -1,6 +1,6 @@
 """Stretches of keys that have been counted and not written to since, which a later count can step over.
 
-A write only leaves its keys in a list. The runs that hold them are dropped by the next count, so writes pay nothing.
+A write only leaves its keys in a list. The runs that hold them are dropped by the next count, so writes pay little.
 """
 
 import bisect

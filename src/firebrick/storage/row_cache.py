@@ -1,4 +1,4 @@
-"""The rows that were read lately. A look here costs a thirtieth of one in RocksDB, even in its own caches."""
+"""The rows that were read lately. A look here costs far less than a call to RocksDB, even one that hits its caches."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
