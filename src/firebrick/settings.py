@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 import msgspec
 
 from firebrick.model import limits
-from firebrick.model.errors import SetupError
+from firebrick.model.errors import SetupError, reading_text
 from firebrick.model.paths import DEFAULT_DATABASE
 
 CONFIG_FILE = Path("firebrick.toml")
@@ -366,11 +366,8 @@ def _read_environment(environment: Mapping[str, str]) -> dict[str, Any]:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        content = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
+        with reading_text(path):
+            content = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise SetupError(f"{path}: {error}") from None
     options = {option.name: option for option in OPTIONS}

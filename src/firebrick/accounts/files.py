@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 import msgspec
 
-from firebrick.model.errors import SetupError
+from firebrick.model.errors import SetupError, reading_text
 
 User: TypeAlias = dict[str, Any]
 
@@ -41,11 +41,8 @@ def is_csv(path: Path) -> bool:
 def read(path: Path) -> Iterator[tuple[str, User]]:
     """Each user, after its place in the file."""
     try:
-        yield from _read_csv(path) if is_csv(path) else _read_json(path)
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
+        with reading_text(path):
+            yield from _read_csv(path) if is_csv(path) else _read_json(path)
     except (msgspec.DecodeError, RecursionError) as error:
         raise SetupError(f"{path}: this is not a file of users as `firebase auth:export` writes it: {error}") from None
 

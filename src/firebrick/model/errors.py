@@ -1,6 +1,9 @@
 """Failures that a caller is told about, each with its gRPC status."""
 
+import contextlib
+from collections.abc import Iterator
 from enum import IntEnum
+from pathlib import Path
 from typing import ClassVar
 
 
@@ -26,6 +29,17 @@ class Code(IntEnum):
 
 class SetupError(Exception):
     """A mistake in a flag, a file or the environment. Its text is the one line that a command prints."""
+
+
+@contextlib.contextmanager
+def reading_text(path: Path) -> Iterator[None]:
+    """Make a SetupError of the block's failure to read or decode a user's file."""
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
 class FirestoreError(Exception):

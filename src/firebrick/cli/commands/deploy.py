@@ -9,7 +9,7 @@ from firebrick.cli import display
 from firebrick.cli.client import Target, target_options
 from firebrick.cli.options import folders_files
 from firebrick.model import paths
-from firebrick.model.errors import SetupError
+from firebrick.model.errors import SetupError, reading_text
 from firebrick.settings import DatabaseSettings
 from firebrick.transfer import progress
 
@@ -75,12 +75,8 @@ def _path(database_name: str) -> str:
 
 
 def _read(file: Path) -> dict[str, str]:
-    try:
+    with reading_text(file):
         return {"name": file.name, "content": file.read_text(encoding="utf-8-sig")}
-    except OSError as error:
-        raise SetupError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"{file}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
 def _show(name: str, sent: dict[str, Any], plan: dict[str, Any]) -> None:
