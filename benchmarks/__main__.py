@@ -1,4 +1,6 @@
+import asyncio
 import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -15,6 +17,7 @@ import uvloop
 from benchmarks import report, targets, workloads
 from benchmarks.harness import WORKLOADS, Bench
 from benchmarks.results import Results
+from benchmarks.rota import Rota
 from benchmarks.targets import DEV, EMULATOR, MONGODB, POSTGRES, SERVE
 from firebrick.model.errors import SetupError
 
@@ -50,51 +53,62 @@ def main(names, documents, seconds, runs, on, addresses, json_file):
     plan = _plan(names or [name for name, workload in WORKLOADS.items() if workload.default], (*on, *addresses))
     results = Results(json_file)
     gc.disable()  # a collection in the client would be charged to the server
-    failed = uvloop.run(_run(plan, lambda target: Bench(documents, seconds, runs, results, target)))
+    failed = uvloop.run(_run(plan, functools.partial(Bench, documents, seconds, runs, results)))
     print(*filter(None, report.tables(results).values()), sep="\n\n")
     if failed:
         sys.exit(f"failed: {', '.join(failed)}")
 
 
-def _plan(names: list[str], chosen: tuple[str, ...]) -> dict[str | None, list[str]]:
-    """The workloads for each server's name or address. Those that start their own servers are under None."""
-    plan: dict[str | None, list[str]] = {}
+def _plan(names: list[str], chosen: tuple[str, ...]) -> dict[str, list[str | None]]:
+    """The servers' names or addresses for each workload. One that starts its own has None."""
+    plan: dict[str, list[str | None]] = {}
     for name in names:
         servers, members = GROUPS.get(name, (None, name))
         for member in members.split():
             able = WORKLOADS[member].on
             usual = servers or [server for server in able if server in (DEV, EMULATOR)] or able
             fit = [s for s in chosen or usual if (s if s in targets.SERVERS else EMULATOR) in able] if able else [None]
-            for server in fit:
-                if member not in plan.setdefault(server, []):
-                    plan[server].append(member)
+            plan[member] = list(dict.fromkeys([*plan.get(member, ()), *fit]))
     return plan
 
 
-def _start(server: str | None):
-    if server in targets.SERVERS:
-        return targets.SERVERS[server]()
-    return contextlib.nullcontext(server and targets.Target(server, server))
+async def _start(server: str | None, stack: contextlib.AsyncExitStack) -> targets.Target | None:
+    """It is left suspended, until it has a turn."""
+    if server not in targets.SERVERS:
+        return server and targets.Target(server, server)
+    target = await stack.enter_async_context(targets.SERVERS[server]())
+    stack.callback(target.resume)
+    target.suspend()
+    return target
 
 
-async def _run(plan: dict[str | None, list[str]], new_bench) -> list[str]:
+async def _run(plan: dict[str, list[str | None]], new_bench) -> list[str]:
     """Returns the workloads that failed."""
     failed, began = [], time.perf_counter()
-    for server, names in plan.items():
+    started, skipped = {}, set()
+
+    async def run(name: str, bench: Bench) -> None:
+        title = f"{name} on {bench.target.name}" if bench.target else name
         try:
-            async with _start(server) as target:
-                for name in names:
-                    title, bench = f"{name} on {server}" if server else name, new_bench(target)
-                    print(f"{title}, after {time.perf_counter() - began:.0f} s", flush=True)
+            async with bench.rota.join(bench.target), bench.cleanup:
+                await WORKLOADS[name].run(bench)
+        except Exception:
+            traceback.print_exc()
+            failed.append(title)
+
+    async with contextlib.AsyncExitStack() as stack:
+        for name, servers in plan.items():
+            for server in servers:
+                if server not in started and server not in skipped:
                     try:
-                        async with bench.cleanup:
-                            await WORKLOADS[name].run(bench)
-                    except Exception:
-                        traceback.print_exc()
-                        failed.append(title)
-                    gc.collect()
-        except SetupError as error:
-            print(f"skipped {server}: {error}")
+                        started[server] = await _start(server, stack)
+                    except SetupError as error:
+                        print(f"skipped {server}: {error}")
+                        skipped.add(server)
+            print(f"{name}, after {time.perf_counter() - began:.0f} s", flush=True)
+            rota = Rota()
+            await asyncio.gather(*(run(name, new_bench(started[s], rota)) for s in servers if s in started))
+            gc.collect()
     return failed
 
 

@@ -25,6 +25,7 @@ from typing import NamedTuple
 from benchmarks import targets
 from benchmarks.client import Client
 from benchmarks.results import Result, Results, figure
+from benchmarks.rota import Rota
 from benchmarks.streams import Grpc, Http
 from benchmarks.targets import Target
 
@@ -118,6 +119,7 @@ class Bench:
     runs: int  # timings for each figure
     results: Results
     target: Target | None = None  # of a `versus` workload
+    rota: Rota = field(default_factory=Rota)  # of the servers that run the workload
     cleanup: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)  # closed after each workload
 
     def scale(self, full_size: int) -> int:
@@ -139,7 +141,8 @@ class Bench:
         self.results.add(result)
         if result.per_cpu_second:
             note += f" {figure(result.per_cpu_second)} for each second of server CPU"
-        print(f"  {label}: {figure(value)} {unit} {note}{'' if result.is_level else ' (not level)'}", flush=True)
+        level = "" if result.is_level else " (not level)"
+        print(f"  {label} on {result.target}: {figure(value)} {unit} {note}{level}", flush=True)
         return result
 
     async def settle(self) -> None:
@@ -193,7 +196,11 @@ class Bench:
         while not _is_level(second) and sum(w.seconds for w in second) < LEVEL_SECONDS * self.seconds:
             second.append(await window())
 
-        timed = [await window() for _ in range(self.runs)]
+        timed = []
+        for _ in range(self.runs):
+            await self.rota.give_way()
+            timed.append(await window())
+        await self.rota.give_way()
         server_seconds = statistics.median(w.server_seconds / w.calls for w in timed)
         return self.record(
             label,

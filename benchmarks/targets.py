@@ -53,19 +53,25 @@ class Target:
 
     @property
     def memory_bytes(self) -> int:
-        return self._sum(lambda process: process.memory_info().rss)
+        return sum(self._each(lambda process: process.memory_info().rss))
 
     @property
     def cpu_seconds(self) -> float:
         """Of all its threads and processes, in the kernel too, with those that have ended."""
-        return self._sum(lambda process: sum(process.cpu_times()[:4]))
+        return sum(self._each(lambda process: sum(process.cpu_times()[:4])))
 
-    def _sum(self, of: Callable[[psutil.Process], float]) -> float:
-        total = 0
+    def suspend(self) -> None:
+        self._each(psutil.Process.suspend)
+
+    def resume(self) -> None:
+        self._each(psutil.Process.resume)
+
+    def _each(self, of: Callable[[psutil.Process], object]) -> list:
+        values = []
         for process in (self.process, *self.process.children(recursive=True)) if self.process else ():
             with contextlib.suppress(psutil.NoSuchProcess):
-                total += of(process)
-        return total
+                values.append(of(process))
+        return values
 
 
 def firebrick(*flags: object, name: str = DEV, cwd: Path | None = None, command: str = "dev"):
