@@ -45,7 +45,7 @@ class Machine(Server):
     def cut_power_and_restart(self):
         self.kill()
         synced = self.synced()
-        for pattern in ("*.log", "*.sst", "MANIFEST-*"):  # RocksDB only appends to these
+        for pattern in ("*.log", "*.sst", "*.blob", "MANIFEST-*"):  # RocksDB only appends to these
             for file in self.data.glob(f"rocksdb/{pattern}"):
                 os.truncate(file, synced.get(str(file), 0))
         self.start()

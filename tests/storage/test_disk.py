@@ -72,14 +72,14 @@ def test_only_a_file_system_without_full_syncs_gets_a_plain_one(drive, tmp_path,
 async def test_nothing_is_lost_in_whatever_order_the_drive_stores_a_flush_or_a_compaction(drive, tmp_path):
     store, random, rows, cuts = RocksStore(tmp_path / "data"), Random(1), {}, []
     for number, work in enumerate(["nothing", "flush", "compact", "flush", "compact"]):
-        batch = {b"%d" % random.randrange(300): random.randbytes(100) for _ in range(100)}
+        batch = {b"%d" % random.randrange(300): random.randbytes(random.choice([100, 5000])) for _ in range(100)}
         await store.apply(batch, Swap(b"swap%d" % number, None, b""))
         rows = rows | batch
         if work == "flush":
             store._db.flush()
         elif work == "compact":
             store._db.compact_range(None, None)
-        for loses in (["*.sst", "*.log"], ["MANIFEST-*"], ["*.sst", "*.log", "MANIFEST-*"]):
+        for loses in (["*.sst", "*.blob", "*.log"], ["MANIFEST-*"], ["*.sst", "*.blob", "*.log", "MANIFEST-*"]):
             cuts.append((drive.after_power_cut(f"cut-{len(cuts)}", *loses), rows))
     unanchored = drive.after_power_cut("unanchored", "*.sst")
     await store.apply({}, Swap(b"last", None, b""))

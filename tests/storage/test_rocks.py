@@ -5,9 +5,10 @@ from random import Random
 import pytest
 
 from firebrick.model.errors import SetupError
-from firebrick.storage import counted_runs, rocks
+from firebrick.storage import blobs, counted_runs, rocks
 from firebrick.storage.contract import StorageError, Swap, Uncertain
 from firebrick.storage.rocks import RocksStore
+from tests.support.servers import wait_until
 
 
 async def test_a_reopened_folder_keeps_our_options(tmp_path):
@@ -114,12 +115,34 @@ async def test_counts_on_either_side_of_a_run():
     await store.close()
 
 
-async def test_a_damaged_block_is_an_error_and_never_a_missing_row(tmp_path):
+async def test_the_room_of_large_values_comes_back_once_enough_of_them_are_gone(tmp_path):
+    store, random = RocksStore(tmp_path), Random(1)
+    rows = {b"k%03d" % number: random.randbytes(blobs.VALUE_BYTES) for number in range(100)}
+
+    async def blob_bytes_without(count):
+        await store.apply(dict.fromkeys(list(rows)[:count]), Swap(b"z%d" % count, None, b""))
+        for _ in range(2):  # the first finds the waste
+            store._db.flush()
+            store._db.compact_range(None, None)
+            await store.examine()
+        return store._db.property_int_value("rocksdb.total-blob-file-size")
+
+    await store.apply(rows, Swap(b"z", None, b""))
+    whole = await blob_bytes_without(0)
+    assert await blob_bytes_without(20) == whole
+    await blob_bytes_without(60)
+    wait_until(lambda: store._db.property_int_value("rocksdb.total-blob-file-size") < whole / 2)
+    assert await store.scan(b"k", b"l", 100) == (list(rows.items())[60:], False)
+    await store.close()
+
+
+@pytest.mark.parametrize(("suffix", "size"), [("sst", 100), ("blob", blobs.VALUE_BYTES)])
+async def test_a_damaged_block_is_an_error_and_never_a_missing_row(tmp_path, suffix, size):
     store, random = RocksStore(tmp_path), Random(1)
     keys = [b"k%04d" % number for number in range(1000)]
-    await store.apply({key: random.randbytes(100) for key in keys}, Swap(b"z", None, b""))
+    await store.apply({key: random.randbytes(size) for key in keys}, Swap(b"z", None, b""))
     await store.close()
-    [table] = (tmp_path / "rocksdb").glob("*.sst")
+    [table] = (tmp_path / "rocksdb").glob(f"*.{suffix}")
     content = bytearray(table.read_bytes())
     content[len(content) // 2] ^= 1
     table.write_bytes(content)

@@ -81,7 +81,7 @@ class Anchor:
 
 def _files_in(folder: Path) -> set[str]:
     names = (entry.name for entry in os.scandir(folder))
-    return {name for name in names if name.endswith((".sst", ".log")) or name.startswith("MANIFEST-")}
+    return {name for name in names if name.endswith((".sst", ".blob", ".log")) or name.startswith("MANIFEST-")}
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -14,7 +14,6 @@ import logging
 import math
 import operator
 import tempfile
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, takewhile
@@ -25,7 +24,8 @@ from typing import Any
 import rocksdict
 
 from firebrick.model.errors import SetupError
-from firebrick.model.limits import MIB
+from firebrick.model.limits import KIB, MIB
+from firebrick.storage import blobs, write_batches
 from firebrick.storage.anchor import Anchor
 from firebrick.storage.contract import (
     PAGE_BYTES,
@@ -43,6 +43,7 @@ from firebrick.storage.contract import (
 from firebrick.storage.counted_runs import CountedRuns
 from firebrick.storage.folder import DataFolder
 from firebrick.storage.row_cache import RowCache
+from firebrick.storage.syncing import Syncer
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +59,7 @@ _STALL_PAUSE_SECONDS = 0.02
 _REST_PER_OPENING = 10  # opening holds up the event loop
 _MEASURE_BYTES = MIB  # the disk is looked at whenever this much has been written
 _LAST_BYTES = MIB // 4  # with less free, a batch is likely to fail
-_HANDOVER_SECONDS = 0.001  # at most; a thread usually wakes in a twentieth of this
-_DATA_SIZES = ("rocksdb.live-sst-files-size", "rocksdb.size-all-mem-tables")
+_DATA_SIZES = ("rocksdb.live-sst-files-size", "rocksdb.live-blob-file-size", "rocksdb.size-all-mem-tables")
 _value_of = operator.itemgetter(1)
 
 
@@ -72,6 +72,7 @@ def _options() -> rocksdict.Options:
     options.set_memtable_prefix_bloom_ratio(0.03)  # so that a get need not search each skip list
     options.set_memtable_whole_key_filtering(True)
     options.set_level_zero_file_num_compaction_trigger(8)  # each such compaction rewrites all of the next level
+    options.set_max_bytes_for_level_base(64 * MIB)  # which is therefore kept small
     options.set_level_zero_slowdown_writes_trigger(40)  # twice the default: a burst of writes is soon over
     options.set_level_zero_stop_writes_trigger(80)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
@@ -82,9 +83,11 @@ def _options() -> rocksdict.Options:
     options.add_compact_on_deletion_collector_factory(49_152, 48_000, 0.6)
     # RocksDB's default would silently drop everything after a damaged record, and not just a write that was cut short.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    options.set_bytes_per_sync(MIB)  # or the log's syncs would wait behind that of a whole table
+    blobs.configure(options)
     table = rocksdict.BlockBasedOptions()
     table.set_bloom_filter(10, False)
-    table.set_data_block_index_type(rocksdict.DataBlockIndexType.binary_and_hash())
+    table.set_block_size(16 * KIB)
     table.set_block_cache(rocksdict.Cache(_CACHE_BYTES))
     options.set_block_based_table_factory(table)
     return options
@@ -96,8 +99,7 @@ class RocksStore(Store, Reader):
 
     def __init__(self, folder: Path | None) -> None:
         """Open the data in `folder`, making it if need be. With None, keep data in memory only."""
-        self._syncer = ThreadPoolExecutor(1, "firebrick-sync")
-        self._last_sync: asyncio.Future[None] | None = None
+        self._syncer = Syncer()
         self._compactor = ThreadPoolExecutor(1, "firebrick-compact")
         self._compact_after = 0.0
         self._reclaiming: tuple[bytes, bytes] | None = None
@@ -107,6 +109,7 @@ class RocksStore(Store, Reader):
         self._unmeasured_bytes = 0
         self._cache = RowCache(_CACHE_BYTES)
         self._counted = CountedRuns()
+        self._blobs = blobs.Collector()
         self._fault = ""  # why RocksDB has to be opened afresh
         self._reopen_after = 0.0
         self._folder = DataFolder(folder) if folder else None
@@ -245,7 +248,7 @@ class RocksStore(Store, Reader):
             if self._stalled.locked() or not self._write(batch, swap):
                 await self._write_slowly(batch, swap)
             if self._folder:
-                await self._sync()
+                await self._syncer.run(self._sync, self._tried_bytes[1])
         except StorageError:
             raise
         except Exception as error:
@@ -279,7 +282,7 @@ class RocksStore(Store, Reader):
             try:
                 self._db = _open(self._folder, _options())
                 logger.warning("opened the data folder afresh after an error: %s", self._fault)
-                self._fault = ""
+                self._fault, self._blobs = "", blobs.Collector()
             except SetupError as error:
                 self._fault = str(error.__cause__)
                 with contextlib.suppress(Exception):
@@ -294,7 +297,7 @@ class RocksStore(Store, Reader):
         self._forget()
         if self._db is not None:
             self._db.cancel_all_background(True)
-            for thread in (self._syncer, self._compactor):
+            for thread in (self._syncer.thread, self._compactor):
                 thread.submit(int).result()
             db, self._db = self._db, None
             with contextlib.suppress(Exception):
@@ -314,37 +317,22 @@ class RocksStore(Store, Reader):
         self._measure()
         if self.room is not Room.AMPLE:
             self._reclaim_again()
+        if self._db is not None and not self._fault:
+            free_bytes = self._folder.free_bytes() if self._folder else math.inf
+            self._blobs.adjust(self._db, free_bytes, self.room is not Room.AMPLE)
         if self._folder and self.keeps_ballast and self._compact_after < math.inf:  # compacting may need that room
             for _ in self._folder.grow_ballast():
                 await asyncio.sleep(0)
 
-    async def _sync(self) -> None:
-        """The thread needs the GIL to begin. Unless we hand it over, the disk is idle for as long as we are busy."""
-
-        def sync() -> None:
-            begun.release()
-            db.flush_wal(True)
-            self._anchor.advance()
-
-        db, begun = self._db, threading.Lock()
-        begun.acquire()
-        synced = asyncio.get_running_loop().run_in_executor(self._syncer, sync)
-        if self._last_sync is None or self._last_sync.done():
-            begun.acquire(timeout=_HANDOVER_SECONDS)
-        self._last_sync = synced
-        await synced
+    def _sync(self) -> None:
+        self._db.flush_wal(True)
+        self._anchor.advance()
 
     def _write(self, batch: Batch, swap: Swap) -> bool:
         """Writes nothing and returns False if RocksDB would make us wait, which would hold up the event loop."""
         if self._cache.get(swap.key, self._db.get) != swap.expected:
             raise Conflict("the row has changed")
-        rows, keys = rocksdict.WriteBatch(raw_mode=True), sorted(batch)  # the skip list takes neighbours faster
-        for key in keys:
-            value = batch[key]
-            if value is None:
-                del rows[key]
-            else:
-                rows[key] = value
+        rows, keys = write_batches.of(batch)
         rows[swap.key] = swap.value
         size = rows.size_in_bytes()
         self._tried_bytes = self._tried_bytes[1], size
@@ -358,7 +346,8 @@ class RocksStore(Store, Reader):
             raise
         self._cache.note(batch)
         self._cache.note({swap.key: swap.value})
-        self._counted.note([*keys, swap.key])
+        keys.append(swap.key)
+        self._counted.note(keys)
         return True
 
     def _forget(self) -> None:
@@ -374,7 +363,7 @@ class RocksStore(Store, Reader):
             with contextlib.suppress(OSError):
                 self._anchor.remove()
             self._folder.close()
-        self._syncer.shutdown()
+        self._syncer.thread.shutdown()
         self._compactor.shutdown()
         if not self._folder:
             self._db = None  # `close` would try to sync a log that is only in memory

@@ -1,0 +1,59 @@
+"""Where the embedded engine waits for the disk.
+
+Handing a sync to a thread and hearing back takes the event loop about as long as a fast disk takes to sync. So a small
+sync is made on the loop, for as long as the disk keeps earning that. Each quick sync earns the time that it had to
+spare. A slow one on the loop, which held up every read, costs several times what it took too long. A slow disk
+therefore never syncs on the loop, and an erratic one seldom does.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+
+from firebrick.model.limits import KIB
+
+QUICK_SECONDS = 0.0005
+_SMALL_BYTES = 256 * KIB
+_PENALTY = 4
+_CREDIT_SECONDS = 0.01  # the most that can be saved up, and what has to be earned to begin with
+_DEBT_SECONDS = 1.0  # the most that can be owed
+_HANDOVER_SECONDS = 0.001  # at most; a thread usually wakes in a twentieth of this
+
+
+class Syncer:
+    def __init__(self) -> None:
+        self.thread = ThreadPoolExecutor(1, "firebrick-sync")
+        self._last: asyncio.Future[float] | None = None  # on the thread
+        self._credit = -_CREDIT_SECONDS
+
+    async def run(self, sync: Callable[[], None], size: int) -> None:
+        """`size` is how many bytes have to be synced."""
+        is_idle = self._last is None or self._last.done()
+        if is_idle and self._credit > 0 and size <= _SMALL_BYTES:
+            spare = QUICK_SECONDS - _timed(sync)
+            earned = spare if spare > 0 else spare * _PENALTY
+        else:
+            earned = max(QUICK_SECONDS - await self._hand_over(sync, is_idle), 0)
+        self._credit = max(min(self._credit + earned, _CREDIT_SECONDS), -_DEBT_SECONDS)
+
+    def _hand_over(self, sync: Callable[[], None], is_idle: bool) -> asyncio.Future[float]:
+        """The thread needs the GIL to begin. Unless we let go of it, the disk is idle for as long as we are busy."""
+
+        def work() -> float:
+            begun.release()
+            return _timed(sync)
+
+        begun = threading.Lock()
+        begun.acquire()
+        self._last = asyncio.get_running_loop().run_in_executor(self.thread, work)
+        if is_idle:
+            begun.acquire(timeout=_HANDOVER_SECONDS)
+        return self._last
+
+
+def _timed(sync: Callable[[], None]) -> float:
+    began = perf_counter()
+    sync()
+    return perf_counter() - began
