@@ -103,7 +103,7 @@ async def test_old_receipts_are_removed(monkeypatch):
         transaction = database.leader().transactions.begin(False)
 
         async def prepare(draft):
-            draft.receipt = receipts.row_for(database, transaction.id, [protos.Write()])
+            draft.receipt = receipts.row_for(database, transaction.id, [b""])
 
         draft = await database.transact(prepare, transaction)
         await asyncio.sleep(0.05)

@@ -29,6 +29,15 @@ async def test_the_index_rows_of_a_deleted_document_keep_the_time_they_began(dat
         assert await (await Execution.start(database.at(at), query)).count() == count
 
 
+async def test_a_document_that_one_commit_deleted_and_made_again_is_not_taken_for_a_first_version(database):
+    times = [await embedded.write(database, {"c/d": {"a": 1, "b": 1}})]
+    writes = [embedded.mutation(database, "c/d", each) for each in (None, {"a": 1, "b": 2})]
+    times.append((await database.transact(lambda draft: draft.apply(writes))).time)
+    times.append(await embedded.write(database, {"c/d": {"a": 2, "b": 2}}))
+    for time in times:
+        assert [problem async for problem in verify.Audit(database.at(time)).problems()] == []
+
+
 @pytest.mark.parametrize("horizon", [False, True])
 async def test_a_row_that_outlasts_a_version_keeps_the_time_it_began(database, horizon):
     versions = [{"a": 0, "b": 0}, {"a": 1, "b": 0}, {"a": 1, "b": 1}, {"a": 2, "b": 2}]

@@ -5,11 +5,12 @@ from random import Random
 import pytest
 
 from firebrick.database import index_limits
-from firebrick.database.changeset import Changeset, Staged
+from firebrick.database.changeset import Changeset
 from firebrick.database.config import Config, FieldIndexes, Index, IndexField, IndexSpec, Override, UsedField
 from firebrick.database.indexer import Indexer, row_kinds
 from firebrick.database.layout import CONTAINS, ORDERED, Layout, locator
 from firebrick.database.mutations import Mutation
+from firebrick.database.staged import Staged
 from firebrick.model import codec, limits, order, paths, protos
 from firebrick.model.documents import NO_TIMES, Document
 from firebrick.model.errors import InvalidArgument

@@ -26,14 +26,12 @@ from firebrick.database.committed import Committed
 from firebrick.database.leader import Leader
 from firebrick.database.tickets import Closed
 from firebrick.database.writer import DOUBT_SECONDS, UNDECIDED
-from firebrick.model import protos
 from firebrick.model.caller import Caller
 from firebrick.model.errors import FailedPrecondition, FirestoreError, Unavailable, Unknown
 from firebrick.sharing import waiting
 
 _CALL = "commit"
 _ID_BYTES = 12
-_WRITE = protos.UNOPENED[protos.Write]
 
 CommitHere: TypeAlias = Callable[[Leader, Caller, Database, Writes], Awaitable[Committed]]
 
@@ -109,9 +107,8 @@ class Forwarder:
             try:
                 if seat.peer is None:
                     return await self._run(role.leader_of(seat.epoch), caller, database, request, after)
-                writes = [message.SerializeToString() for message in request.messages]
                 options = request.transaction, request.atomic, request.returns_document, request.id
-                sent = _Attempt(database.name, seat.epoch, after, caller.encode(), writes, options)
+                sent = _Attempt(database.name, seat.epoch, after, caller.encode(), list(request.messages), options)
                 sent_at = monotonic()
                 committed, now_closed = _decode_answer(await seat.peer.call(_CALL, msgpack.encode(sent)))
                 database.writer.learn(now_closed, sent_at)
@@ -137,7 +134,7 @@ class Forwarder:
         leader, caller = role.leader_of(sent.epoch), Caller.decode(sent.caller)
         with waiting.working_for(role.database.options.ledger.account_of(caller)):
             await waiting.turn()
-            request = Writes([protos.parse(_WRITE, write) for write in sent.writes], *sent.options)
+            request = Writes(sent.writes, *sent.options)
             committed = await self._run(leader, caller, role.database, request, sent.retried_after)
         leader.office.demand.count(len(sent.writes))
         return msgpack.encode((committed, leader.office.closed))

@@ -18,17 +18,22 @@ from firebrick.model.protos import Message
 
 @dataclass(slots=True)
 class Writes:
-    messages: Sequence[Message]  # each a `Write`
+    messages: Sequence[bytes]  # each a serialized `Write`
     transaction: bytes = b""  # the id of one that the sequencer holds
     atomic: bool = True  # or else each write is to a different document, and fails alone
     returns_document: bool = False  # the answer is to have the document that the first write leaves
     id: bytes = b""  # in a cluster, to find its commit by if the answer is lost
 
+    @staticmethod
+    def serialized(writes: Sequence[Message]) -> Sequence[bytes]:
+        """The `messages` for a request's writes, which are bytes already if it was parsed as `protos.UNOPENED`."""
+        return writes if not writes or isinstance(writes[0], bytes) else [each.SerializeToString() for each in writes]
+
     async def parse(self, database: Database) -> list[Mutation]:
         name, enterprise = database.name, database.config.enterprise
         writes, pacer = [], Pacer()
         for message in self.messages:
-            writes.append(mutations.parse_write(message, name, enterprise))
+            writes.append(mutations.parse_serialized(message, name, enterprise))
             if pacer.due():
                 await pacer.rest()
         for path, count in () if self.atomic else Counter(write.path for write in writes).most_common(1):
@@ -48,7 +53,7 @@ class Parsed(Protocol):
     task: asyncio.Task[object] | None  # to be cancelled with it
 
     @property
-    def messages(self) -> Sequence[Message]: ...
+    def messages(self) -> Sequence[bytes]: ...
 
     def takes_turn(self) -> bool: ...
 

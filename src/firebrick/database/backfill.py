@@ -55,7 +55,7 @@ async def build_forever(database: Database) -> None:
         return any(path in pair for pair in duplicates.values())
 
     def concerns(commit: Commit) -> bool:
-        return commit.configured or any(is_duplicate(change.path) for change in commit.changes)
+        return commit.configured or (bool(duplicates) and any(is_duplicate(each.path) for each in commit.changes))
 
     while True:
         with database.feed.watch(concerns, is_duplicate if duplicates else None) as news:

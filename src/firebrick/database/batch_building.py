@@ -14,11 +14,12 @@ _VERSIONS_PER_READ = 64  # bounds memory when they are large
 
 
 async def build(
-    waiting: Sequence[Pending], layout: Layout, reader: Reader, horizon: int = 0
+    waiting: Sequence[Pending], layout: Layout, reader: Reader, horizon: int = 0, ticketed_until: int = 0
 ) -> dict[bytes, bytes | None]:
-    stored = await _stored_index_rows(waiting, reader, horizon)
-    if any(pending.config for pending in waiting):
-        stored[layout.config] = await reader.get(layout.config)
+    endings = Endings(waiting, horizon, ticketed_until)
+    if endings.looks or endings.unread:
+        await _read(endings, reader)
+    stored = endings.stored
     batch, pacer = Batch(layout, stored), Pacer()
     for pending in waiting:
         batch.add(pending)
@@ -37,9 +38,8 @@ def _replaced(waiting: Sequence[Pending], stored: dict[bytes, bytes | None]) -> 
     return keys
 
 
-async def _stored_index_rows(waiting: Sequence[Pending], reader: Reader, horizon: int) -> dict[bytes, bytes | None]:
-    """The index rows that may end. See `endings`."""
-    endings, pacer = Endings(waiting, horizon), Pacer()
+async def _read(endings: Endings, reader: Reader) -> None:
+    pacer = Pacer()
     for start in range(0, len(endings.looks), _VERSIONS_PER_READ):
         looks = endings.looks[start : start + _VERSIONS_PER_READ]
         for look, row in zip(looks, await reader.get_many([look.key for look in looks]), strict=True):
@@ -52,4 +52,3 @@ async def _stored_index_rows(waiting: Sequence[Pending], reader: Reader, horizon
             await asyncio.sleep(0)
         chunk = keys[start : start + _KEYS_PER_READ]
         stored.update(zip(chunk, await reader.get_many(chunk), strict=True))
-    return stored

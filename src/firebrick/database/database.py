@@ -62,6 +62,7 @@ class Database:
         self.follower = Follower(store, self.feed, lambda: self.is_leading)
         self.writer = Writer(name, store, self.feed, self.follower, self._terms)
         self.role: Leader | Follower = self.follower
+        self.is_leading = False
         self.transaction_ids = TransactionIds(name, self.layout.prefix)
         self.index_usage = IndexUsage(options.index_mode)
         self.holds: dict[object, int] = {}
@@ -146,10 +147,6 @@ class Database:
 
     # Writing
 
-    @property
-    def is_leading(self) -> bool:
-        return self.role is not self.follower
-
     def leader(self) -> Leader:
         if not isinstance(self.role, Leader):
             raise Unavailable("This server does not sequence this database just now.")
@@ -198,7 +195,7 @@ class Database:
     async def lead(self, holder: bytes = b"", seen: Head | None = None) -> None:
         """Start to sequence. Raises `storage.Conflict` if the Head moves meanwhile, or is no longer `seen`."""
         leader = await Leader.take_over(self.name, self.store, self.feed, self.follower, holder, seen)
-        self.role = leader
+        self.role, self.is_leading = leader, True
         await self.perform(self.duties.on_lead)
         leader.office.pauses -= 1
         for job in self.duties.jobs:
@@ -208,7 +205,7 @@ class Database:
         """Stop sequencing, after finishing the commits in hand."""
         if isinstance(self.role, Leader):
             await self.role.stop()
-            self.role = self.follower
+            self.role, self.is_leading = self.follower, False
 
     async def perform(self, duties: Sequence[Duty]) -> None:
         """If one fails, stop sequencing."""

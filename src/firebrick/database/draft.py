@@ -9,10 +9,11 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from firebrick.database import mutations
-from firebrick.database.changeset import Changeset, Staged
+from firebrick.database.changeset import Changeset
 from firebrick.database.indexer import Indexer
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
+from firebrick.database.staged import Staged
 from firebrick.database.uniqueness import Claims, Move
 from firebrick.model import paths
 from firebrick.model.documents import Document
@@ -96,7 +97,7 @@ class Draft(Changeset):
             if staged.new is not staged.old:
                 try:
                     if not staged.size:
-                        self.index(staged)
+                        staged.index(self.indexer, self.imported)
                     if self.indexer.uniques:
                         await claims.move(self._moves([staged]))
                 except FirestoreError as error:

@@ -3,17 +3,21 @@
 A row that the version before did not have began with its document's present version. So did every row if History has
 no version before, or else so long ago that no reader can tell. In order of cost, we therefore:
 
-1. take that for granted, if the present version is older than the horizon;
+1. take that for granted, if the present version is older than the horizon, or is known to be the first;
 2. remember the rows that recent updates added;
 3. take one look at History, where that can save reading several rows;
 4. read the rows.
+
+A version that is as old as its document is the first, unless the commit that wrote it also deleted another. Only a
+sequencer knows when that last happened, and only among its own commits.
 """
 
 from collections.abc import Sequence
 from typing import Final
 
 from firebrick.database.batch import Pending
-from firebrick.database.changeset import Changeset, Staged
+from firebrick.database.changeset import Changeset
+from firebrick.database.staged import Staged
 from firebrick.model.documents import Document
 
 _BYTES_WORTH_A_ROW: Final = 128  # of a document, to read and to index
@@ -33,14 +37,17 @@ class Look:
 
 
 class Endings:
-    def __init__(self, waiting: Sequence[Pending], horizon: int) -> None:
+    def __init__(self, waiting: Sequence[Pending], horizon: int, ticketed_until: int) -> None:
         self.stored: dict[bytes, bytes | None] = {}
         """The rows that are known so far, as good as the engine holds them."""
         self.unread: list[bytes] = []
         self.looks: list[Look] = []
         self._horizon = horizon
+        self._ticketed_until = ticketed_until
         self._begun = min([pending.commits[0].time for pending in waiting if pending.commits], default=0)
         for pending in waiting:
+            if pending.config:
+                self.unread.append(pending.changesets[0].layout.config)
             for at, changes in enumerate(pending.changesets):
                 if changes.dropped or changes.ensured:  # an index that is being built may lack some
                     self.unread += [*changes.dropped, *changes.ensured]
@@ -50,9 +57,10 @@ class Endings:
 
     def _add(self, changes: Changeset, staged: Staged, old: Document, time: int) -> None:
         added_at, began, row = changes.indexer.added_at, old.commit_time, old.row[:8] + staged.locator
+        is_first = began == old.create_time and began > max(changes.indexer.replaced_at, self._ticketed_until)
         unknown = []
         for key in staged.dropped:
-            if added_at.pop(key, 0) == began or began <= self._horizon:
+            if is_first or added_at.pop(key, 0) == began or began <= self._horizon:
                 self.stored.setdefault(key, row)
             else:
                 unknown.append(key)

@@ -13,11 +13,12 @@ from typing import Final
 
 from firebrick.database.batch import Pending
 from firebrick.database.changelog import Commit
-from firebrick.database.changeset import Changeset, Staged
+from firebrick.database.changeset import Changeset
 from firebrick.database.indexer import Indexer
 from firebrick.database.layout import locator
 from firebrick.database.mutations import Mutation
 from firebrick.database.overlay import Overlay
+from firebrick.database.staged import Staged
 from firebrick.model import limits, paths
 from firebrick.model.documents import Document
 

@@ -1,10 +1,12 @@
 """Hosted Firestore's limits on a document's index entries, which hold whether or not their rows are stored here.
 
-Counting entries means decoding the whole document. So two bounds come first: its size, and then a walk of its bytes.
+Counting entries means decoding the whole document. So a bound comes first, from a walk of its bytes.
 """
 
 import math
 from typing import Final
+
+from mypy_extensions import i64
 
 from firebrick.database.config import Override, single_field_indexes
 from firebrick.database.indexer import Group, value_keys
@@ -18,7 +20,6 @@ from firebrick.model.values import Fields
 _FIELD_AND_VALUE_BYTES: Final = limits.FIELD_PATH_BYTES + limits.INDEXED_VALUE_BYTES  # the most in one entry
 _SURELY_SHORT_NAME_BYTES: Final = limits.SINGLE_FIELD_ENTRY_BYTES - _FIELD_AND_VALUE_BYTES
 _ENTRIES_BYTES: Final = limits.INDEXED_DOCUMENT_BYTES - limits.DOCUMENT_BYTES
-_SMALLEST_VALUE_BYTES: Final = 4  # in a stored document
 _CUT_KEY_BYTES: Final = limits.INDEXED_VALUE_BYTES + 16  # of an array or a map, with its digest
 
 
@@ -26,13 +27,13 @@ class Census:
     """Upper bounds on a document's single-field rows, were every field indexed."""
 
     def __init__(self, document: Document, whole: bool) -> None:
-        self.rows = 0
-        self.size = 0  # of the field paths and values in them, as our keys or as hosted Firestore counts
+        self.rows: i64 = 0
+        self.size: i64 = 0  # of the field paths and values in them, as our keys or as hosted Firestore counts
         self._data = document.row
         self._whole = whole
         self._entries(decoding.past_name(self._data, HEADER_BYTES), len(self._data), DOCUMENT_ENTRY, 0)
 
-    def _entries(self, at: int, end: int, tag: int, path_bytes: int) -> None:
+    def _entries(self, at: i64, end: i64, tag: i64, path_bytes: i64) -> None:
         data = self._data
         while at < end and data[at] == tag:
             name_start, name_end, start, at = decoding.entry_spans(data, at)
@@ -48,7 +49,7 @@ class Census:
                     start, element = decoding.span(data, element + 1)
                     self._count(start, element, field_bytes)
 
-    def _count(self, start: int, end: int, field_bytes: int) -> None:
+    def _count(self, start: i64, end: i64, field_bytes: i64) -> None:
         """A key may double each NUL of a text, and a place at 0, 0 takes 21 bytes for its four."""
         tag, stored = self._data[start], end - start
         size = 2 * stored + 24
@@ -58,13 +59,13 @@ class Census:
         self.size += field_bytes + size
 
 
-def check(group: Group, old: Document | None, new: Document, loosely: bool) -> None:
+def check(group: Group, old: Document | None, new: Document, census: Census, loosely: bool) -> None:
     """Refuse a document whose index entries a Standard database of hosted Firestore would refuse.
 
     `loosely`, for imports and derived fields, counts an array's elements once and lets names be long. So does a
     change to a stored document that is past the limits already.
     """
-    if _is_surely_within(group, new):
+    if _is_surely_within(group, new.path, census):
         return
     refusal = _refusal(group, new, loosely)
     if refusal and old and _refusal(group, old, loosely=False):
@@ -73,14 +74,11 @@ def check(group: Group, old: Document | None, new: Document, loosely: bool) -> N
         raise refusal
 
 
-def _is_surely_within(group: Group, document: Document) -> bool:
-    overhead = entry_overhead(document.path)
+def _is_surely_within(group: Group, path: str, census: Census) -> bool:
+    overhead = entry_overhead(path)
     if overhead >= _SURELY_SHORT_NAME_BYTES or any(index.origin != "auto" for index in group.composites):
         return False
     copies = 4 if group.overrides else 2  # entries for one row of ours: each direction, perhaps in each scope
-    if copies * len(document.row) // _SMALLEST_VALUE_BYTES * (overhead + _FIELD_AND_VALUE_BYTES + 1) < _ENTRIES_BYTES:
-        return True
-    census = Census(document, whole=False)
     return (
         copies * census.rows <= limits.INDEX_ENTRIES_PER_DOCUMENT
         and copies * (census.size + census.rows * overhead) < _ENTRIES_BYTES

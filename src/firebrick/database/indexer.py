@@ -8,6 +8,8 @@ import itertools
 from collections.abc import Collection
 from typing import Final
 
+from mypy_extensions import i64
+
 from firebrick.database.config import Config, Index, Override, single_field_indexes
 from firebrick.database.layout import CONTAINS, ORDERED, Layout
 from firebrick.model import decoding, order, paths
@@ -17,6 +19,7 @@ from firebrick.model.paths import NAME, FieldPath
 from firebrick.model.values import ABSENT, Value
 
 _CACHED_MAX: Final = 8192
+_NEVER: Final = 1 << 61
 _name_keys: Final[dict[bytes, bytes]] = {}  # compiled code looks in a dict directly, but must call an `lru_cache`
 
 
@@ -45,8 +48,8 @@ class _Fields:
     """A choice of single-field rows."""
 
     def __init__(self, names: Collection[str] | None, overrides: tuple[Override, ...], whole: bool) -> None:
-        self._names = names  # of top-level fields; None for all
-        self._encoded = [name.encode() for name in names or ()]
+        self._names = None if names is None else {name: name.encode() for name in names}  # top-level; None for all
+        self._encoded = list(self._names.values()) if self._names else []
         self._overrides = overrides
         self._whole = whole
 
@@ -110,7 +113,9 @@ class _Fields:
     def _among(self, only: Collection[str] | None) -> list[bytes]:
         if only is None:
             return self._encoded
-        return [name.encode() for name in only if self._names is None or name in self._names]
+        if (names := self._names) is None:
+            return [name.encode() for name in only]
+        return [names[name] for name in only if name in names]
 
     def _add(self, rows: list[bytes], name: bytes, value: Value, prefix: bytes, name_key: bytes) -> None:
         name_part = _name_keys.get(name) or _name_key(name)
@@ -140,7 +145,7 @@ class _Fields:
                 self._add_nested(rows, inner, prefix + order.text(name), name_key, (*field, name) if field else ())
 
 
-def _entry_if_any(row: bytes, at: int) -> tuple[bytes, int, int]:
+def _entry_if_any(row: bytes, at: i64) -> tuple[bytes, i64, i64]:
     """Past the last field, a name that sorts after all others."""
     return decoding.entry(row, at) if at < len(row) and row[at] == DOCUMENT_ENTRY else (order.HIGHEST, 0, 0)
 
@@ -175,6 +180,7 @@ class Indexer:
             if index.spec.unique and not (index.dropped or index.is_halted):
                 self.uniques.setdefault(index.spec.collection_id, []).append(index)
         self.added_at: dict[bytes, int] = {}  # the rows that recent updates added, which `endings` keeps
+        self.replaced_at = _NEVER  # no later commit has deleted a document and written it again; see `endings`
         self._whole = config.enterprise
         self._groups: dict[str, Group] = {}
         self._collections: dict[str, tuple[Group, bytes]] = {}
@@ -190,8 +196,8 @@ class Indexer:
     def place_of(self, path: str) -> tuple[Group, bytes]:
         """What is indexed of a document, and how the keys of its single-field rows begin."""
         collection = path[: path.rfind("/")]
-        if collection in self._collections:
-            return self._collections[collection]
+        if (known := self._collections.get(collection)) is not None:
+            return known
         if len(self._collections) > _CACHED_MAX // 8:
             self._collections.clear()
             self._groups.clear()
@@ -275,6 +281,8 @@ def _differs(index: Index, old: Document, new: Document) -> bool:
 
 def _without_common(these: list[bytes], those: list[bytes]) -> tuple[list[bytes], list[bytes]]:
     if not these or not those:
+        return these, those
+    if len(these) * len(those) <= 4 and not any(key in those for key in these):  # as in most updates
         return these, those
     common = set(these).intersection(those)
     if not common:

@@ -186,7 +186,7 @@ class Journal:
         was_in_doubt, began = False, monotonic()
         try:
             reader = self._store.reader(timeline.position)
-            rows = await batch_building.build(waiting, self._layout, reader, before.horizon)
+            rows = await batch_building.build(waiting, self._layout, reader, before.horizon, timeline.ticketed_until)
             self.head = self._head_after(before, waiting, rows)
             position = await self._store.apply(rows, Swap(self._layout.head, before.encode(), self.head.encode()))
             self._note_durable(self.head, position)

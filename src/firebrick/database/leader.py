@@ -10,7 +10,6 @@ from collections.abc import Collection, Sequence
 from msgspec import structs
 
 from firebrick.database import slots
-from firebrick.database.changeset import Staged
 from firebrick.database.draft import Draft, Postponed, Prepare
 from firebrick.database.feed import Feed
 from firebrick.database.follower import Follower
@@ -20,6 +19,7 @@ from firebrick.database.journal import CEILING_LEAD
 from firebrick.database.layout import stamp
 from firebrick.database.locks import RangeLock
 from firebrick.database.sequencer import Sequencer
+from firebrick.database.staged import Staged
 from firebrick.database.transactions import Transaction
 from firebrick.model import clock
 from firebrick.model.errors import Aborted, Unavailable

@@ -26,8 +26,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from firebrick.database.changeset import Staged
 from firebrick.database.pacing import Pacer
+from firebrick.database.staged import Staged
 from firebrick.model import limits, paths
 from firebrick.model.documents import Change, Document
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Final, Literal
 
+from mypy_extensions import i64
+
 from firebrick.database.transforms import Transform, apply_transform, check_together, parse_transform, reported
 from firebrick.model import admission, clock, codec, decoding, documents, limits, paths, protos, wire
 from firebrick.model.documents import Document
@@ -16,8 +18,8 @@ _SHORT_PATH = limits.MASK_PATH_BYTES // 4  # characters that fit the limit whate
 _UPDATE: Final = 0x0A  # the tags of two of a `Write`'s operations
 _DELETE: Final = 0x12
 _REMAINDER_BYTES: Final = 512
-_REMAINDERS_MAX: Final = 1024
-_parse_unopened: Final = protos.UNOPENED[protos.Write].FromString
+_REMAINDERS_MAX: Final = 512
+_UNOPENED_WRITE: Final = protos.UNOPENED[protos.Write]
 
 
 class Mutation:
@@ -35,7 +37,7 @@ class Mutation:
         self.times: tuple[int, int] | None = None  # create and update times to keep, when restoring
 
 
-_by_remainder: Final[dict[tuple[int, bool, bytes], Mutation]] = {}
+_by_remainder: Final[list[dict[bytes, Mutation]]] = [{}, {}, {}, {}]  # for each operation in each edition
 
 
 def parse_write(write: Message, database: str, enterprise: bool) -> Mutation:
@@ -71,27 +73,33 @@ def parse_write(write: Message, database: str, enterprise: bool) -> Mutation:
 
 
 def parse_serialized(write: bytes, database: str, enterprise: bool) -> Mutation:
-    """The same for a serialized `Write`. May raise IndexError, ValueError or DecodeError.
+    """The same for a serialized `Write`.
 
     An app sends the same mask, transforms and precondition with one document after another. So what follows the
     document is parsed once, and later writes that end in the same bytes share the outcome.
     """
-    tag = write[0]
-    start, end = decoding.span(write, 1)
-    if tag not in (_UPDATE, _DELETE) or not start <= end <= len(write) <= end + _REMAINDER_BYTES:
-        return parse_write(_parse_unopened(write), database, enterprise)
-    remainder = tag, enterprise, write[end:]
-    like = _by_remainder.get(remainder)
-    if like is None:
-        whole = parse_write(_parse_unopened(write), database, enterprise)
-        if whole.update_time is None and not _parse_unopened(write[end:]).WhichOneof("operation"):
-            if len(_by_remainder) >= _REMAINDERS_MAX:
-                _by_remainder.clear()
-            _by_remainder[remainder] = _qualified(Mutation("", whole.kind), whole)
-        return whole
-    if tag == _UPDATE:
+    start, end = _operand_span(write)
+    if not 0 < end <= len(write) <= end + _REMAINDER_BYTES:
+        return parse_write(protos.parse(_UNOPENED_WRITE, write), database, enterprise)
+    is_update = write[0] == _UPDATE
+    known, remainder = _by_remainder[is_update + 2 * enterprise], write[end:]
+    like = known.get(remainder)
+    if like is not None and is_update:
         return _qualified(parse_update(write[start:end], database, enterprise, "write"), like)
-    return _qualified(Mutation(paths.parse_document(write[start:end].decode(), database), "delete"), like)
+    if like is not None and (name := write[start:end]).isascii():
+        return _qualified(Mutation(paths.parse_document(name.decode(), database), "delete"), like)
+    whole = parse_write(protos.parse(_UNOPENED_WRITE, write), database, enterprise)
+    if whole.update_time is None and not protos.parse(_UNOPENED_WRITE, remainder).WhichOneof("operation"):
+        if len(known) >= _REMAINDERS_MAX:
+            known.clear()
+        known[remainder] = _qualified(Mutation("", whole.kind), whole)
+    return whole
+
+
+def _operand_span(write: bytes) -> tuple[i64, i64]:
+    """Of the document or the name, if a write begins with an update or a delete of under 2 MiB; or else (0, 0)."""
+    is_known = len(write) > 3 and (write[0] == _UPDATE or write[0] == _DELETE)
+    return decoding.span(write, 1) if is_known and write[1] & write[2] & write[3] < 0x80 else (0, 0)
 
 
 def _qualified(mutation: Mutation, like: Mutation) -> Mutation:
@@ -164,15 +172,17 @@ def _parse_precondition(precondition: Message, mutation: Mutation) -> None:
 
 
 def unmet_precondition(
-    mutation: Mutation, before: Document | None, current: Document | None, name: str
+    mutation: Mutation, before: Document | None, current: Document | None, database: str
 ) -> FirestoreError | None:
     """`current` follows the commit's earlier writes, which do not yet have a time to replace that of `before`."""
     if mutation.exists and current is None:
-        return NotFound(f"No document to update: {name}")
+        return NotFound(f"No document to update: {paths.document_name(database, mutation.path)}")
     if mutation.exists is False and current is not None:
-        return AlreadyExists(f"Document already exists: {name}")
+        return AlreadyExists(f"Document already exists: {paths.document_name(database, mutation.path)}")
+    if mutation.update_time is None:
+        return None
     stored, restored = (before.update_time, before.commit_time) if before and current else (0, 0)
-    if mutation.update_time not in (None, stored, restored):  # listeners know a restored document by the second
+    if mutation.update_time not in (stored, restored):  # listeners know a restored document by the second
         return FailedPrecondition(
             f"the stored version ({stored}) does not match the required base version ({mutation.update_time})"
         )

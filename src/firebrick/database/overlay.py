@@ -19,6 +19,10 @@ class Overlay:
     def forget(self, until: int) -> None:
         """Drop what was written at or before a time."""
         commits, written_at = self._commits, self._written_at
+        if commits and commits[-1][0] <= until:
+            self.rows.clear()
+            written_at.clear()
+            commits.clear()
         while commits and commits[0][0] <= until:
             time, keys = commits.popleft()
             for key in keys:

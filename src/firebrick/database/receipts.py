@@ -15,7 +15,6 @@ from firebrick.database.draft import Draft
 from firebrick.database.layout import stamp
 from firebrick.database.transactions import Ending
 from firebrick.model import clock, protos
-from firebrick.model.protos import Message
 
 _PREFIX = b"receipt/"  # then when the transaction began, and its secret
 _KEEP_SECONDS = 3600  # the Node SDK, the most patient, resends a Commit for ten minutes
@@ -33,15 +32,15 @@ def _key_of(database: Database, transaction_id: bytes) -> bytes:
     return database.layout.kept(_PREFIX + stamp(parts.began) + parts.secret)
 
 
-def digest_of(writes: Sequence[Message]) -> bytes:
+def digest_of(writes: Sequence[bytes]) -> bytes:
     digest = hashlib.blake2b(digest_size=_DIGEST_BYTES)
     for write in writes:
-        opened = protos.parse(protos.Write, write.SerializeToString())  # a copy may have its maps in another order
+        opened = protos.parse(protos.Write, write)  # a copy may have its maps in another order
         digest.update(opened.SerializeToString(deterministic=True))
     return digest.digest()
 
 
-def row_for(database: Database, transaction_id: bytes, writes: Sequence[Message]) -> tuple[bytes, bytes] | None:
+def row_for(database: Database, transaction_id: bytes, writes: Sequence[bytes]) -> tuple[bytes, bytes] | None:
     """The key of a commit's receipt and how its row begins, if it has writes."""
     return (_key_of(database, transaction_id), digest_of(writes)) if writes else None
 

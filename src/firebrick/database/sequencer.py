@@ -13,7 +13,8 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from firebrick.database.batch import Pending
 from firebrick.database.changelog import Commit
-from firebrick.database.changeset import Changeset, Staged
+from firebrick.database.changeset import Changeset
+from firebrick.database.config import Config
 from firebrick.database.draft import Draft, Prepare
 from firebrick.database.feed import Feed
 from firebrick.database.group import Group
@@ -24,6 +25,7 @@ from firebrick.database.locks import Holder, LockTable, RangeLock
 from firebrick.database.mutations import Mutation
 from firebrick.database.office import Office
 from firebrick.database.overlay import Overlay
+from firebrick.database.staged import Staged
 from firebrick.database.timeline import Run, Timeline
 from firebrick.database.transaction_ids import TransactionIds
 from firebrick.database.transactions import Transaction, Transactions
@@ -48,8 +50,14 @@ class Sequencer:
         self._store = store
         self._feed = feed
         self._indexer = Indexer(feed.config, layout)
+        self._indexer.replaced_at = start  # for all that we know
         self._overlay = Overlay()  # a row stays until it is durable and every draft that began before then has ended
         self._preparing: dict[Draft | Group, int] = {}  # with the closed time when each began, oldest first
+
+    def _new_indexer(self, config: Config) -> Indexer:
+        indexer = Indexer(config, self._feed.layout.at_generation(config.generation))
+        indexer.replaced_at = self._indexer.replaced_at
+        return indexer
 
     async def transact(self, prepare: Prepare, transaction: Transaction | None = None) -> Draft:
         """Run `prepare` on fresh drafts until one can be sequenced, and return that one once it is durable."""
@@ -158,7 +166,7 @@ class Sequencer:
             commit.cleared = pending.config.generation != changes.config.generation
         self._submit(pending)
         if pending.config:
-            self._indexer = Indexer(pending.config, changes.layout.at_generation(pending.config.generation))
+            self._indexer = self._new_indexer(pending.config)
         if commit.cleared:
             self._wound_all()
         self._overlay.add(commit.time, changes.seal(commit))
@@ -205,7 +213,7 @@ class Sequencer:
 
     def _discarded(self) -> None:
         """Forget what was not made durable. A new indexer sends every draft in progress back to the start."""
-        self._overlay, self._indexer = Overlay(), Indexer(self._feed.config, self._feed.layout)
+        self._overlay, self._indexer = Overlay(), self._new_indexer(self._feed.config)
         self._wound_all()
 
     def _wound_all(self) -> None:

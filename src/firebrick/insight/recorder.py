@@ -25,11 +25,12 @@ from typing import Any
 from msgspec import msgpack
 
 from firebrick.database import Database
-from firebrick.database.changeset import Changeset, Staged
+from firebrick.database.changeset import Changeset
 from firebrick.database.indexer import Indexer
 from firebrick.database.layout import locator
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
+from firebrick.database.staged import Staged
 from firebrick.database.transactions import Transaction
 from firebrick.insight import billing, heat, shapes, slow_queries, tallies, trends
 from firebrick.insight.counters import Counters, Key
@@ -245,9 +246,7 @@ class Recorder:
             if not (thinning := now.thin_out(staged)):
                 return
             weight *= thinning
-            added, dropped = indexer.of_every_field().difference(
-                staged.old, staged.new, staged.locator[1:], staged.touched
-            )
+            added, dropped = staged.difference(indexer.of_every_field())
         if len(added) > _SUSPECT_INDEX_ROWS:
             now.counters.peak("suspects", (pattern_of(collection), "entries", staged.path), len(added))
         for key, share in _some(dropped, weight):

@@ -13,11 +13,11 @@ from msgspec import Struct
 from firebrick.database import batch_building
 from firebrick.database.batch import Pending
 from firebrick.database.changelog import Commit
-from firebrick.database.changeset import Staged
 from firebrick.database.config import Config, single_field_indexes
 from firebrick.database.database import Database
 from firebrick.database.draft import Draft
 from firebrick.database.layout import Layout, stamp
+from firebrick.database.staged import Staged
 from firebrick.insight.keynames import index_of, name_bound, name_key
 from firebrick.model import clock, order, paths
 from firebrick.model.documents import Change

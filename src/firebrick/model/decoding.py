@@ -4,14 +4,18 @@ The bytes must be protobuf's own output with unknown fields discarded, as every 
 single field that runs to the end of its span, and a map entry is always a key and then a value:
 
     12 <length>   0a <length> key   12 <length>   8a 01 <length> text        one string field of a Document
+
+Offsets are `i64`, which compiles to plain machine arithmetic.
 """
 
 import math
 import re
-import struct
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Final
+
+from librt.strings import read_f64_le
+from mypy_extensions import i64
 
 from firebrick.model.errors import InvalidArgument
 from firebrick.model.values import (
@@ -50,7 +54,6 @@ BYTES: Final = 0x92
 
 NOT_DOUBLES: Final = "Vector must only contain values of type 'double'."
 _VECTOR_TYPE: Final = b"\x0a\x19\x0a\x08__type__\x12\x0d\x8a\x01\x0a__vector__"
-_double_at: Final = struct.Struct("<d").unpack_from
 
 
 class Decoder:
@@ -61,7 +64,7 @@ class Decoder:
         self.irregular = False  # it has met something that may be invalid, or is stored in another form
         self.integer_vector = False  # it has met a vector that holds an integer
 
-    def value(self, at: int, end: int) -> Value:
+    def value(self, at: i64, end: i64) -> Value:
         """The `Value` message in a span."""
         data = self.data
         tag = data[at] if at < end else 0
@@ -71,7 +74,7 @@ class Decoder:
         if tag == INTEGER:
             return signed(data, at + 1, end)
         if tag == DOUBLE:
-            number: float = _double_at(data, at + 1)[0]
+            number = read_f64_le(data, at + 1)
             if number == number:
                 return number
             self.irregular = True
@@ -92,12 +95,12 @@ class Decoder:
         if tag == REFERENCE:
             return Reference(data[past_varint(data, at + 1) : end].decode())
         if tag == GEO_POINT:
-            parts = {data[part]: _double_at(data, part + 1)[0] for part in range(at + 2, end, 9)}
+            parts = {data[part]: read_f64_le(data, part + 1) for part in range(at + 2, end, 9)}
             return GeoPoint(parts.get(0x09, 0.0), parts.get(0x11, 0.0))
         self.irregular = True
         return None
 
-    def fields(self, at: int, end: int, tag: int) -> Fields:
+    def fields(self, at: i64, end: i64, tag: i64) -> Fields:
         """The entries that start at `at`."""
         data = self.data
         fields: Fields = {}
@@ -106,7 +109,7 @@ class Decoder:
             fields[name.decode()] = self.value(start, at)
         return fields
 
-    def elements(self, at: int, end: int) -> list[Value]:
+    def elements(self, at: i64, end: i64) -> list[Value]:
         """The `ArrayValue` message in a span."""
         data = self.data
         elements = []
@@ -116,14 +119,14 @@ class Decoder:
             elements.append(self.value(start, at))
         return elements
 
-    def _timestamp(self, at: int, end: int) -> Timestamp:
+    def _timestamp(self, at: i64, end: i64) -> Timestamp:
         data = self.data
         split = past_varint(data, at + 1) if at < end and data[at] == 0x08 else at
         nanos = signed(data, split + 1, end)
         self.irregular |= nanos % 1000 != 0 or not 0 <= nanos < 1_000_000_000
-        return Timestamp(signed(data, at + 1, split) * 1_000_000 + nanos // 1000)
+        return Timestamp(int(signed(data, at + 1, split)) * 1_000_000 + int(nanos // 1000))
 
-    def _map(self, at: int, end: int) -> Value:
+    def _map(self, at: i64, end: i64) -> Value:
         start, stop = doubles_of_vector(self.data, at, end)
         if start < stop:  # stripping the headers from the whole array is 20 times faster than visiting its elements
             packed = bytearray(self.data[start:stop])
@@ -136,15 +139,15 @@ class Decoder:
         return special or fields
 
 
-def past_varint(data: bytes, at: int) -> int:
+def past_varint(data: bytes, at: i64) -> i64:
     while data[at] >= 0x80:
         at += 1
     return at + 1
 
 
-def signed(data: bytes, at: int, end: int) -> int:
+def signed(data: bytes, at: i64, end: i64) -> i64:
     """The 64-bit varint that fills a span, or 0 if the span is empty."""
-    number = 0
+    number: i64 = 0
     if end - at == 10:  # the last byte is the sign
         number, end = -1, end - 1
     while end > at:
@@ -153,7 +156,7 @@ def signed(data: bytes, at: int, end: int) -> int:
     return number
 
 
-def span(data: bytes, at: int) -> tuple[int, int]:
+def span(data: bytes, at: i64) -> tuple[i64, i64]:
     """Where the payload lies whose length is at `at`."""
     if data[at] < 0x80:
         return at + 1, at + 1 + data[at]
@@ -161,7 +164,7 @@ def span(data: bytes, at: int) -> tuple[int, int]:
     return start, start + signed(data, at, start)
 
 
-def entry_spans(data: bytes, at: int) -> tuple[int, int, int, int]:
+def entry_spans(data: bytes, at: i64) -> tuple[i64, i64, i64, i64]:
     """The spans of the key and the value of the map entry at `at`. The value ends the entry."""
     size = data[at + 1]
     if size < 0x80:  # then so are the lengths within it
@@ -172,45 +175,54 @@ def entry_spans(data: bytes, at: int) -> tuple[int, int, int, int]:
     return start, key_end, past_varint(data, key_end + 1), end
 
 
-def entry(data: bytes, at: int) -> tuple[bytes, int, int]:
+def entry(data: bytes, at: i64) -> tuple[bytes, i64, i64]:
     """The key of the map entry at `at`, and the span of its value."""
     key_start, key_end, start, end = entry_spans(data, at)
     return data[key_start:key_end], start, end
 
 
-def find(data: bytes, at: int, end: int, tag: int, key: bytes) -> tuple[int, int]:
+def find(data: bytes, at: i64, end: i64, tag: i64, key: bytes) -> tuple[i64, i64]:
     """The span of one value among the entries that start at `at`, or (0, 0)."""
-    key_size = len(key)
+    _, start, end = find_entry(data, at, end, tag, key)
+    return start, end
+
+
+def find_entry(data: bytes, at: i64, end: i64, tag: i64, key: bytes) -> tuple[i64, i64, i64]:
+    """The same, after where its entry begins."""
+    key_size: i64 = len(key)
     while at < end and data[at] == tag:
-        if (size := data[at + 1]) < 0x80 and data[at + 3] != key_size:
+        size: i64 = data[at + 1]
+        if size < 0x80 and data[at + 3] != key_size:
             at += 2 + size
-        else:
-            other, start, at = entry(data, at)
-            if other == key:
-                return start, at
-    return 0, 0
+            continue
+        key_start, key_end, start, stop = entry_spans(data, at)
+        is_alike = key_end - key_start == key_size and (not key_size or data[key_end - 1] == key[key_size - 1])
+        if is_alike and data[key_start:key_end] == key:
+            return at, start, stop
+        at = stop
+    return 0, 0, 0
 
 
-def spans(data: bytes, at: int, end: int, tag: int) -> dict[bytes, tuple[int, int]]:
+def spans(data: bytes, at: i64, end: i64, tag: i64) -> dict[bytes, tuple[int, int]]:
     """What `find` gives for each key."""
     found = {}
     while at < end and data[at] == tag:
         key, start, at = entry(data, at)
-        found[key] = start, at
+        found[key] = int(start), int(at)
     return found
 
 
-def past_name(data: bytes, at: int) -> int:
+def past_name(data: bytes, at: i64) -> i64:
     """Where the entries begin of the `Document` message at `at`."""
     return span(data, at + 1)[1] if at < len(data) and data[at] == 0x0A else at
 
 
-def within_map(data: bytes, at: int, end: int) -> tuple[int, int]:
+def within_map(data: bytes, at: i64, end: i64) -> tuple[i64, i64]:
     """The span of the entries of a `Value`, which is empty unless that is a map."""
     return (past_varint(data, at + 1), end) if at < end and data[at] == MAP else (end, end)
 
 
-def doubles_of_vector(data: bytes, at: int, end: int) -> tuple[int, int]:
+def doubles_of_vector(data: bytes, at: i64, end: i64) -> tuple[i64, i64]:
     """The span of the elements, if these map entries are a vector and it holds only doubles; or else an empty one."""
     if data[at : min(at + len(_VECTOR_TYPE), end)] == _VECTOR_TYPE:
         at += len(_VECTOR_TYPE)

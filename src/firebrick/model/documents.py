@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from librt.strings import BytesWriter, read_i64_be, write_i64_be
+from mypy_extensions import i64
 
 from firebrick.model import codec, decoding, normal_form, protos, wire
 from firebrick.model.decoding import DOCUMENT_ENTRY, Decoder
@@ -24,7 +25,7 @@ class Times:
 
     __slots__ = ("_header", "_trailer")
 
-    def __init__(self, create: int, update: int, commit: int) -> None:
+    def __init__(self, create: i64, update: i64, commit: i64) -> None:
         header, trailer = BytesWriter(), BytesWriter()
         write_i64_be(header, commit)
         write_i64_be(header, create)
@@ -122,11 +123,12 @@ class Document:
         value = Decoder(self.row).value(start, end)
         return value if len(field) == 1 else lookup({field[0]: value}, field)
 
-    def span_of(self, name: bytes) -> tuple[int, int]:
+    def span_of(self, name: bytes) -> tuple[i64, i64]:
         """Where in `row` the `Value` message of a top-level field lies, or (0, 0)."""
         self._searches += 1
         if self._searches > _SEARCHES_MAX:
-            return self._all_spans().get(name, (0, 0))
+            start, end = self._all_spans().get(name, (0, 0))
+            return start, end
         row = self.row
         return decoding.find(row, decoding.past_name(row, HEADER_BYTES), len(row), DOCUMENT_ENTRY, name)
 
@@ -142,16 +144,21 @@ class Document:
 
         Entries keep their places. To add one they have to be sorted, which gives None unless the document is ordinary.
         """
-        row, copied, parts, added = self.row, HEADER_BYTES, [], values.copy()
-        at = decoding.past_name(row, HEADER_BYTES)
+        row, parts, added = self.row, [], values.copy()
+        copied: i64 = HEADER_BYTES
+        wanted: i64 = 0  # a bit for each name, by which most others are passed over
+        for name in values:
+            wanted |= _bit_of(name, 0, len(name))
+        at = decoding.past_name(row, copied)
         while at < len(row) and row[at] == DOCUMENT_ENTRY:
-            name, _, end = decoding.entry(row, at)
-            if name in values:
+            name_start, name_end, _, end = decoding.entry_spans(row, at)
+            if wanted & _bit_of(row, name_start, name_end) and (name := row[name_start:name_end]) in added:
                 parts.append(row[copied:at])
                 parts.append(entry(name, added.pop(name)))
                 copied = end
             at = end
-        body = b"".join(parts) + row[copied:at]
+        parts.append(row[copied:at])
+        body = b"".join(parts)
         if not added:
             return body
         ordinary = normal_form.of_document(body + b"".join([entry(name, value) for name, value in added.items()]))
@@ -186,9 +193,16 @@ class Change:
         self.new = new
 
 
+def _bit_of(data: bytes, start: i64, end: i64) -> i64:
+    last: i64 = data[end - 1] if end > start else 0
+    return 1 << (last + end - start) % 61
+
+
 def entry(name: bytes, value: bytes) -> bytes:
     """One of the `fields` of a serialized `Document`, from a serialized `Value`."""
-    return wire.field(2, wire.field(1, name) + wire.field(2, value))
+    name_size, value_size = wire.varint(len(name)), wire.varint(len(value))
+    size = wire.varint(2 + len(name_size) + len(name) + len(value_size) + len(value))
+    return b"\x12%b\x0a%b%b\x12%b%b" % (size, name_size, name, value_size, value)
 
 
 def find(entries: Message, field: Sequence[str]) -> Message | None:

@@ -7,13 +7,18 @@ that do not start with "_", shallow nesting, and values that need no checks. `ad
 
 from typing import Final
 
-from librt.strings import BytesWriter
+from librt.strings import BytesWriter, read_i32_le, read_i64_le
+from mypy_extensions import i64
 
 from firebrick.model import decoding, limits
 
 _DEPTH: Final = 10
 _NAME_BYTES: Final = limits.FIELD_PATH_BYTES // (_DEPTH + 2)  # which is under 128, so a length takes one byte
 _REMEMBERED_BYTES: Final = 4 * limits.MIB
+_ARRAY_BYTES: Final = limits.FIELD_VALUE_BYTES
+_VECTOR_BYTES: Final = limits.VECTOR_DIMENSIONS * decoding.DOUBLE_BYTES
+_DOUBLE_ELEMENT: Final = 0x19090A  # its first three bytes, backwards
+_TOP_BITS: Final = -0x7F7F7F7F7F7F7F80  # of eight bytes
 _UNDERSCORE: Final = 0x5F
 _FIRST: Final = 0x0A  # the tags of a message's first two fields, if they have lengths
 _SECOND: Final = 0x12
@@ -29,7 +34,7 @@ def of_document(data: bytes) -> tuple[str, bytes] | None:
     """The name and the normal form of a `Document` that has only a name and fields, if it is ordinary."""
     try:
         start, end = _field(data, 0, len(data), _FIRST)
-        return data[start:end].decode(), data[:end] + _entries(data, end, len(data), _SECOND, 0)
+        return data[start:end].decode(), _entries(data, 0, end, len(data), _SECOND, 0) or data
     except (_Unusual, IndexError, UnicodeDecodeError):
         return None
 
@@ -42,7 +47,7 @@ class _Orders:
         self._bytes = 0
 
     def of(self, names: bytes) -> list[int]:
-        """Each name follows a byte with its length."""
+        """Each name follows a byte with its length. The order is empty if they are sorted already."""
         order = self._known.get(names)
         if order is None:
             places: dict[str, int] = {}  # Latin-1 text sorts as its bytes do, and several times faster
@@ -57,7 +62,8 @@ class _Orders:
                 raise _Unusual
             if self._bytes > _REMEMBERED_BYTES:
                 self._known, self._bytes = {}, 0
-            order = self._known[names] = [places[key] for key in sorted(places)]
+            order = [places[key] for key in sorted(places)]
+            order = self._known[names] = [] if order == list(range(count)) else order
             self._bytes += len(names) + 40 * count + 200
         return order
 
@@ -65,9 +71,10 @@ class _Orders:
 _orders: Final = _Orders()
 
 
-def _entries(data: bytes, at: int, end: int, tag: int, depth: int) -> bytes:
+def _entries(data: bytes, head: i64, at: i64, end: i64, tag: i64, depth: i64) -> bytes | None:
+    """The bytes from `head` on with the entries from `at` on in normal form, or None if that is how they stand."""
     entries: list[bytes] = []
-    names, is_typed = BytesWriter(), False
+    names, first, is_typed, is_changed = BytesWriter(), at, False, False
     while at < end:
         start, stop = _field(data, at, end, tag)
         name_start, name_end = _field(data, start, stop, _FIRST)
@@ -80,20 +87,27 @@ def _entries(data: bytes, at: int, end: int, tag: int, depth: int) -> bytes:
             is_typed = True
         for place in range(name_start - 1, name_end):
             names.append(data[place])
-        value = _value(data, value_start, stop, depth)
-        entries.append(data[at:stop] if value is None else data[at:value_start] + value)
+        if (value := _value(data, value_start, stop, depth)) is None:
+            entries.append(data[at:stop])
+        else:
+            entries.append(data[at:value_start] + value)
+            is_changed = True
         at = stop
-    result = b"".join([entries[place] for place in _orders.of(names.getvalue())])
+    order = _orders.of(names.getvalue())
     if is_typed:
-        first, last = decoding.doubles_of_vector(result, 0, len(result))
-        if not 0 < last - first <= limits.VECTOR_DIMENSIONS * decoding.DOUBLE_BYTES:
+        start, stop = decoding.doubles_of_vector(data, first, end)
+        if not 0 < stop - start <= _VECTOR_BYTES:
             raise _Unusual
-    return result
+    if not (order or is_changed):
+        return None
+    parts = [entries[place] for place in order] if order else entries
+    parts.insert(0, data[head:first])
+    return b"".join(parts)
 
 
-def _value(data: bytes, at: int, end: int, depth: int) -> bytes | None:
+def _value(data: bytes, at: i64, end: i64, depth: i64) -> bytes | None:
     """The normal form of a `Value`, which is as long as it was; or None if that is how it stands."""
-    tag = data[at] if at < end else 0
+    tag: i64 = data[at] if at < end else 0
     if tag == decoding.STRING or tag == decoding.BYTES:
         start, stop = _field(data, at + 1, end, 0x01)  # these two tags have a second byte
         if tag == decoding.STRING:
@@ -109,10 +123,10 @@ def _value(data: bytes, at: int, end: int, depth: int) -> bytes | None:
         _check_time(data, start, stop)
     elif (tag == decoding.MAP or tag == decoding.ARRAY) and depth < _DEPTH:
         start, stop = _field(data, at, end, tag)
+        if stop == end and tag == decoding.MAP:
+            return _entries(data, at, start, end, _FIRST, depth + 1)
         if stop == end:
-            is_map = tag == decoding.MAP
-            inner = _entries(data, start, end, _FIRST, depth + 1) if is_map else _elements(data, start, end, depth + 1)
-            return None if inner is None else data[at:start] + inner
+            return _elements(data, at, start, end, depth + 1)
     else:
         raise _Unusual
     if stop != end:
@@ -120,11 +134,12 @@ def _value(data: bytes, at: int, end: int, depth: int) -> bytes | None:
     return None
 
 
-def _elements(data: bytes, at: int, end: int, depth: int) -> bytes | None:
-    if end - at > limits.FIELD_VALUE_BYTES:
+def _elements(data: bytes, head: i64, at: i64, end: i64, depth: i64) -> bytes | None:
+    """As `_entries`, for an array."""
+    if end - at > _ARRAY_BYTES:
         raise _Unusual
     parts: list[bytes] = []
-    copied = at
+    copied, at = head, _past_doubles(data, at, end)
     while at < end:
         start, at = _field(data, at, end, _FIRST)
         if data[start] == decoding.ARRAY:
@@ -136,7 +151,16 @@ def _elements(data: bytes, at: int, end: int, depth: int) -> bytes | None:
     return b"".join(parts) + data[copied:end] if parts else None
 
 
-def _check_time(data: bytes, at: int, end: int) -> None:
+def _past_doubles(data: bytes, at: i64, end: i64) -> i64:
+    """Step quickly over the elements of a vector, or of any array that begins like one."""
+    while at + decoding.DOUBLE_BYTES <= end and read_i32_le(data, at) & 0xFFFFFF == _DOUBLE_ELEMENT:
+        if data[at + decoding.DOUBLE_BYTES - 1] & 0x7F == 0x7F:  # it may be NaN
+            break
+        at += decoding.DOUBLE_BYTES
+    return at
+
+
+def _check_time(data: bytes, at: i64, end: i64) -> None:
     """Whole microseconds from 1970 to 3058, where the seconds take a sixth byte. A zero is left out."""
     if at < end and data[at] == 0x08 and data[at + 1]:
         start, at = at, _past_varint(data, at + 1)
@@ -149,26 +173,29 @@ def _check_time(data: bytes, at: int, end: int) -> None:
         raise _Unusual
 
 
-def _check_text(data: bytes, at: int, end: int) -> None:
-    if end - at <= 32:  # a look at each byte is then quicker than a copy
+def _check_text(data: bytes, at: i64, end: i64) -> None:
+    if end - at <= 256:  # a look for ASCII is then quicker than a copy
+        while at + 8 <= end and not read_i64_le(data, at) & _TOP_BITS:
+            at += 8
         while at < end and data[at] < 0x80:
             at += 1
     if at < end:
         data[at:end].decode()
 
 
-def _field(data: bytes, at: int, end: int, tag: int) -> tuple[int, int]:
+def _field(data: bytes, at: i64, end: i64, tag: i64) -> tuple[i64, i64]:
     """The span of the payload of the field at `at`, which must have this tag, and lie before `end`."""
-    start, size = at + 2, data[at + 1]
+    start = at + 2
+    size: i64 = data[at + 1]
     if size >= 0x80:
         start = _past_varint(data, at + 1)
         size = decoding.signed(data, at + 1, start)
-    if data[at] != tag or size < 0 or start + size > end:
+    if data[at] != tag or not 0 <= size <= end - start:
         raise _Unusual
     return start, start + size
 
 
-def _past_varint(data: bytes, at: int) -> int:
+def _past_varint(data: bytes, at: i64) -> i64:
     """It must be as short as can be, and have at most 64 bits."""
     end = decoding.past_varint(data, at)
     if end - at > 1 and (data[end - 1] == 0 or end - at > 10 or (end - at == 10 and data[end - 1] != 1)):

@@ -11,6 +11,8 @@ import string
 from collections.abc import Sequence
 from typing import Final, TypeAlias
 
+from mypy_extensions import i64
+
 from firebrick.model import limits, order
 from firebrick.model.errors import InvalidArgument, excerpt
 
@@ -19,6 +21,8 @@ FieldPath: TypeAlias = tuple[str, ...]
 NAME: FieldPath = ("__name__",)
 DEFAULT_DATABASE = "(default)"
 
+_ID_BYTES: Final = limits.ID_BYTES
+_SEGMENTS_MAX: Final = 2 * limits.COLLECTION_DEPTH
 _SLASH: Final = 0x2F
 _DOT: Final = 0x2E
 _UNDERSCORE: Final = 0x5F
@@ -98,19 +102,17 @@ def check_document_path(path: str) -> str:
 
 def _is_ordinary(path: str) -> bool:
     """Most paths are well within every limit, and have no id that is empty or starts with "." or "_"."""
-    data, slashes, previous = path.encode(), 0, _SLASH
-    if len(data) > 2 * limits.ID_BYTES:
+    data = path.encode()
+    if len(data) > 2 * _ID_BYTES:
         return False
-    longest = start = 0
-    for at in range(len(data)):
-        byte = data[at]
-        if previous == _SLASH and (byte == _SLASH or byte == _DOT or byte == _UNDERSCORE):  # noqa: SIM109 (this is hot)
-            return False
-        if byte == _SLASH:
-            slashes, longest, start = slashes + 1, max(longest, at - start), at + 1
-        previous = byte
-    is_short = max(longest, len(data) - start) <= limits.ID_BYTES and slashes < 2 * limits.COLLECTION_DEPTH
-    return is_short and slashes % 2 == 1 and previous != _SLASH
+    segments: i64 = 0
+    start: i64 = 0
+    for at in range(i64(len(data) + 1)):
+        if at == len(data) or data[at] == _SLASH:
+            if not 0 < at - start <= _ID_BYTES or data[start] == _DOT or data[start] == _UNDERSCORE:
+                return False
+            segments, start = segments + 1, at + 1
+    return segments % 2 == 0 and segments <= _SEGMENTS_MAX
 
 
 def check_id(segment: str, within: str = "") -> str:

@@ -108,10 +108,10 @@ def _unopened(kinds: list[Any]) -> dict[Any, Any]:
     for kind in kinds:
         kind.DESCRIPTOR.CopyToProto(message := file.message_type.add())
         for field in message.field:
-            if field.name == "update":
+            if field.name in ("update", "writes"):
                 field.type = field.TYPE_BYTES
                 field.ClearField("type_name")
-            elif field.name in ("writes", "labels"):
+            elif field.name == "labels":
                 field.type_name = field.type_name.replace(kind.DESCRIPTOR.file.package, file.package)
     POOL.Add(file)
     return {
@@ -126,4 +126,4 @@ def __getattr__(name: str) -> Any:  # tells type checkers that the classes below
 globals().update(_load_types("google.cloud.firestore_v1.types", "google.firestore.v1"))
 
 UNOPENED = _unopened([globals()[name] for name in ("Write", "CommitRequest", "BatchWriteRequest", "WriteRequest")])
-"""For each message that carries writes, one like it that leaves their documents as bytes, for `normal_form`."""
+"""Messages like these that leave a request's writes, and a write's document, as bytes for `normal_form`."""

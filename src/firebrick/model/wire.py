@@ -7,12 +7,15 @@ RunQueryResponse.
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_le
+from mypy_extensions import i64
 
 _SHORT_VARINTS: Final = [bytes([n]) if n < 0x80 else bytes([n & 0x7F | 0x80, n >> 7]) for n in range(1 << 14)]
 
 
 def varint(number: int) -> bytes:
     """A number that is not negative, seven bits to a byte."""
+    if number < 1 << 14:
+        return _SHORT_VARINTS[number]
     start = b""
     while number >= 1 << 14:
         start += (number & 0x7F | 0x80).to_bytes(1, "big")
@@ -20,15 +23,15 @@ def varint(number: int) -> bytes:
     return start + _SHORT_VARINTS[number]
 
 
-def field(number: int, payload: bytes) -> bytes:
+def field(number: i64, payload: bytes) -> bytes:
     """A string, bytes or message field."""
     return b"%b%b%b" % (_SHORT_VARINTS[number << 3 | 2], varint(len(payload)), payload)
 
 
-def fields(number: int, payloads: list[bytes], suffix: bytes = b"") -> list[bytes]:
+def fields(number: i64, payloads: list[bytes], suffix: bytes = b"") -> list[bytes]:
     """`field(number, payload) + suffix` for each payload."""
     tag, short = _SHORT_VARINTS[number << 3 | 2], _SHORT_VARINTS
-    return [b"".join((tag, short[size] if (size := len(p)) < 1 << 14 else varint(size), p, suffix)) for p in payloads]
+    return [b"%b%b%b%b" % (tag, short[len(p)] if len(p) < 1 << 14 else varint(len(p)), p, suffix) for p in payloads]
 
 
 def has_more_fields(message: bytes, count: int) -> bool:
@@ -61,24 +64,24 @@ def integer(number: int, value: int) -> bytes:
     return _SHORT_VARINTS[number << 3] + varint(value)
 
 
-def timestamp(number: int, micros: int) -> bytes:
+def timestamp(number: i64, micros: i64) -> bytes:
     """A Timestamp field, for a time since 1970."""
     out = BytesWriter()
     write_timestamp(out, number, micros)
     return out.getvalue()
 
 
-def write_timestamp(out: BytesWriter, number: int, micros: int) -> None:
+def write_timestamp(out: BytesWriter, number: i64, micros: i64) -> None:
     """Its nanos always take five bytes, which parsers allow."""
     seconds, n = micros // 1_000_000, micros % 1_000_000 * 1000
     out.write(_SHORT_VARINTS[number << 3 | 2])
     start = len(out)
     out.write(b"\x00\x08")
     while seconds >= 0x80:
-        out.append(seconds & 0x7F | 0x80)
+        out.append(int(seconds & 0x7F | 0x80))
         seconds >>= 7
-    out.append(seconds)
+    out.append(int(seconds))
     out.append(0x10)
-    write_u32_le(out, n & 0x7F | (n & 0x3F80) << 1 | (n & 0x1FC000) << 2 | (n & 0xFE00000) << 3 | 0x80808080)
-    out.append(n >> 28)
-    out[start] = len(out) - start - 1
+    write_u32_le(out, int(n & 0x7F | (n & 0x3F80) << 1 | (n & 0x1FC000) << 2 | (n & 0xFE00000) << 3 | 0x80808080))
+    out.append(int(n >> 28))
+    out[start] = int(len(out) - start - 1)

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from firebrick.database import Database, Snapshot, mutations
-from firebrick.database.changeset import Changeset, Staged
+from firebrick.database.changeset import Changeset
 from firebrick.database.config import Config
 from firebrick.database.draft import Draft
 from firebrick.database.mutations import Mutation
 from firebrick.database.pacing import Pacer
+from firebrick.database.staged import Staged
 from firebrick.model import clock, paths
 from firebrick.model.caller import Caller
 from firebrick.model.documents import Document

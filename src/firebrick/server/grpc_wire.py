@@ -13,6 +13,7 @@ from firebrick.server.http.exchange import Exchange, Fields
 from firebrick.service.api import EMULATOR, Kind, Method
 
 _PREFIX_BYTES: Final = 5
+_PREFIXES: Final = [size.to_bytes(_PREFIX_BYTES, "big") for size in range(2048)]  # the flag comes first, and is zero
 _STATUS_MESSAGE_BYTES: Final = 6000  # clients drop trailers of more than 8 KiB
 _UNESCAPED: Final = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
 
@@ -128,7 +129,7 @@ def fail(exchange: Exchange, method: Method | None, error: FirestoreError) -> No
 
 
 def _prefix(size: int) -> bytes:
-    return size.to_bytes(_PREFIX_BYTES, "big")  # the flag is the first byte, and zero
+    return _PREFIXES[size] if size < len(_PREFIXES) else size.to_bytes(_PREFIX_BYTES, "big")
 
 
 def _status(error: FirestoreError) -> Fields:

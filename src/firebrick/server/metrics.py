@@ -4,9 +4,7 @@ A call pays for two list increments here. prometheus_client's own counters take 
 only to write the page.
 """
 
-import collections
 import logging
-from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any, Final
@@ -14,24 +12,24 @@ from typing import Any, Final
 from firebrick.model.caller import Caller
 from firebrick.model.errors import Code
 
-_BUCKET_SECONDS: Final = (
-    0.0001,
-    0.00025,
-    0.0005,
-    0.001,
-    0.0025,
-    0.005,
+_BUCKET_SECONDS: Final = [
+    1e-4,
+    2.5e-4,
+    5e-4,
+    1e-3,
+    2.5e-3,
+    5e-3,
     0.01,
     0.025,
     0.05,
     0.1,
     0.25,
     0.5,
-    1,
+    1.0,
     2.5,
-    10,
-    60,
-)
+    10.0,
+    60.0,
+]
 
 logger = logging.getLogger("firebrick.calls")
 
@@ -47,7 +45,7 @@ class _Tally:
 
 class Metrics:
     def __init__(self) -> None:
-        self._methods: dict[str, _Tally] = collections.defaultdict(_Tally)
+        self._methods: dict[str, _Tally] = {}
         self._gauges: list[tuple[str, str, Callable[[], float]]] = []
         self._counters: list[tuple[str, str, Callable[[], float]]] = []
         self._labelled: list[tuple[str, str, str, Callable[[], Mapping[str, float]]]] = []
@@ -56,9 +54,13 @@ class Metrics:
         self._logs_calls = logger.isEnabledFor(logging.DEBUG)
 
     def record(self, path: str, code: Code, seconds: float, caller: Caller | None) -> None:
-        tally = self._methods[path]
+        tally, bucket = self._methods.get(path) or self._methods.setdefault(path, _Tally()), 0
+        for bound in _BUCKET_SECONDS:
+            if seconds <= bound:
+                break
+            bucket += 1
         tally.codes[code] += 1
-        tally.buckets[bisect_left(_BUCKET_SECONDS, seconds)] += 1
+        tally.buckets[bucket] += 1
         tally.seconds += seconds
         if self._logs_calls:  # never an error's message, which may quote a document
             fields = {"method": path, "code": code.name, "seconds": seconds, "caller": caller and caller.identity}
@@ -96,7 +98,7 @@ class Metrics:
 
         calls = core.CounterMetricFamily("firebrick_calls", "Finished calls.", labels=["method", "code"])
         times = core.HistogramMetricFamily("firebrick_call_seconds", "How long calls took.", labels=["method"])
-        bounds = [*map(str, _BUCKET_SECONDS), "+Inf"]
+        bounds = [*(f"{bound:g}" for bound in _BUCKET_SECONDS), "+Inf"]
         for path, tally in self._methods.items():
             method = path.rpartition("/")[2]
             for code in Code:

@@ -8,15 +8,21 @@ Firestore, it admits all unless `--allow-origin` narrows that.
 
 import ipaddress
 from fnmatch import fnmatchcase
+from typing import Final
 from urllib.parse import urlsplit
 
 from firebrick.model.errors import PermissionDenied, excerpt
 from firebrick.server.http.exchange import Fields, Headers
 from firebrick.settings import Settings
 
-PROXY_HEADERS = frozenset(
-    {b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip"}
-)
+PROXY_HEADERS: Final = [
+    b"forwarded",
+    b"via",
+    b"x-forwarded-for",
+    b"x-forwarded-host",
+    b"x-forwarded-proto",
+    b"x-real-ip",
+]
 _REMEMBERED = 1024  # admitted hosts and origins; a client can invent any number
 
 
@@ -30,7 +36,7 @@ class OriginCheck:
 
     def check(self, headers: Headers) -> None:
         host, origin = pair = headers.get(b"host"), headers.get(b"origin")
-        if not self._production and not PROXY_HEADERS.isdisjoint(headers):
+        if not self._production and any(name in headers for name in PROXY_HEADERS):
             self._check_proxied(_text(headers.get(b"x-forwarded-host", host)))
         if origin is None and b"sec-fetch-site" in headers and not self._production:
             self._check_embedded(headers)

@@ -169,14 +169,17 @@ class _Call:
         """The one result, and a time by which all is written."""
 
         async def batch_write(writes: Sequence[Message]) -> Mapping[int, tuple[Code, str]]:
-            return (await self._commit(Writes(writes, atomic=False))).failures
+            return (await self._commit(Writes(Writes.serialized(writes), atomic=False))).failures
 
         async def latest() -> Reader:
             return _Reader(self, await self.database.snapshot())
 
         if reading.transaction:
             writes = await write.all_writes(frame)
-            count, time = len(writes), (await self._commit(Writes(writes, reading.transaction.id))).time
+            count, time = (
+                len(writes),
+                (await self._commit(Writes(Writes.serialized(writes), reading.transaction.id))).time,
+            )
         else:
             count, time = await write.apply(frame, batch_write, latest), await self.database.strong_time()
         result = protos.Document(fields={"documents_modified": codec.encode(count)})

@@ -19,7 +19,6 @@ from firebrick.model import paths, protos, wire
 from firebrick.model.caller import Caller
 from firebrick.model.documents import Document
 from firebrick.model.errors import FirestoreError
-from firebrick.model.protos import Message
 from firebrick.sharing.turns import Lane
 
 _WRITES_MAX: Final = 16
@@ -62,8 +61,8 @@ class Commit(Plain):
         self._request = request
 
     @property
-    def messages(self) -> Sequence[Message]:
-        messages: Sequence[Message] = protos.parse_request(protos.CommitRequest, self._request).writes
+    def messages(self) -> Sequence[bytes]:
+        messages: Sequence[bytes] = protos.parse_request(protos.CommitRequest, self._request).writes
         return messages
 
 
@@ -93,7 +92,7 @@ def parse_commit(opened: dict[str, Database], caller: Caller, request: bytes) ->
     database = opened.get(request[start:end].decode())
     if database is None:
         return None
-    name, enterprise = database.name, database.config.enterprise
+    name, enterprise = database.name, database.feed.config.enterprise
     writes: list[Mutation] = []
     while end < len(request):
         start, end = _text_span(request, end, _SECOND)

@@ -41,8 +41,9 @@ async def write(service: Service, caller: Caller, requests: AsyncIterator[Messag
 
 
 async def _commit(service: Service, caller: Caller, database: str, request: Message, token: bytes) -> bytes:
+    writes = Writes(Writes.serialized(request.writes))
     try:
-        committed = await service.committer.commit(caller, await service.open(caller, database), Writes(request.writes))
+        committed = await service.committer.commit(caller, await service.open(caller, database), writes)
     except BeingRestored as error:
         raise Unavailable(str(error)) from None  # so that the SDK keeps the write, and sends it again
     return b"".join([wire.field(2, token), *wire.fields(3, committed.results), wire.timestamp(4, committed.time)])

@@ -14,7 +14,7 @@ from firebrick.service.plain import commit_response
 
 async def commit(service: Service, caller: Caller, request: Message) -> bytes:
     database = await service.open(caller, request.database)
-    writes = Writes(request.writes, request.transaction)
+    writes = Writes(Writes.serialized(request.writes), request.transaction)
     if not (writes.messages or writes.transaction):
         return b""
     if writes.transaction and not transaction_ids.is_held(writes.transaction):
@@ -32,7 +32,8 @@ async def batch_write(service: Service, caller: Caller, request: Message) -> byt
     service.require_admin(caller, database, "BatchWrite")
     if len(request.writes) > limits.BATCH_WRITES:
         raise InvalidArgument(f"A BatchWrite may have {limits.BATCH_WRITES:,} writes, not {len(request.writes):,}.")
-    committed = await service.committer.commit(caller, database, Writes(request.writes, atomic=False))
+    writes = Writes(Writes.serialized(request.writes), atomic=False)
+    committed = await service.committer.commit(caller, database, writes)
     statuses = [b""] * len(committed.results)
     for at, (code, message) in committed.failures.items():
         statuses[at] = wire.integer(1, code) + wire.field(2, message.encode())
@@ -61,14 +62,15 @@ async def update_document(service: Service, caller: Caller, request: Message) ->
 async def delete_document(service: Service, caller: Caller, request: Message) -> bytes:
     database = await service.open(caller, paths.split_name(request.name)[0])
     write = protos.Write(delete=request.name, current_document=request.current_document)
-    await service.committer.commit(caller, database, Writes([write]))
+    await service.committer.commit(caller, database, Writes([write.SerializeToString()]))
     return b""
 
 
 async def _write_and_read(service: Service, caller: Caller, request: Message, write: Message) -> bytes:
     database = await service.open(caller, paths.split_name(write.update.name)[0])
     mask = parse_mask(request)
-    committed = await service.committer.commit(caller, database, Writes([write], returns_document=True))
+    writes = Writes([write.SerializeToString()], returns_document=True)
+    committed = await service.committer.commit(caller, database, writes)
     document = Document(committed.document)
     if guard := service.guard_for(caller):
         try:

@@ -7,9 +7,9 @@ from firebrick.automation.derived import dependencies, ledger
 from firebrick.automation.derived.declarations import Cascade, Copy, Declaration, Mirror, Total
 from firebrick.automation.identical import identical
 from firebrick.automation.patterns import Pattern, any_of
-from firebrick.database.changeset import Staged
 from firebrick.database.draft import Draft
 from firebrick.database.pacing import Pacer
+from firebrick.database.staged import Staged
 from firebrick.model.documents import Document
 from firebrick.model.errors import InvalidArgument
 from firebrick.model.paths import FieldPath, format_field

@@ -143,7 +143,7 @@ class Exchange:
 
     def take(self) -> bytes:
         """What has arrived of the body since the last call."""
-        data, self._unread = bytes(self._unread), b""
+        data, self._unread = self.peek(), b""
         if data:
             self._make_room(len(data))
         return data

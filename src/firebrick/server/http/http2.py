@@ -58,6 +58,9 @@ _SETTINGS: Final[dict[int, int]] = {
     ngh2.Setting.MAX_HEADER_LIST_SIZE: HEAD_BYTES,
 }
 _OK: Final[Fields] = [(b":status", b"200")]
+_REQUEST_RECEIVED: Final = ngh2.RequestReceived  # every call has these three, and looking each up is slow
+_DATA_RECEIVED: Final = ngh2.DataReceived
+_STREAM_CLOSED: Final = ngh2.StreamClosed
 
 
 class Http2(Session):
@@ -85,8 +88,9 @@ class Http2(Session):
             if len(self._held) > _HELD_BYTES:
                 self.transport.pause_reading()
             return
+        view = memoryview(data)
         for start in range(0, len(data), _SLICE_BYTES):
-            piece = data[start : start + _SLICE_BYTES]
+            piece = view[start : start + _SLICE_BYTES]
             try:
                 self.engine.receive_data(piece)
             except (ngh2.NGH2Error, ValueError):  # it is not HTTP/2, or is past a limit on headers or acknowledgements
@@ -119,14 +123,14 @@ class Http2(Session):
         opened: list[Stream] = []
         for event in events:
             kind = type(event)
-            if kind is ngh2.RequestReceived:
+            if kind is _REQUEST_RECEIVED:
                 idle_frames += not self._open(event, opened)
-            elif kind is ngh2.DataReceived:
+            elif kind is _DATA_RECEIVED:
                 if stream := self._streams.get(event.stream_id):
                     stream.feed(event.data, event.end_stream)
                 else:
                     self.acknowledge(len(event.data), event.stream_id)
-            elif kind is ngh2.StreamClosed:
+            elif kind is _STREAM_CLOSED:
                 if stream := self._streams.pop(event.stream_id, None):
                     self.host.room += 1
                     idle_frames += not stream.is_ended
