@@ -1,7 +1,7 @@
 """The embedded engine: RocksDB in a folder, or in memory.
 
 Reads run on the event loop, because a hop to a thread costs more than they do. So does the write, since rocksdict
-holds the GIL for it anyway; only the sync of the log runs on a thread.
+holds the GIL for it anyway. `syncing` says where the log is synced.
 
 After an I/O error RocksDB refuses every write until it is opened afresh, so we do that. For as long as that fails, it
 is open for reading only.
@@ -24,8 +24,8 @@ from typing import Any
 import rocksdict
 
 from firebrick.model.errors import SetupError
-from firebrick.model.limits import KIB, MIB
-from firebrick.storage import blobs, write_batches
+from firebrick.model.limits import MIB
+from firebrick.storage import blobs, rocks_opening, write_batches
 from firebrick.storage.anchor import Anchor
 from firebrick.storage.contract import (
     PAGE_BYTES,
@@ -44,12 +44,12 @@ from firebrick.storage.counted_runs import CountedRuns
 from firebrick.storage.folder import DataFolder
 from firebrick.storage.row_cache import RowCache
 from firebrick.storage.syncing import Syncer
+from firebrick.storage.witness import Witness
 
 logger = logging.getLogger(__name__)
 
 _ROWS_PER_SIZE_CHECK = 32
 _MULTI_GET_KEYS = 128  # for fewer, what it saves is not worth letting go of the GIL
-_CACHE_BYTES = 128 * MIB  # of rows, and as much again of blocks
 _SLOW_SEEK_SECONDS = 0.0005  # a hundred times the usual
 _SLOW_SEEKS_TOLERATED = 20
 _SLOW_SEEKS_REMEMBERED = 1000
@@ -61,36 +61,6 @@ _MEASURE_BYTES = MIB  # the disk is looked at whenever this much has been writte
 _LAST_BYTES = MIB // 4  # with less free, a batch is likely to fail
 _DATA_SIZES = ("rocksdb.live-sst-files-size", "rocksdb.live-blob-file-size", "rocksdb.size-all-mem-tables")
 _value_of = operator.itemgetter(1)
-
-
-def _options() -> rocksdict.Options:
-    options = rocksdict.Options(raw_mode=True)  # or else it pickles
-    options.set_write_buffer_size(4 * MIB)  # a small skip list takes inserts faster, since it stays in the CPU's cache
-    options.set_min_write_buffer_number_to_merge(6)
-    options.set_max_write_buffer_number(18)
-    options.set_allow_concurrent_memtable_write(False)
-    options.set_memtable_prefix_bloom_ratio(0.03)  # so that a get need not search each skip list
-    options.set_memtable_whole_key_filtering(True)
-    options.set_level_zero_file_num_compaction_trigger(8)  # each such compaction rewrites all of the next level
-    options.set_max_bytes_for_level_base(64 * MIB)  # which is therefore kept small
-    options.set_level_zero_slowdown_writes_trigger(40)  # twice the default: a burst of writes is soon over
-    options.set_level_zero_stop_writes_trigger(80)
-    options.set_compression_type(rocksdict.DBCompressionType.lz4())
-    options.set_max_open_files(512)
-    options.set_keep_log_file_num(2)
-    options.set_max_log_file_size(MIB)
-    # So that scans need not walk tombstones. One flush of ordinary updates has too few in a row to set this off.
-    options.add_compact_on_deletion_collector_factory(49_152, 48_000, 0.6)
-    # RocksDB's default would silently drop everything after a damaged record, and not just a write that was cut short.
-    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
-    options.set_bytes_per_sync(MIB)  # or the log's syncs would wait behind that of a whole table
-    blobs.configure(options)
-    table = rocksdict.BlockBasedOptions()
-    table.set_bloom_filter(10, False)
-    table.set_block_size(16 * KIB)
-    table.set_block_cache(rocksdict.Cache(_CACHE_BYTES))
-    options.set_block_based_table_factory(table)
-    return options
 
 
 class RocksStore(Store, Reader):
@@ -107,7 +77,7 @@ class RocksStore(Store, Reader):
         self._stalled = asyncio.Lock()  # held by the write that is next to try
         self._tried_bytes = (0, 0)  # of the last two writes, refused or not
         self._unmeasured_bytes = 0
-        self._cache = RowCache(_CACHE_BYTES)
+        self._cache = RowCache(rocks_opening.CACHE_BYTES)
         self._counted = CountedRuns()
         self._blobs = blobs.Collector()
         self._fault = ""  # why RocksDB has to be opened afresh
@@ -116,15 +86,14 @@ class RocksStore(Store, Reader):
         if self._folder:
             self._anchor = Anchor(self._folder.engine)
             try:
-                self._db: Any = _open(self._folder, _options())
+                self._db: Any = rocks_opening.to_write(self._folder)
             except SetupError:
                 self._folder.close()
                 raise
+            self._witness = Witness(self._folder.engine)
         else:
-            self._scratch = tempfile.TemporaryDirectory(prefix="firebrick-")  # for rocksdict's own settings file
-            options = _options()
-            options.set_env(rocksdict.Env.mem_env())
-            self._db = _default_family(rocksdict.Rdict(self._scratch.name, options), logged=False)
+            self._scratch = tempfile.TemporaryDirectory(prefix="firebrick-")
+            self._db = rocks_opening.in_memory(self._scratch.name)
 
     def reader(self, position: Position = 0, nearest: bool = False) -> Reader:
         return self
@@ -280,13 +249,13 @@ class RocksStore(Store, Reader):
         if self._folder and self._fault and (began := perf_counter()) >= self._reopen_after:
             self._shut()
             try:
-                self._db = _open(self._folder, _options())
+                self._db = rocks_opening.to_write(self._folder)
                 logger.warning("opened the data folder afresh after an error: %s", self._fault)
                 self._fault, self._blobs = "", blobs.Collector()
             except SetupError as error:
                 self._fault = str(error.__cause__)
                 with contextlib.suppress(Exception):
-                    self._db = _open_to_read(self._folder)
+                    self._db = rocks_opening.to_read(self._folder)
                 self._reopen_after = perf_counter() + _REST_PER_OPENING * (perf_counter() - began)
             self._measure()
         if self._fault:
@@ -320,13 +289,17 @@ class RocksStore(Store, Reader):
         if self._db is not None and not self._fault:
             free_bytes = self._folder.free_bytes() if self._folder else math.inf
             self._blobs.adjust(self._db, free_bytes, self.room is not Room.AMPLE)
+        if self._folder and not self._witness.is_synced:
+            await asyncio.to_thread(self._witness.sync)
         if self._folder and self.keeps_ballast and self._compact_after < math.inf:  # compacting may need that room
             for _ in self._folder.grow_ballast():
                 await asyncio.sleep(0)
 
     def _sync(self) -> None:
+        count = self._db.latest_sequence_number()
         self._db.flush_wal(True)
         self._anchor.advance()
+        self._witness.note(count)
 
     def _write(self, batch: Batch, swap: Swap) -> bool:
         """Writes nothing and returns False if RocksDB would make us wait, which would hold up the event loop."""
@@ -362,6 +335,7 @@ class RocksStore(Store, Reader):
             self._shut()
             with contextlib.suppress(OSError):
                 self._anchor.remove()
+            self._witness.close()
             self._folder.close()
         self._syncer.thread.shutdown()
         self._compactor.shutdown()
@@ -380,46 +354,3 @@ def _below(end: bytes) -> rocksdict.ReadOptions:
     options = rocksdict.ReadOptions()
     options.set_iterate_upper_bound(end)
     return options
-
-
-def _default_family(db: rocksdict.Rdict, logged: bool = True) -> rocksdict.Rdict:
-    """Or else each read looks the family up by name."""
-    writing: Any = rocksdict.WriteOptions()
-    writing.disable_wal, writing.no_slowdown = not logged, True
-    db.set_write_options(writing)
-    return db.get_column_family("default")
-
-
-def _open(folder: DataFolder, options: rocksdict.Options) -> rocksdict.Rdict:
-    try:
-        folder.make_room()
-        Anchor(folder.engine).recover(lambda: _is_sound(folder))
-        # Unless the family is named, rocksdict reopens it with no Bloom filter and a small cache of its own.
-        return _default_family(rocksdict.Rdict(str(folder.engine), options, {"default": options}))
-    except Exception as error:
-        raise folder.unopened(str(error)) from error
-
-
-def _open_to_read(folder: DataFolder) -> rocksdict.Rdict:
-    options = _options()
-    return rocksdict.Rdict(str(folder.engine), options, {"default": options}, rocksdict.AccessType.read_only(False))
-
-
-def _is_sound(folder: DataFolder) -> bool:
-    try:
-        cursor = _open_to_read(folder).iter()
-        cursor.seek_to_first()
-        while cursor.valid():
-            cursor.next()
-        cursor.status()
-    except Exception:
-        return False
-    return True
-
-
-def salvage(path: Path) -> None:
-    """Cut a damaged log back to its last sound record."""
-    options = _options()
-    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.point_in_time())
-    with contextlib.closing(DataFolder(path)) as folder:
-        _open(folder, options).close()

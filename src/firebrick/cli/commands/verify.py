@@ -24,9 +24,9 @@ def verify(settings: Settings, salvage: bool) -> None:
     if storage is None and not (data / "rocksdb" / "CURRENT").is_file():
         raise SetupError(f"{data} is not a Firebrick data folder")
     if salvage and storage is None:
-        from firebrick.storage import rocks
+        from firebrick.storage import rocks_opening
 
-        rocks.salvage(data)
+        rocks_opening.salvage(data)
     if asyncio.run(_verify(storage or data)):
         raise SystemExit(1)
 
