@@ -7,6 +7,7 @@ therefore never syncs on the loop, and an erratic one seldom does.
 """
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,11 +15,12 @@ from time import perf_counter
 
 from firebrick.model.limits import KIB
 
-QUICK_SECONDS = 0.0005
+QUICK_SECONDS = 0.00075
 _SMALL_BYTES = 256 * KIB
 _PENALTY = 4
-_CREDIT_SECONDS = 0.01  # the most that can be saved up, and what has to be earned to begin with
+_CREDIT_SECONDS = 0.02  # the most that can be saved up, and what has to be earned to begin with
 _DEBT_SECONDS = 1.0  # the most that can be owed
+_FORGETTING = 1.02
 _HANDOVER_SECONDS = 0.001  # at most; a thread usually wakes in a twentieth of this
 
 
@@ -27,6 +29,7 @@ class Syncer:
         self.thread = ThreadPoolExecutor(1, "firebrick-sync")
         self._last: asyncio.Future[float] | None = None  # on the thread
         self._credit = -_CREDIT_SECONDS
+        self._best_seconds = math.inf  # there, lately: most seem slow because they end by waiting for the GIL
 
     async def run(self, sync: Callable[[], None], size: int) -> None:
         """`size` is how many bytes have to be synced."""
@@ -35,7 +38,9 @@ class Syncer:
             spare = QUICK_SECONDS - _timed(sync)
             earned = spare if spare > 0 else spare * _PENALTY
         else:
-            earned = max(QUICK_SECONDS - await self._hand_over(sync, is_idle), 0)
+            took = await self._hand_over(sync, is_idle)
+            self._best_seconds = min(took, self._best_seconds * _FORGETTING)
+            earned = max(QUICK_SECONDS - self._best_seconds, 0)
         self._credit = max(min(self._credit + earned, _CREDIT_SECONDS), -_DEBT_SECONDS)
 
     def _hand_over(self, sync: Callable[[], None], is_idle: bool) -> asyncio.Future[float]:
