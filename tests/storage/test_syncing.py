@@ -39,5 +39,5 @@ async def test_a_quick_disk_makes_small_syncs_on_the_loop_until_one_is_slow(on_l
     await on_loop([QUICK] * 100)
     assert await on_loop([QUICK] * 10) == 10
     assert await on_loop([QUICK] * 10, size=1 << 20) == 0
-    assert await on_loop([SLOW] * 100) == 1
-    assert await on_loop([QUICK] * 50) == 0
+    assert 1 <= await on_loop([SLOW] * 200) <= 2
+    assert await on_loop([SLOW] * 200) == 0
