@@ -108,6 +108,7 @@ def observe(is_grouping):
         node.service.recorder.commits = lambda db, changes, seconds: (
             sampled.update(("write", w.path) for each in changes for w in each.writes) or commits(db, changes, seconds)
         )
+        node.service.guard.meter = lambda db, path: sampled.update([("look-up", path)])
         log, decisions = node.service.guard.of(node.databases.opened[DATABASE]).decisions, collections.deque()
         log._entries = [decisions, decisions]  # so that it forgets none
         with server.rest() as rest:
@@ -132,6 +133,33 @@ def test_clients_rules_metrics_and_the_doctor_see_the_same(monkeypatch):
     assert len(groups) > 200
     for kind, seen in alone.items():
         assert together[kind] == seen, kind
+
+
+def test_reads_that_arrive_together_are_each_judged_by_their_own_look_ups(monkeypatch):
+    source = """
+    function after(id) { return get(/databases/$(database)/documents/links/$(id)).data.next; }
+    match /near/{id} { allow get: if after(request.auth.uid) == id; }
+    match /far/{id} { allow get: if after(after(after(after(request.auth.uid)))) == id; }
+    """
+    alone, serve = [], grpc.serve
+    with embedded() as server, http2.Client(server.port) as client:
+        rules.upload(server, PROJECT, source)
+        db, users = server.client(PROJECT), "abcde"
+        for user, following in zip(users, "bcdef", strict=True):
+            db.document(f"links/{user}").set({"next": following, "text": "x" * (40_000 if user == "e" else 1)})
+            for collection in ("near", "far"):
+                db.document(f"{collection}/{following}").set({})
+        monkeypatch.setattr(grpc, "serve", lambda *arguments: alone.append(1) or serve(*arguments))
+
+        def granted(*reads):
+            calls = [request(client, "GetDocument", mock_token(user), name=f"{ROOT}/{path}") for user, path in reads]
+            alone.clear()
+            return [code is Code.OK for code, _, _ in outcomes(client, send(client, *calls))]
+
+        reads = [(user, f"near/{other}") for user in users for other in "bcdef"]
+        assert granted(*reads) == [ord(path[-1]) == ord(user) + 1 for user, path in reads]
+        assert granted(("a", "far/e"), ("a", "far/f"), ("b", "far/f"), ("z", "near/b")) == [True, False, True, False]
+        assert granted(("a", "near/b"), ("b", "near/c"), ("a", "near/b")) == [True] * 3 and not alone
 
 
 @contextlib.contextmanager

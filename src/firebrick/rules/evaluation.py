@@ -33,7 +33,7 @@ class Needed(Exception):
 class Request:
     """What the operations of one request share."""
 
-    __slots__ = ("auth", "debug", "documents", "named", "root", "time", "used_time")
+    __slots__ = ("at_hand", "auth", "debug", "documents", "named", "root", "time", "used_time")
 
     def __init__(
         self, root: str, auth: dict[str, Value] | None, time: int, debug: Callable[[Value], None] | None = None
@@ -43,6 +43,7 @@ class Request:
         self.time = time
         self.debug = debug
         self.documents: dict[tuple[str, bool], Document | None] = {}
+        self.at_hand: dict[str, Document | None] | None = None  # read already, by path, from the same snapshot
         self.used_time = False
         self.named: tuple[str, ...] = ()  # documents that a query names, and that were judged as they are stored
 
@@ -150,7 +151,10 @@ class Operation:
             if len(looked_up) >= limits.LOOKUPS_PER_REQUEST:
                 raise EvaluationError(f"rules may look up {limits.LOOKUPS_PER_REQUEST} documents for one request")
             self.fetched += 1
-        raise Needed(*key)
+        if request.at_hand is None or key[0] not in request.at_hand:
+            raise Needed(key[0], after)
+        document = request.documents[key] = request.at_hand[key[0]]
+        return document
 
     def _document_path(self, path: Value) -> str:
         if type(path) is not Path:

@@ -77,15 +77,12 @@ class DatabaseRules:
         return bool(precedent)
 
     def grants(self, config: Config, operations: Iterable[Operation]) -> bool:
-        """Whether all are allowed with no look-up. If not, nothing is logged, since they will be judged again."""
+        """Whether all are allowed. If not, or if it raises `Needed`, nothing is logged: they will be judged again."""
         ruleset, judged = self.ruleset(config), []
-        try:
-            for op in operations:
-                if not (ruleset and (verdict := ruleset.decide(op)).allowed):
-                    return False
-                judged.append((op, verdict))
-        except Needed:
-            return False
+        for op in operations:
+            if not (ruleset and (verdict := ruleset.decide(op)).allowed):
+                return False
+            judged.append((op, verdict))
         for op, verdict in judged:
             self.enforce(op, verdict)
         return True
@@ -131,20 +128,39 @@ class RulesGuard:
         if not self.is_open(database.config):
             raise PermissionDenied(DENIED if self._production else f"{DENIED} {what} takes server credentials.")
 
-    def grants_get(self, caller: Caller, database: Database, config: Config, path: str, found: Document | None) -> bool:
-        """Whether `check_get` would pass without reading anything. False means only that it has to be asked."""
+    def grants_get(
+        self,
+        caller: Caller,
+        database: Database,
+        config: Config,
+        path: str,
+        found: Document | None,
+        at_hand: dict[str, Document | None],
+    ) -> bool:
+        """Whether `check_get` would pass. False means only that it has to be asked.
+
+        Raises `Needed` if rules look up a document that is not at hand.
+        """
         rules = self.of(database)
-        return (
-            rules.has_precedent(config, caller, path, found)
-            or self.is_open(config)
-            or rules.grants(config, [Operation(rules.request(caller, clock.now()), "get", path, found)])
-        )
+        if rules.has_precedent(config, caller, path, found) or self.is_open(config):
+            return True
+        request = rules.request(caller, clock.now())
+        request.at_hand = at_hand
+        if not rules.grants(config, [Operation(request, "get", path, found)]):
+            return False
+        if self.meter:
+            for looked_up, _ in request.documents:
+                self.meter(database, looked_up)
+        return True
 
     def grants_commit(self, caller: Caller, database: Database, changes: Changeset) -> bool:
-        """The same for `check_commit`."""
+        """Whether `check_commit` would pass without reading anything."""
         rules = self.of(database)
         operations = _writes(rules.request(caller, changes.request_time), changes)
-        return self.is_open(changes.config) or rules.grants(changes.config, operations)
+        try:
+            return self.is_open(changes.config) or rules.grants(changes.config, operations)
+        except Needed:
+            return False
 
     async def check_get(
         self,
