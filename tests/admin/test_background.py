@@ -17,7 +17,7 @@ from firebrick.model import clock
 from firebrick.model.errors import Aborted, Code, FailedPrecondition
 from firebrick.model.values import Timestamp
 from firebrick.storage.rocks import RocksStore
-from firebrick.transfer import dumping, loading
+from firebrick.transfer import commands, dumping, loading
 from firebrick.transfer.frames import Page
 from tests.support.embedded import NAME, committer_for, contents, write
 
@@ -37,7 +37,7 @@ def serving(store, tmp_path):
         kept, committer = Backups(databases, tmp_path), committer_for(databases)
         runner = operations.Operations(databases, committer, tmp_path, kept)
         databases.duties.calls |= {
-            loading.CALL: partial(loading.handle, committer),
+            commands.CALL: partial(loading.handle, committer),
             operations.CALL: runner.handle,
         }
         databases.duties.jobs += [runner.resume_forever, partial(expiry.expire_forever, committer), kept.keep_forever]
@@ -147,15 +147,15 @@ async def test_point_in_time_recovery_keeps_seven_days(serving, monkeypatch):
 async def test_an_interrupted_restore_is_never_taken_for_the_data(serving):
     document = b"\n\x24projects/p/databases/d/documents/a/b"
     async with serving() as database:
-        await loading.send(database, loading.Begin("first"))
-        await loading.send(database, loading.Load([document], "first"))
+        await commands.send(database, commands.Begin("first"))
+        await commands.send(database, commands.Load([document], "first"))
     async with serving() as database:
         with pytest.raises(FailedPrecondition, match="being restored"):
             await anext(dumping.dump([database]))
-        assert not (await loading.send(database, loading.Begin("second"))).occupied
+        assert not (await commands.send(database, commands.Begin("second"))).occupied
         with pytest.raises(Aborted):
-            await loading.send(database, loading.Load([document], "first"))
-        await loading.send(database, loading.Finish("second"))
+            await commands.send(database, commands.Load([document], "first"))
+        await commands.send(database, commands.Finish("second"))
         assert await contents(await database.snapshot()) == {}
 
 
@@ -163,10 +163,10 @@ async def test_a_restore_postpones_only_unique_indexes_also_across_a_restart(ser
     specs = [IndexSpec.of("a", False, [IndexField(("n",), "asc")], unique) for unique in (None, "DENSE")]
     definition = Config(edition="enterprise", indexes=tuple(Index(n, spec, "admin") for n, spec in enumerate(specs)))
     async with serving() as database:
-        await loading.send(database, loading.Begin("token", definition))
+        await commands.send(database, commands.Begin("token", definition))
     async with serving() as database:
         assert [index.postponed for index in database.config.indexes] == [False, True]
-        await loading.send(database, loading.Finish("token"))
+        await commands.send(database, commands.Finish("token"))
         while not all(index.ready_at for index in database.config.indexes):
             await database.feed.next_config(database.config)
 

@@ -16,7 +16,7 @@ from firebrick.admin.shelf import Held, Label, is_superseded
 from firebrick.model import clock
 from firebrick.model.errors import SetupError
 from firebrick.settings import BackupSettings
-from firebrick.transfer import archive, loading
+from firebrick.transfer import archive, commands
 from tests.support import engines
 from tests.support.buckets import s3_server
 from tests.support.production import DATABASE, PROJECT, serving
@@ -162,7 +162,7 @@ def test_a_backup_without_a_ready_database(tmp_path):
     """During a restore it would pass for the day's good one. With no database at all, it still has the users."""
     with embedded(projects=(PROJECT,), data=tmp_path) as server, server.rest() as rest:
         put(server, DATABASE, {"a/1": {}})
-        begin = msgspec.msgpack.encode(loading.Begin("token", replace=True))
+        begin = msgspec.msgpack.encode(commands.Begin("token", replace=True))
         rest.post(f"/firebrick/v1/{DATABASE}/load", content=begin).raise_for_status()
         assert "being restored" in command(server, "backups", "create", fails=True)
         rest.delete(f"/v1/{DATABASE}").raise_for_status()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from firebrick.transfer.loading import Finish
+from firebrick.transfer.commands import Finish
 from tests.formats import unfinished
 from tests.formats.unfinished import DATABASE, PROJECT, RESTORED
 from tests.support.automation import Model, Receiver, write

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import msgpack
 
 from firebrick.database.config import Config, Index, IndexField, IndexSpec
-from firebrick.transfer.loading import Begin
+from firebrick.transfer.commands import Begin
 from tests.support.automation import AUTHOR_NAME, LIKE_COUNT, LIKES_RECEIVED, Model, Receiver, write
 from tests.support.servers import Server, wait_until
 

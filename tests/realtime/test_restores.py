@@ -9,7 +9,7 @@ import pytest
 from firebrick.model import protos
 from firebrick.realtime import lineage
 from firebrick.service.admin.resources import timestamp
-from firebrick.transfer.loading import Begin
+from firebrick.transfer.commands import Begin
 from tests.api.helpers import fails, update
 from tests.support import embedded
 from tests.support.listening import Listener, LocalStream, document_target, local_service, query_target

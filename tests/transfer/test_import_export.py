@@ -10,8 +10,8 @@ import pytest
 from firebrick.model import protos
 from firebrick.model.values import Reference
 from firebrick.transfer import importing, log, progress
+from firebrick.transfer.commands import Description, Load
 from firebrick.transfer.frames import Page
-from firebrick.transfer.loading import Description, Load
 from firebrick.transfer.moving import Move
 from tests.support import clients, programs
 from tests.support.servers import COMMAND, firebrick, wait_until

@@ -14,8 +14,8 @@ import msgspec
 from firebrick.cli.client import Target
 from firebrick.model.errors import FailedPrecondition, Unavailable, Unknown
 from firebrick.transfer import exporting, frames, progress, replacing
+from firebrick.transfer.commands import Command, Description
 from firebrick.transfer.importing import Counts, Send
-from firebrick.transfer.loading import Command, Description
 from firebrick.transfer.moving import Move
 
 _PATIENCE_SECONDS = 30

@@ -15,6 +15,8 @@ sequencer knows when that last happened, and only among its own commits.
 from collections.abc import Sequence
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from firebrick.database.batch import Pending
 from firebrick.database.changeset import Changeset
 from firebrick.database.staged import Staged
@@ -26,6 +28,7 @@ _REMEMBERED_MAX: Final = 1 << 18
 _REMEMBERED_KEY_BYTES: Final = 200
 
 
+@mypyc_attr(acyclic=True)
 class Look:
     """At the version of a document before the one that a commit replaces."""
 

@@ -6,6 +6,7 @@ Every subscriber has heard of every commit up to `closed`, and of none after it.
 import asyncio
 import contextlib
 import logging
+import operator
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -18,6 +19,9 @@ logger = logging.getLogger(__name__)
 
 Wanted: TypeAlias = Callable[[str], bool] | None
 """The paths whose changes a subscriber needs, or None for none. It may hear of others too."""
+
+
+_is_configured = operator.attrgetter("configured")
 
 
 def every_path(path: str) -> bool:
@@ -76,7 +80,7 @@ class Feed:
     async def next_config(self, seen: Config, seconds: float | None = None) -> None:
         """Wait until the Config is no longer `seen`, or for so many seconds."""
         if self.config is seen:
-            with self.watch(lambda commit: commit.configured, None) as news, contextlib.suppress(TimeoutError):
+            with self.watch(_is_configured, None) as news, contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(news.wait(), seconds)
 
     # For the leader or the follower

@@ -6,7 +6,7 @@ Counting entries means decoding the whole document. So a bound comes first, from
 import math
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from firebrick.database.config import Override, single_field_indexes
 from firebrick.database.indexer import Group, value_keys
@@ -23,6 +23,7 @@ _ENTRIES_BYTES: Final = limits.INDEXED_DOCUMENT_BYTES - limits.DOCUMENT_BYTES
 _CUT_KEY_BYTES: Final = limits.INDEXED_VALUE_BYTES + 16  # of an array or a map, with its digest
 
 
+@mypyc_attr(acyclic=True)
 class Census:
     """Upper bounds on a document's single-field rows, were every field indexed."""
 

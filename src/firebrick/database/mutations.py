@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Final, Literal
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from firebrick.database.transforms import Transform, apply_transform, check_together, parse_transform, reported
 from firebrick.model import admission, clock, codec, decoding, documents, limits, paths, protos, wire
@@ -22,6 +22,7 @@ _REMAINDERS_MAX: Final = 512
 _UNOPENED_WRITE: Final = protos.UNOPENED[protos.Write]
 
 
+@mypyc_attr(acyclic=True)
 class Mutation:
     def __init__(
         self, path: str, kind: Literal["update", "delete", "verify"], body: bytes = b"", fields: Fields | None = None

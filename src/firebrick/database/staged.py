@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from firebrick.database import index_limits, mutations
 from firebrick.database.index_limits import Census
 from firebrick.database.indexer import Indexer
@@ -18,6 +20,7 @@ _SURELY_FEW_ENTRIES_BYTES: Final = 2500
 _NO_ROWS: Final[list[bytes]] = []
 
 
+@mypyc_attr(acyclic=True)
 class Staged:
     """Until the commit is sequenced, the times of `new` are zero."""
 

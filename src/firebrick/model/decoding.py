@@ -15,7 +15,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Final
 
 from librt.strings import read_f64_le
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from firebrick.model.errors import InvalidArgument
 from firebrick.model.values import (
@@ -56,6 +56,7 @@ NOT_DOUBLES: Final = "Vector must only contain values of type 'double'."
 _VECTOR_TYPE: Final = b"\x0a\x19\x0a\x08__type__\x12\x0d\x8a\x01\x0a__vector__"
 
 
+@mypyc_attr(acyclic=True)
 class Decoder:
     __slots__ = ("data", "integer_vector", "irregular")
 

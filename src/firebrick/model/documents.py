@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from librt.strings import BytesWriter, read_i64_be, write_i64_be
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from firebrick.model import codec, decoding, normal_form, protos, wire
 from firebrick.model.decoding import DOCUMENT_ENTRY, Decoder
@@ -20,6 +20,7 @@ NO_TIMES: Final = bytes(HEADER_BYTES)
 _SEARCHES_MAX: Final = 4  # for fields of one document; after that it pays to note where all of them are
 
 
+@mypyc_attr(acyclic=True)
 class Times:
     """The parts of a row that tell its times. The documents that one commit creates all have the same."""
 
@@ -38,6 +39,7 @@ class Times:
         return b"%b%b%b" % (self._header, body, self._trailer)
 
 
+@mypyc_attr(acyclic=True)
 class Document:
     """A stored row, decoded only as far as it is used. Treat it and its values as immutable."""
 
@@ -178,6 +180,7 @@ class Document:
         return f"Document({self.path!r}, {self.fields!r})"
 
 
+@mypyc_attr(acyclic=True)
 @dataclass(slots=True, init=False)
 class Change:
     """What one commit did to one document. `old` is None for a creation, and `new` for a deletion."""

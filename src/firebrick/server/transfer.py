@@ -1,6 +1,6 @@
 """The HTTP endpoints behind `firebrick import`, `export`, `backup`, `restore` and `indexes`.
 
-Files stay on the command's side. It sends `transfer.loading` commands, and receives `transfer.frames`.
+Files stay on the command's side. It sends `transfer.commands`, and receives `transfer.frames`.
 """
 
 import collections
@@ -20,7 +20,7 @@ from firebrick.model.errors import InvalidArgument, NotFound
 from firebrick.server import bodies
 from firebrick.server.application import Application
 from firebrick.server.statuses import as_status
-from firebrick.transfer import changes, dumping, frames, loading
+from firebrick.transfer import changes, commands, dumping, frames
 from firebrick.transfer.frames import Failure, Frame
 
 DUMP_PATH = "/firebrick/v1/dump"
@@ -40,7 +40,7 @@ class _Dump(msgspec.Struct):
 
 
 class _Step(msgspec.Struct):
-    """As much of a `loading.Command` as the audit log needs."""
+    """As much of a `commands.Command` as the audit log needs."""
 
     type: str
     token: str = ""
@@ -74,7 +74,7 @@ def routes(app: Application, databases: Databases) -> list[Route]:
         database = await (admin_record.create(databases, name) if is_new else databases.open(name))
         command = await bodies.read(request)
         with recording(caller, name, command, request.query_params.get("run", "")):
-            return Response(await database.call(loading.CALL, command), media_type=_MSGPACK)
+            return Response(await database.call(commands.CALL, command), media_type=_MSGPACK)
 
     async def dump(request: Request) -> Response:
         caller = await app.admin(request)

@@ -16,7 +16,7 @@ from firebrick.database.leftovers import without_leftovers
 from firebrick.database.snapshot import Snapshot
 from firebrick.model import limits, paths
 from firebrick.model.errors import FirestoreError, PermissionDenied
-from firebrick.transfer import changes, frames, loading
+from firebrick.transfer import changes, commands, frames
 from firebrick.transfer.frames import Definition, End, Frame, Header, Keys, Page, Users
 
 HOLDS_HASHES = "A backup holds users' accounts with their password hashes, so it takes a read-write key."
@@ -136,14 +136,14 @@ class Holds(contextlib.AbstractAsyncContextManager["Holds"]):
 
     def __init__(self, databases: Sequence[Database], time: int) -> None:
         self._databases = databases
-        self._hold = loading.Hold(secrets.token_hex(8), time)
+        self._hold = commands.Hold(secrets.token_hex(8), time)
         self._due = 0.0
 
     async def renew(self) -> None:
         if monotonic() >= self._due:
-            self._due = monotonic() + loading.HOLD_SECONDS / 4
+            self._due = monotonic() + commands.HOLD_SECONDS / 4
             for database in self._databases:
-                await loading.send(database, self._hold)
+                await commands.send(database, self._hold)
 
     async def __aenter__(self) -> "Holds":
         await self.renew()
@@ -152,4 +152,4 @@ class Holds(contextlib.AbstractAsyncContextManager["Holds"]):
     async def __aexit__(self, *_: object) -> None:
         for database in self._databases:
             with contextlib.suppress(FirestoreError):  # it lapses anyway
-                await loading.send(database, loading.Hold(self._hold.token, None))
+                await commands.send(database, commands.Hold(self._hold.token, None))

@@ -24,14 +24,24 @@ import struct
 from collections.abc import Iterable
 from typing import Final
 
-from firebrick.model import clock, codec, limits, order, paths, protos
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
+from firebrick.model import codec, decoding, limits, order, paths, protos
+from firebrick.model.decoding import DOCUMENT_ENTRY, MAP_ENTRY
 from firebrick.model.errors import InvalidArgument, excerpt
 from firebrick.model.protos import Message
 from firebrick.model.values import GeoPoint, Reference, Timestamp, Vector
 from firebrick.model.wire import field, integer, varint
 from firebrick.transfer import schema
 
-_TIMESTAMP, _GEOPOINT, _BLOB, _BYTE_STRING, _MAP, _EMPTY_ARRAY, _VECTOR = 7, 9, 14, 16, 19, 24, 31
+_TIMESTAMP: Final = 7
+_GEOPOINT: Final = 9
+_BLOB: Final = 14
+_BYTE_STRING: Final = 16
+_MAP: Final = 19
+_EMPTY_ARRAY: Final = 24
+_VECTOR: Final = 31
 _NESTED_ARRAY = b"__array__"
 
 # The tags of the kinds of a Firestore `Value`.
@@ -47,6 +57,7 @@ _TO_VALUE: Final = {
     _P_DOUBLE: _V_DOUBLE,
     b"": _V_NULL,
 }
+_V_TAGS: Final = [_TO_VALUE.get(bytes([tag]), b"") for tag in range(256)]
 _TO_PROPERTY = {_V_INTEGER: _P_INTEGER, _V_BOOLEAN: _P_BOOLEAN, _V_DOUBLE: _P_DOUBLE}
 
 _VECTOR_TYPE = field(1, field(1, b"__type__") + field(2, field(17, b"__vector__")))
@@ -58,7 +69,7 @@ def to_document(record: bytes) -> bytes:
     """An entity as a serialized `Document`, which is yet to be checked against Firestore's limits."""
     entity = schema.Entity.FromString(record)
     key = entity.key
-    return field(1, _name(key, key.path.steps)) + _entries(2, _values(entity, 0))
+    return field(1, _name(key, key.path.steps)) + _entries(DOCUMENT_ENTRY, _values(entity, 0))
 
 
 def _name(key: Message, steps: Iterable[Message]) -> bytes:
@@ -73,54 +84,100 @@ def _name(key: Message, steps: Iterable[Message]) -> bytes:
     return name
 
 
-def _entries(number: int, values: dict[bytes, bytes]) -> bytes:
-    tag = varint(number << 3 | 2)
-    pieces: list[bytes] = []
+def _entries(tag: i64, values: dict[bytes, bytes]) -> bytes:
+    out = BytesWriter()
     for name, value in values.items():
-        name_size, value_size = varint(len(name)), varint(len(value))
-        size = varint(2 + len(name_size) + len(name) + len(value_size) + len(value))
-        pieces += [tag, size, b"\x0a", name_size, name, b"\x12", value_size, value]
-    return b"".join(pieces)
+        out.append(int(tag))
+        _write_size(out, 2 + _size_bytes(len(name)) + len(name) + _size_bytes(len(value)) + len(value))
+        out.append(0x0A)
+        _write_size(out, len(name))
+        out.write(name)
+        out.append(0x12)
+        _write_size(out, len(value))
+        out.write(value)
+    return out.getvalue()
+
+
+def _size_bytes(size: i64) -> i64:
+    return 1 if size < 0x80 else len(varint(size))
+
+
+def _write_size(out: BytesWriter, size: i64) -> None:
+    if size < 0x80:
+        out.append(int(size))
+    else:
+        out.write(varint(size))
 
 
 def _values(entity: Message, depth: int) -> dict[bytes, bytes]:
     """An entity's properties as serialized `Value` messages, by name."""
     values: dict[bytes, bytes] = {}
     arrays: dict[bytes, list[bytes]] = {}
-    vectors = set()
+    vectors: set[bytes] = set()
     items: list[bytes] = entity.indexed[:] + entity.unindexed[:]
     for item in items:
-        meaning, name, multiple, raw = _parse_property(item)
-        if meaning in (0, _VECTOR) and (tag := _TO_VALUE.get(raw[:1])):
-            value = tag + raw[1:]
-        else:
-            value = _value(raw, meaning, depth)
+        meaning, name, multiple, holder, at = _parse_property(item)
+        value = _simple_value(holder, at, meaning) or _value(holder[at:], meaning, depth)
         if not multiple:
             values[name] = value
             continue
-        arrays.setdefault(name, []).append(field(1, value))
+        if name not in arrays:
+            arrays[name] = []
+        arrays[name].append(field(1, value))
         if meaning == _VECTOR:
             vectors.add(name)
     for name, elements in arrays.items():
         array = field(9, b"".join(elements))
-        values[name] = field(6, _VECTOR_TYPE + _entries(1, {b"value": array})) if name in vectors else array
+        values[name] = field(6, _VECTOR_TYPE + _entries(MAP_ENTRY, {b"value": array})) if name in vectors else array
     return values
 
 
-def _parse_property(item: bytes) -> tuple[int, bytes, bool, bytes]:
-    """Its meaning, name, `multiple` and value. Most are short and in that order, and need no message."""
-    size = len(item)
-    if 6 <= size < 0x80:
-        meaning, at = (item[1], 2) if item[0] == 0x08 and item[1] < 0x80 else (0, 0)
-        end = at + 2 + item[at + 1]
-        is_named = item[at] == 0x1A and end + 4 <= size and item[end] == 0x20 and item[end + 1] < 2
-        if is_named and item[end + 2] == 0x2A and item[end + 3] == size - end - 4:
-            return meaning, item[at + 2 : end], item[end + 1] == 1, item[end + 4 :]
+def _parse_property(item: bytes) -> tuple[i64, bytes, bool, bytes, i64]:
+    """Its meaning, name and `multiple`, and some bytes that are its value from an offset on.
+
+    Most have those in that order, and need no message.
+    """
+    size: i64 = len(item)
+    if size >= 6:
+        at: i64 = 2 if item[0] == 0x08 and item[1] < 0x80 else 0
+        end: i64 = at + 2 + item[at + 1]
+        is_named = item[at] == 0x1A and item[at + 1] < 0x80 and end + 4 <= size and item[end] == 0x20
+        if is_named and item[end + 1] < 2 and item[end + 2] == 0x2A and (start := _payload_at(item, end + 3)):
+            return item[1] if at else 0, item[at + 2 : end], item[end + 1] == 1, item, start
     parsed = schema.Property.FromString(item)
-    return parsed.meaning, parsed.name, parsed.multiple, parsed.value
+    return parsed.meaning, parsed.name, parsed.multiple, parsed.value, 0
 
 
-def _value(raw: bytes, meaning: int, depth: int) -> bytes:
+def _payload_at(data: bytes, at: i64) -> i64:
+    """Where the payload begins whose length is at `at`, if it is under 16 KiB and ends the data; or else 0."""
+    low: i64 = data[at]
+    if low < 0x80:
+        return at + 1 if at + 1 + low == len(data) else 0
+    high: i64 = data[at + 1] if at + 1 < len(data) else 0x80
+    return at + 2 if high < 0x80 and at + 2 + (high << 7 | low & 0x7F) == len(data) else 0
+
+
+def _simple_value(data: bytes, at: i64, meaning: i64) -> bytes:
+    """The `PropertyValue` from `at` on as a `Value`, if it needs no message; or else nothing."""
+    kind: i64 = data[at] if at < len(data) else 0
+    if meaning == 0 and at == len(data):
+        return _V_NULL
+    if (meaning == 0 or meaning == _VECTOR) and (tag := _V_TAGS[kind]):
+        return tag + data[at + 1 :]
+    is_time = meaning == _TIMESTAMP and kind == 0x08 and 1 < len(data) - at < 11 and data[-1] < 0x80  # since 1970
+    if is_time and decoding.past_varint(data, at + 1) == len(data):
+        return _timestamp(decoding.signed(data, at + 1, len(data)))
+    return b""
+
+
+def _timestamp(micros: i64) -> bytes:
+    """Zeros are left out, as in the normal form."""
+    seconds, nanos = int(micros // 1_000_000), micros % 1_000_000 * 1000
+    whole = integer(1, seconds if seconds > 0 else seconds % 2**64) if seconds else b""
+    return field(10, whole + integer(2, nanos) if nanos else whole)
+
+
+def _value(raw: bytes, meaning: i64, depth: int) -> bytes:
     kind, parsed = raw[:1], schema.PropertyValue.FromString(raw)
     if meaning == _EMPTY_ARRAY:
         return field(9, b"")
@@ -128,11 +185,11 @@ def _value(raw: bytes, meaning: int, depth: int) -> bytes:
         if depth > _DEPTH_MAX:
             raise InvalidArgument(f"Maps are nested more than {limits.NESTING_DEPTH} levels deep.")
         values = _values(schema.Entity.FromString(parsed.text), depth + 1)
-        return values[_NESTED_ARRAY] if values.keys() == {_NESTED_ARRAY} else field(6, _entries(1, values))
+        is_array = len(values) == 1 and _NESTED_ARRAY in values
+        return values[_NESTED_ARRAY] if is_array else field(6, _entries(MAP_ENTRY, values))
     if meaning == _TIMESTAMP and kind == _P_INTEGER:
-        seconds, micros = divmod(parsed.number, clock.SECOND)
-        return field(10, integer(1, seconds % 2**64) + integer(2, micros * 1000))
-    if meaning in (_BLOB, _BYTE_STRING) and kind == _P_STRING:
+        return _timestamp(parsed.number)
+    if (meaning == _BLOB or meaning == _BYTE_STRING) and kind == _P_STRING:  # noqa: SIM109 (this is hot)
         return _V_BYTES + raw[1:]
     if kind in _TO_VALUE:  # other meanings, such as "long text", change nothing for Firestore
         return _TO_VALUE[kind] + raw[1:]

@@ -14,9 +14,9 @@ from firebrick.database.bulk import batches
 from firebrick.database.config import Config
 from firebrick.model import limits
 from firebrick.model.errors import FailedPrecondition, InvalidArgument
-from firebrick.transfer import lifecycle, loading, schema
+from firebrick.transfer import commands, lifecycle, schema
+from firebrick.transfer.commands import Begin, Command, Describe, Description, Finish, Load
 from firebrick.transfer.frames import Frame, Page
-from firebrick.transfer.loading import Begin, Command, Describe, Description, Finish, Load
 from firebrick.transfer.moving import Move
 from firebrick.transfer.progress import Report
 from firebrick.transfer.staging import Staged
@@ -35,7 +35,7 @@ _REQUESTS_IN_FLIGHT = 2  # one is prepared while the other is stored
 
 def sender(databases: Databases) -> Send:
     async def send(name: str, command: Command) -> Description:
-        return await loading.send(await databases.open(name), command)
+        return await commands.send(await databases.open(name), command)
 
     return send
 

@@ -29,6 +29,7 @@ class Move:
         }
         """The name of each database's destination. Databases that are left behind are not here."""
         self._projects = {p: project or p for p, _ in chosen}
+        self._last = b"", b""  # how the last document's name began, and how it begins now
         self._moves = any(source != target for source, target in self.targets.items())
         for target in self.targets.values():
             paths.parse_database(target)
@@ -39,7 +40,11 @@ class Move:
     def _moved(self, document: bytes) -> bytes:
         if document.count(b"/databases/") == 1:  # so it holds no reference
             start, end = decoding.span(document, 1)
-            return wire.field(1, self._renamed(document[start:end].decode()).encode()) + document[end:]
+            source, target = self._last
+            if not (source and document.startswith(source, start)):
+                name = "/".join(document[start:end].decode().split("/", 4)[:4]) + "/"
+                source, target = self._last = name.encode(), self._renamed(name).encode()
+            return wire.field(1, target + document[start + len(source) : end]) + document[end:]
         message = protos.Document.FromString(document)
         message.name = self._renamed(message.name)
         for value in message.fields.values():

@@ -8,7 +8,7 @@ from firebrick.app import Node
 from firebrick.app.features import backups as project_backups
 from firebrick.deletion import expiry
 from firebrick.server import rest, transfer
-from firebrick.transfer import loading
+from firebrick.transfer import commands, loading
 
 
 def install(node: Node) -> None:
@@ -16,7 +16,7 @@ def install(node: Node) -> None:
     folder = (node.settings.files or node.settings.data / "files").absolute()
     backups = Backups(databases, folder / ".backups")
     runner = operations.Operations(databases, committer, folder, backups)
-    databases.duties.calls |= {loading.CALL: partial(loading.handle, committer), operations.CALL: runner.handle}
+    databases.duties.calls |= {commands.CALL: partial(loading.handle, committer), operations.CALL: runner.handle}
     databases.duties.jobs += [runner.resume_forever, partial(expiry.expire_forever, committer), backups.keep_forever]
     node.app.routes += transfer.routes(node.app, databases)
     project_backups.install(node, backups)
