@@ -1,13 +1,16 @@
 """The benchmarks run, warm a JIT for long enough, and report the right ratios. No speed is asserted."""
 
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks import harness, report
 from benchmarks.results import Result, Results
+from benchmarks.rota import Rota
 from benchmarks.targets import Target
 
 
@@ -21,6 +24,21 @@ async def test_a_steady_rate_does_not_cut_the_first_warm_up_short():
     result = await bench.measure("Reads", operation, kind="get", calls=100)
     assert 100 * len(result.warm_up) >= bench.scale(harness.WARM_CALLS)
     assert len(result.runs) == 3 and calls == list(range(100 * (len(result.warm_up) + 3)))
+
+
+async def test_servers_take_turns_and_only_one_runs_at_a_time():
+    running, turns, rota = set(), [], Rota()
+
+    async def time(name):
+        target = SimpleNamespace(resume=lambda: running.add(name), suspend=lambda: running.remove(name))
+        async with rota.join(target):
+            for _ in range(3):
+                await rota.give_way()
+                await asyncio.sleep(0)
+                turns.append(set(running))
+
+    await asyncio.gather(time("dev"), time("emulator"))
+    assert turns == [{"dev"}, {"emulator"}] * 3 and not running
 
 
 def test_ratios_are_to_the_best_peer_and_from_the_newest_figures(tmp_path):
