@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from firebrick.storage import rocks
+from firebrick.storage import rocks_opening
 from firebrick.storage.contract import Swap
 from firebrick.storage.counted_runs import CountedRuns
 from firebrick.storage.rocks import RocksStore
@@ -13,7 +13,7 @@ from firebrick.storage.row_cache import RowCache
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_reads_and_counts_follow_writes(seed, monkeypatch):
-    monkeypatch.setattr(rocks, "_CACHE_BYTES", 20_000)
+    monkeypatch.setattr(rocks_opening, "CACHE_BYTES", 20_000)
     random, store, rows, head = Random(seed), RocksStore(None), {}, None
 
     def key():
