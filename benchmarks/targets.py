@@ -67,8 +67,10 @@ class Target:
         self._each(psutil.Process.resume)
 
     def _each(self, of: Callable[[psutil.Process], object]) -> list:
-        values = []
-        for process in (self.process, *self.process.children(recursive=True)) if self.process else ():
+        values, family = [], []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = [self.process, *self.process.children(recursive=True)] if self.process else []
+        for process in family:
             with contextlib.suppress(psutil.NoSuchProcess):
                 values.append(of(process))
         return values
