@@ -99,7 +99,7 @@ async def test_queries_agree_with_a_scan_while_fields_come_and_go(seed, monkeypa
                 expected = oracle.results(then, **arguments)
                 assert [document.path for document in await started.all()] == expected, (arguments, started.plan)
                 assert await (await Execution.start(database.at(time), query)).count() == len(expected), arguments
-                scans = [scan for branch in started.plan.branches for scan in branch.scans if scan.index.fields[1:]]
+                scans = [scan for branch in started.plan.branches for scan in branch.scans if scan.spec.fields[1:]]
                 seen |= {scan.stored for scan in scans if expected}
             if step % 30 == 0:
                 assert await problems(database) == []

@@ -2,11 +2,12 @@
 
 import asyncio
 import collections
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakValueDictionary
 
-from firebrick.database.config import IndexSpec
+from firebrick.database.config import Config, IndexSpec
 from firebrick.database.options import IndexMode
 
 
@@ -22,6 +23,8 @@ class IndexUsage:
     mode: IndexMode
     uses: collections.Counter[int] = field(default_factory=collections.Counter)  # by index id; 0 for automatic ones
     warned: set[IndexSpec] = field(default_factory=set)  # missing indexes that have been logged
+    lacking: dict[Hashable, list[IndexSpec]] = field(default_factory=dict)  # by what recent queries needed
+    lacking_in: Config | None = None
     requests: dict[tuple[str, bytes], asyncio.Task[None]] = field(default_factory=dict)  # `want`s in flight
     scanned: collections.Counter[tuple[str, str]] = field(default_factory=collections.Counter)
     """Documents read for want of a field's rows, by collection id and top-level field."""

@@ -125,7 +125,7 @@ class Recorder:
 
     def asked(self, database: Database, query: Query, needs_indexes: bool = True) -> None:
         """A query has passed the rules. It may yet be refused for want of an index, unless it is a pipeline's."""
-        kind = database.layout.base, needs_indexes, shapes.index_needs(query)
+        kind = database.layout.base, needs_indexes, query.index_needs
         lacking = self._lacking.get(kind)
         if lacking is None:
             missing = requirements.undeclared(database.config, query) if needs_indexes else ()

@@ -1,25 +1,15 @@
 """A query without its values: what all runs of one line of an app's code have in common."""
 
 import functools
-from collections.abc import Hashable
-from typing import TypeAlias
 
 from firebrick.insight.tallies import pattern_of
 from firebrick.model import paths
 from firebrick.model.paths import FieldPath
 from firebrick.query import Query
-from firebrick.query.query import Order
+from firebrick.query.query import Conditions, Order
 
 _SHAPE_CHARACTERS = 500
 _SHAPES_REMEMBERED = 256
-
-_Conditions: TypeAlias = tuple[tuple[FieldPath, str], ...]  # fields and operators
-
-
-def index_needs(query: Query) -> Hashable:
-    """Equal for queries that need the same indexes. It is much cheaper than a shape."""
-    conditions = [(condition.field, condition.op) for clause in query.clauses for condition in clause.filters]
-    return query.collection_id, query.all_descendants, query.orders, query.required, not query.nearest, *conditions
 
 
 def fields_of(query: Query) -> set[FieldPath]:
@@ -35,15 +25,14 @@ def scope_of(query: Query) -> str:
 
 def shape_of(query: Query) -> str:
     """For example `posts where author == ? order by date desc limit ?`. Every query needs it, for the bill."""
-    clauses = [tuple([(condition.field, condition.op) for condition in clause.filters]) for clause in query.clauses]
     nearest = query.nearest.field if query.nearest else None
     ending = " offset ?" * bool(query.offset) + " limit ?" * (query.limit is not None)
-    wording = _wording(tuple(dict.fromkeys(clauses)), query.explicit_orders, nearest)
+    wording = _wording(query.conditions, query.explicit_orders, nearest)
     return (scope_of(query) + wording + ending)[:_SHAPE_CHARACTERS]
 
 
 @functools.lru_cache(_SHAPES_REMEMBERED)
-def _wording(clauses: tuple[_Conditions, ...], orders: tuple[Order, ...], nearest: FieldPath | None) -> str:
+def _wording(clauses: tuple[Conditions, ...], orders: tuple[Order, ...], nearest: FieldPath | None) -> str:
     alternatives = dict.fromkeys(map(_conditions, clauses))
     parts = (
         any(alternatives) and " where " + " or ".join(alternatives),
@@ -53,5 +42,5 @@ def _wording(clauses: tuple[_Conditions, ...], orders: tuple[Order, ...], neares
     return "".join(part for part in parts if isinstance(part, str))
 
 
-def _conditions(conditions: _Conditions) -> str:
+def _conditions(conditions: Conditions) -> str:
     return " and ".join(sorted(f"{paths.format_field(field)} {op} ?" for field, op in conditions))

@@ -40,7 +40,7 @@ def note(counters: Counters, second: int, shape: str, execution: Execution, seco
         counters.add("runs", (shape, measure), amount)
     counters.peak("runs", (shape, "slowest_seconds"), seconds)
     counters.peak("runs", (shape, "last_time"), second)
-    indexes = dict.fromkeys(scan.index for branch in plan.branches for scan in branch.scans)
+    indexes = dict.fromkeys(scan.spec for branch in plan.branches for scan in branch.scans)
     for index in list(indexes)[:_INDEXES_NAMED]:
         counters.add("indexes", (shape, explain.describe(index)))
 

@@ -88,7 +88,7 @@ def is_served(execution: Execution) -> bool:
     """Whether indexes give a query's results in order, without reading a whole collection to filter it."""
     by_name = all(NAME in clause.equal or NAME in clause.ranges for clause in execution.query.clauses)
     return all(
-        branch.ordered and (by_name or branch.exact or len(branch.scans[0].index.fields) > 1)
+        branch.ordered and (by_name or branch.exact or len(branch.scans[0].spec.fields) > 1)
         for branch in execution.plan.branches
     )
 

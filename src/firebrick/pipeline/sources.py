@@ -167,7 +167,7 @@ class Scan(FilteredSource):
         else:
             text = f"Scan collection /{paths.join(self.parent, self.collection_id)}"
         branches = self._execution.plan.branches if self._execution else ()
-        indexes = dict.fromkeys(scan.index for branch in branches for scan in branch.scans if scan.index.fields[1:])
+        indexes = dict.fromkeys(scan.spec for branch in branches for scan in branch.scans if scan.spec.fields[1:])
         if indexes:
             text += f" by index {', '.join(map(explain.describe, indexes))}"
         return text + self._described_conditions() + (f"; {self.finder}" if self.finder else "")

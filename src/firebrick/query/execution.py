@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
 from itertools import accumulate
 
 from firebrick.database import Database, Snapshot, tree
@@ -43,7 +44,6 @@ class Execution:
         self._rows: Rows = self._stand_in or snapshot
         self._pacer = Pacer()
         self._lookups = _LOOKUPS_FIRST
-        self._direct = all(branch.ordered and branch.scans[0].documents for branch in plan.branches)
 
     @staticmethod
     async def start(snapshot: Snapshot, query: Query) -> "Execution":
@@ -62,31 +62,32 @@ class Execution:
         skip, room = query.offset, _NO_LIMIT if query.limit is None else query.limit
         if not skip + room:
             return
-        async for entries in self._entries(skip + room):
-            if exact:
-                passed = min(skip, len(entries))
-                entries, skip = entries[passed : passed + room], skip - passed
-                stats.skipped += passed
-            at = 0
-            while at < len(entries):
-                page, at = await self._load(entries, at, self._direct)
-                if not exact:
-                    page = list(filter(query.matches, page))
-                    passed = min(skip, len(page))
-                    page, skip = page[passed : passed + room], skip - passed
+        async with aclosing(self._entries(skip + room)) as stream:
+            async for entries in stream:
+                if exact:
+                    passed = min(skip, len(entries))
+                    entries, skip = entries[passed : passed + room], skip - passed
                     stats.skipped += passed
-                if page:
-                    room -= len(page)
-                    stats.returned += len(page)
-                    if not room and self.on_limit:
-                        self.on_limit(page[-1])
-                    yield page
+                at = 0
+                while at < len(entries):
+                    page, at = await self._load(entries, at, self.plan.direct)
+                    if not exact:
+                        page = list(filter(query.matches, page))
+                        passed = min(skip, len(page))
+                        page, skip = page[passed : passed + room], skip - passed
+                        stats.skipped += passed
+                    if page:
+                        room -= len(page)
+                        stats.returned += len(page)
+                        if not room and self.on_limit:
+                            self.on_limit(page[-1])
+                        yield page
+                    if not skip + room:
+                        return
+                    await self._pace()
                 if not skip + room:
                     return
                 await self._pace()
-            if not skip + room:
-                return
-            await self._pace()
 
     async def all(self) -> list[Document]:
         return [document async for page in self.pages() for document in page]
@@ -133,11 +134,12 @@ class Execution:
 
     async def _located(self, branch: Branch, expected: int) -> Stream:
         """A branch's entries, in the form that all branches of the plan share."""
-        async for entries in merging.read_branch(self._rows, branch, expected, self.stats, positions=True):
-            if branch.scans[0].documents and not self._direct:
-                yield [(position, _NO_TIME + locator(Document(row).path)) for position, row in entries]
-            else:
-                yield entries
+        async with aclosing(merging.read_branch(self._rows, branch, expected, self.stats, positions=True)) as stream:
+            async for entries in stream:
+                if branch.scans[0].documents and not self.plan.direct:
+                    yield [(position, _NO_TIME + locator(Document(row).path)) for position, row in entries]
+                else:
+                    yield entries
 
     async def _sorted(self, branches: list[Branch], needed: int) -> Stream:
         """The matches among some candidates. Each pass over the candidates keeps the lowest positions not yet given."""

@@ -39,7 +39,7 @@ def _indexes(execution: Execution) -> list[IndexSpec]:
     if query.limit == query.offset == 0:
         return []
     if not (query.required or query.nearest):
-        return [scan.index for branch in execution.plan.branches for scan in branch.scans]
+        return [scan.spec for branch in execution.plan.branches for scan in branch.scans]
     needs = [Need(query, clause, query.orders_for_aggregates(clause.equal)) for clause in query.clauses]
     return [need.vector_index(query.nearest) if query.nearest else need.whole_index() for need in needs]
 

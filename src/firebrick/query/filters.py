@@ -7,7 +7,7 @@ those conditions, so they cannot disagree.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -188,8 +188,10 @@ def _expand(where: Where, whole: bool) -> list[tuple[Filter, ...]]:
     if isinstance(where, Or):
         return [clause for part in where.parts for clause in _expand(part, whole)]
     if isinstance(where, And):
-        choices = itertools.product(*[_expand(part, whole) for part in where.parts])
-        return [tuple(itertools.chain.from_iterable(choice)) for choice in choices]
+        parts = [_expand(part, whole) for part in where.parts]
+        if len(parts) == 1:
+            return parts[0]
+        return [tuple(itertools.chain.from_iterable(choice)) for choice in itertools.product(*parts)]
     if single := _EXPANDS_TO.get(where.op):
         return [(Filter(where.field, single, value),) for value in where.value]
     if where.op in ("!=", "not-in") and where.field != NAME and not whole:
@@ -201,15 +203,12 @@ def _expand(where: Where, whole: bool) -> list[tuple[Filter, ...]]:
     return [(where,)]
 
 
-def walk(where: Where) -> Iterator[Where]:
-    yield where
-    if not isinstance(where, Filter):
-        for part in where.parts:
-            yield from walk(part)
+def walk(where: Where) -> list[Where]:
+    return [where] if isinstance(where, Filter) else [where, *[node for part in where.parts for node in walk(part)]]
 
 
 def _check_operators(where: Where) -> None:
-    nodes = list(walk(where))
+    nodes = walk(where)
     for node in nodes:
         if isinstance(node, Filter) and node.op in _LIST_OPERATORS:
             most = limits.NOT_IN_VALUES if node.op == "not-in" else limits.DISJUNCTIONS

@@ -1,12 +1,14 @@
 """Scanning, intersecting and uniting sorted streams of entries, a page at a time.
 
 An entry is a position and a row, from Documents or from Indexes. A stream may yield an empty page: that means only
-that it did some work, and gives its consumer the chance to pause.
+that it did some work, and gives its consumer the chance to pause. Whoever stops early closes the stream: left to
+the event loop, that costs a task and a system call.
 """
 
 import asyncio
 import bisect
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -16,7 +18,7 @@ from firebrick.query.planner import Branch, Scan
 from firebrick.query.spans import Span
 from firebrick.storage.contract import Row
 
-Stream: TypeAlias = AsyncIterator[list[Row]]
+Stream: TypeAlias = AsyncGenerator[list[Row], None]
 
 PAGE_ROWS = 1024
 _SMALLEST_PAGE, _SMALLEST_REMOTE_PAGE = 4, 256  # about what costs as much as asking does
@@ -59,8 +61,9 @@ async def read_branch(snapshot: Rows, branch: Branch, expected: int, stats: Stat
     size = min(max(expected, 1), PAGE_ROWS)
     for span in branch.spans:
         if len(branch.scans) > 1:
-            async for entries in _intersect(snapshot, branch, span, stats):
-                yield entries
+            async with aclosing(_intersect(snapshot, branch, span, stats)) as stream:
+                async for entries in stream:
+                    yield entries
             continue
         (scan,) = branch.scans
         start, end = key_range(scan, span)
@@ -149,4 +152,9 @@ async def unite(streams: Sequence[Stream], share: int, together: bool) -> Stream
                 split = bisect.bisect_left(page, stop)
                 merged.update(page[:split])
                 del page[:split]
-        yield sorted(merged.items())
+        try:
+            yield sorted(merged.items())
+        except GeneratorExit:
+            for stream in pages:
+                await stream.aclose()
+            raise

@@ -40,10 +40,12 @@ class Need:
             key = clause.equal[orders[0].field]
             self.lead += order.invert(key) if orders[0].descending else key
             orders = orders[1:]
-        self.orders = tuple(IndexField(field, "desc" if descending else "asc") for field, descending in orders)
+        self.orders = tuple([IndexField(field, "desc" if descending else "asc") for field, descending in orders])
         ordered = {field for field, _ in orders}
         self.terms: dict[Term, bytes] = {(field, True): key for field, key in clause.contains[:1]}
-        self.terms.update(((f, False), clause.equal[f]) for f in sorted(clause.equal) if f not in ordered)
+        for field in sorted(clause.equal):
+            if field not in ordered:
+                self.terms[field, False] = clause.equal[field]
 
     @property
     def by_name(self) -> bool:

@@ -38,16 +38,18 @@ _PARTS_MAX = limits.DISJUNCTIONS * limits.QUERY_COMPONENTS  # filters, or orders
 def parse_query(message: Message, parent_name: str, enterprise: bool) -> Query:
     database, parent = paths.parse_parent(parent_name)
     parser = _Parser(database, enterprise)
-    if len(message.from_) > 1:
+    sources, order_by = message.from_, message.order_by
+    if len(sources) > 1:
         raise InvalidArgument("A query may select from only one collection.")
-    source = message.from_[0] if message.from_ else None
-    if len(message.order_by) > _PARTS_MAX:
+    source = sources[0] if sources else None
+    collection_id = source and source.collection_id
+    if len(order_by) > _PARTS_MAX:
         raise InvalidArgument(f"A query may not order by more than {_PARTS_MAX} fields.")
-    orders = list(map(_order, message.order_by))
-    selected = [field.field_path for field in message.select.fields]
+    orders = [_order(each) for each in order_by[:]]
+    selected = [field.field_path for field in message.select.fields] if message.HasField("select") else None
     return Query.build(
         parent,
-        paths.check_id(source.collection_id) if source and source.collection_id else None,
+        paths.check_id(collection_id) if collection_id else None,
         enterprise=enterprise,
         all_descendants=bool(source and source.all_descendants),
         where=parser.where(message.where) if message.HasField("where") else None,
@@ -56,7 +58,7 @@ def parse_query(message: Message, parent_name: str, enterprise: bool) -> Query:
         end=parser.cursor(message.end_at, orders) if message.HasField("end_at") else None,
         offset=message.offset,
         limit=message.limit.value if message.HasField("limit") else None,
-        select=paths.parse_fields(selected) if message.HasField("select") else None,
+        select=None if selected is None else paths.parse_fields(selected),
         nearest=parser.nearest(message.find_nearest) if message.HasField("find_nearest") else None,
         strict=not enterprise,
     )
@@ -84,11 +86,11 @@ class _Parser:
             return self._field_filter(message.field_filter)
         if kind == "unary_filter" and (unary := _UNARY_OPERATORS.get(message.unary_filter.op)):
             return Filter(_field(message.unary_filter.field), *unary)
-        if kind == "composite_filter" and (composite := _COMPOSITES.get(message.composite_filter.op)):
-            self._filters += len(message.composite_filter.filters)
+        if kind == "composite_filter" and (composite := _COMPOSITES.get((inner := message.composite_filter).op)):
+            self._filters += len(parts := inner.filters)
             if self._filters > _PARTS_MAX:
                 raise InvalidArgument(f"A query may not have more than {_PARTS_MAX} filters.")
-            return composite(list(map(self.where, message.composite_filter.filters)))
+            return composite([self.where(part) for part in parts[:]])
         raise InvalidArgument(
             f"The {kind} of a query has no operator." if kind else "Unknown Filter type: it is empty."
         )

@@ -5,7 +5,7 @@ the positions of their documents, so everything merges in result order without l
 gives that order, the branch scans the narrowest thing it can and is sorted afterwards.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from firebrick.database import Snapshot
 from firebrick.database.config import IndexField, IndexSpec, Mode
@@ -21,9 +21,8 @@ from firebrick.query.query import Order, Query
 from firebrick.query.spans import Spans
 
 
-@dataclass(frozen=True, slots=True)
-class Scan:
-    index: IndexSpec
+class Scan(NamedTuple):
+    spec: IndexSpec
     prefix: bytes
     reverse: bool = False  # its keys hold inverted positions
     documents: bool = False  # it is of the Documents table, so no look-up follows
@@ -31,8 +30,7 @@ class Scan:
     stored: bool = True  # or else its field has no rows at the snapshot's time, and `stand_in` works them out
 
 
-@dataclass(frozen=True, slots=True)
-class Branch:
+class Branch(NamedTuple):
     scans: tuple[Scan, ...]
     spans: Spans  # of positions, after the lead
     lead: bytes = b""
@@ -40,18 +38,13 @@ class Branch:
     exact: bool = True  # or else its documents must be checked against the query
 
 
-@dataclass(frozen=True, slots=True)
 class Plan:
-    branches: tuple[Branch, ...]
-    wants: tuple[IndexSpec, ...]  # indexes that would serve better
-
-    @property
-    def exact(self) -> bool:
-        return all(branch.exact or not branch.ordered for branch in self.branches)
-
-    @property
-    def stored(self) -> bool:
-        return all(scan.stored for branch in self.branches for scan in branch.scans)
+    def __init__(self, branches: tuple[Branch, ...], wants: tuple[IndexSpec, ...]) -> None:
+        self.branches = branches
+        self.wants = wants  # indexes that would serve better
+        self.exact = all(branch.exact or not branch.ordered for branch in branches)
+        self.direct = all(branch.ordered and branch.scans[0].documents for branch in branches)  # entries are documents
+        self.stored = all(scan.stored for branch in branches for scan in branch.scans)
 
 
 def plan(snapshot: Snapshot, query: Query, deepest: int) -> Plan:
@@ -60,7 +53,7 @@ def plan(snapshot: Snapshot, query: Query, deepest: int) -> Plan:
     branches = [branch for clause in query.clauses if not clause.is_empty for branch in planner.branches(clause)]
     if len(branches) > 1:
         branches = list(dict.fromkeys(branches))
-    return Plan(tuple(branch for branch in branches if branch.spans), tuple(dict.fromkeys(planner.wants)))
+    return Plan(tuple([branch for branch in branches if branch.spans]), tuple(dict.fromkeys(planner.wants)))
 
 
 class _Planner:
@@ -139,7 +132,7 @@ class _Planner:
             and not any(field in clause.equal for field in later)
             and (need.by_name or not (query.all_descendants and query.parent))
         )
-        groups = [tuple(self._index_scan(spec, need) for spec in chosen)] if chosen else self._name_scans(first)
+        groups = [tuple([self._index_scan(spec, need) for spec in chosen])] if chosen else self._name_scans(first)
         return [Branch(scans, allowed, need.lead, ordered, exact) for scans in groups]
 
     def _scope(self) -> Spans:

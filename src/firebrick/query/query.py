@@ -7,7 +7,7 @@ name. Results are in order of position, and cursors are just bounds on it.
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -20,6 +20,7 @@ from firebrick.query import filters
 from firebrick.query.filters import INEQUALITIES, Clause, Filter, Where
 
 Measure: TypeAlias = Literal["euclidean", "cosine", "dot_product"]
+Conditions: TypeAlias = tuple[tuple[FieldPath, str], ...]  # a clause's fields and operators
 
 
 class Order(NamedTuple):
@@ -134,6 +135,18 @@ class Query:
         )
 
     @property
+    def conditions(self) -> tuple[Conditions, ...]:
+        """Its clauses without their values, each once."""
+        each = [tuple([(condition.field, condition.op) for condition in clause.filters]) for clause in self.clauses]
+        return tuple(each if len(each) == 1 else dict.fromkeys(each))
+
+    @property
+    def index_needs(self) -> Hashable:
+        """Equal for queries that need the same indexes."""
+        nearest = self.nearest and (self.nearest.field, self.nearest.vector.dimension)
+        return self.collection_id, self.all_descendants, self.orders, self.required, nearest, self.conditions
+
+    @property
     def has_cursor(self) -> bool:
         return self.start != order.LOWEST or self.end != order.HIGHEST
 
@@ -206,7 +219,7 @@ def _all_orders(explicit: Sequence[Order], clauses: Sequence[Clause], enterprise
     if NAME in named[:-1] or (NAME in named and implicit):
         raise InvalidArgument("order by clause cannot contain more fields after the key")
     descending = bool(explicit) and explicit[-1].descending
-    return (*explicit, *(Order(field, descending) for field in (implicit if NAME in named else [*implicit, NAME])))
+    return (*explicit, *[Order(field, descending) for field in (implicit if NAME in named else [*implicit, NAME])])
 
 
 def check_unreserved(fields: Iterable[FieldPath]) -> None:
@@ -219,7 +232,7 @@ def check_unreserved(fields: Iterable[FieldPath]) -> None:
 def _check_standard(query: Query, where: Where | None) -> None:
     conditions = [node for node in filters.walk(where) if isinstance(node, Filter)] if where else []
     filtered = [condition.field for condition in conditions]
-    check_unreserved([*filtered, *(field for field, _ in query.explicit_orders), *(query.select or ())])
+    check_unreserved([*filtered, *[field for field, _ in query.explicit_orders], *(query.select or ())])
     if query.collection_id is None:
         if any(field != NAME for field in filtered):
             raise InvalidArgument("A kind is required for filters on fields: give the query a collection id.")

@@ -17,8 +17,7 @@ def point(key: bytes) -> Spans:
 
 
 def intersect(these: Sequence[Span], those: Sequence[Span]) -> Spans:
-    overlaps = ((max(a, c), min(b, d)) for a, b in these for c, d in those)
-    return tuple(span for span in overlaps if span[0] < span[1])
+    return tuple([(max(a, c), min(b, d)) for a, b in these for c, d in those if a < d and c < b and a < b and c < d])
 
 
 def without(keys: Sequence[bytes]) -> Spans:
@@ -39,10 +38,10 @@ def flip_all(spans: Spans) -> Spans:
 
 def strip(span: Span, lead: bytes) -> Span:
     """The span of `rest` such that `lead + rest` is in `span`."""
-    start, end = (
+    start, end = [
         bound[len(lead) :] if bound.startswith(lead) else order.LOWEST if bound < lead else order.HIGHEST
         for bound in span
-    )
+    ]
     return start, end
 
 

@@ -194,7 +194,7 @@ def _ranges_of(plan: Plan) -> list[_Range]:
         if ranges and start < ranges[-1].end:
             ranges[-1].end = ranges[-1].high = max(ranges[-1].end, end)
         else:
-            field = scan.index.fields[0]
+            field = scan.spec.fields[0]
             ranges.append(_Range(start, end, scan.reverse, field.path, field.mode == "contains"))
     return ranges
 
