@@ -1,6 +1,7 @@
 """What keeps the fixed cost of a query low changes no answer, and leaves nothing behind."""
 
 import sys
+from dataclasses import replace
 from random import Random
 
 from firebrick.database import indexes
@@ -32,7 +33,7 @@ async def test_a_query_that_reaches_its_limit_leaves_no_stream_for_the_loop_to_c
         sys.set_asyncgen_hooks(finalizer=lambda stream: abandoned.append(stream.__qualname__))
         try:
             for query in QUERIES:
-                await (await Execution.start(await database.snapshot(), query.after(b"", 1))).all()
+                await (await Execution.start(await database.snapshot(), replace(query, limit=1))).all()
         finally:
             sys.set_asyncgen_hooks(*hooks)
     assert abandoned == []
