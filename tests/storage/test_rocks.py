@@ -1,12 +1,11 @@
 import asyncio
 import contextlib
-import shutil
 from random import Random
 
 import pytest
 
 from firebrick.model.errors import SetupError
-from firebrick.storage import blobs, counted_runs, disk, rocks, rocks_opening, witness
+from firebrick.storage import blobs, counted_runs, rocks
 from firebrick.storage.contract import StorageError, Swap, Uncertain
 from firebrick.storage.rocks import RocksStore
 from tests.support.servers import wait_until
@@ -116,57 +115,14 @@ async def test_counts_on_either_side_of_a_run():
     await store.close()
 
 
-async def crashed_copy(tmp_path, megabytes):
-    """Of a folder that has had so much written to it, and then the rows `last0` to `last9`, each synced."""
-    store, random = RocksStore(tmp_path / "data"), Random(1)
-    for number in range(megabytes):
-        await store.apply({b"filler": random.randbytes(1 << 20)}, Swap(b"swap%d" % number, None, b""))
-    store._db.flush()
-    for number in range(10):
-        await store.apply({b"last%d" % number: b"value%d" % number}, Swap(b"z%d" % number, None, b""))
-    copy = shutil.copytree(tmp_path / "data", tmp_path / "copy")
+async def test_no_old_value_lies_past_the_end_of_the_log_where_a_crash_could_replay_it(tmp_path):
+    store = RocksStore(tmp_path)
+    for number in range(4):
+        await store.apply({b"k": b"old value" * 1000 if number < 2 else b""}, Swap(b"swap%d" % number, None, b""))
+        if number < 3:
+            store._db.flush()
+    assert b"old value" not in max(tmp_path.glob("rocksdb/*.log")).read_bytes()
     await store.close()
-    return copy, max(copy.glob("rocksdb/*.log"))
-
-
-def garble(log, word):
-    log.write_bytes(log.read_bytes().replace(word, word.upper()))
-
-
-async def last_rows(folder):
-    store = RocksStore(folder)
-    rows, _ = await store.scan(b"last", b"lasu", 100)
-    await store.close()
-    return len(rows)
-
-
-@pytest.mark.parametrize("damaged", [None, 4, 9])
-async def test_damage_to_a_reused_log_is_told_from_its_old_bytes(tmp_path, damaged):
-    copy, log = await crashed_copy(tmp_path, 60)
-    assert log.stat().st_size > 1 << 20 or disk.FULL_SYNC
-    if damaged:
-        garble(log, b"value%d" % damaged)
-        for _ in range(2):  # a refusal changes nothing
-            with pytest.raises(SetupError, match="firebrick verify"):
-                RocksStore(copy)
-        rocks_opening.salvage(copy)
-    assert await last_rows(copy) == (damaged or 10)
-
-
-async def test_a_write_that_a_power_cut_garbled_before_its_sync_is_dropped(tmp_path):
-    copy, log = await crashed_copy(tmp_path, 0)
-    garble(log, b"value9")
-    (copy / "rocksdb/SYNCED").write_bytes((witness.count_in(copy / "rocksdb") - 2).to_bytes(8))
-    assert await last_rows(copy) == 9
-
-
-async def test_a_damaged_log_with_no_witness_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(rocks_opening, "_REUSED_LOGS", 0)  # as in format 1
-    copy, log = await crashed_copy(tmp_path, 0)
-    garble(log, b"value4")
-    (copy / "rocksdb/SYNCED").unlink()
-    with pytest.raises(SetupError, match="firebrick verify"):
-        RocksStore(copy)
 
 
 async def test_the_room_of_large_values_comes_back_once_enough_of_them_are_gone(tmp_path):

@@ -1,5 +1,6 @@
 """Only a disk that has kept syncing quickly may hold up the event loop."""
 
+import asyncio
 import threading
 
 import pytest
@@ -41,3 +42,18 @@ async def test_a_quick_disk_makes_small_syncs_on_the_loop_until_one_is_slow(on_l
     assert await on_loop([QUICK] * 10, size=1 << 20) == 0
     assert 1 <= await on_loop([SLOW] * 200) <= 2
     assert await on_loop([SLOW] * 200) == 0
+
+
+async def test_a_sync_waits_for_one_whose_caller_was_cancelled(monkeypatch):
+    monkeypatch.setattr(syncing, "QUICK_SECONDS", 1)
+    syncer, disk, ended = syncing.Syncer(), threading.Event(), []
+    await syncer.run(list, 100)
+    first = asyncio.create_task(syncer.run(lambda: disk.wait() and ended.append("first"), 1 << 20))
+    await asyncio.sleep(0.01)
+    first.cancel()
+    second = asyncio.create_task(syncer.run(lambda: ended.append("second"), 100))
+    await asyncio.sleep(0.01)
+    disk.set()
+    await second
+    syncer.thread.shutdown()
+    assert ended == ["first", "second"]

@@ -44,7 +44,6 @@ from firebrick.storage.counted_runs import CountedRuns
 from firebrick.storage.folder import DataFolder
 from firebrick.storage.row_cache import RowCache
 from firebrick.storage.syncing import Syncer
-from firebrick.storage.witness import Witness
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +89,6 @@ class RocksStore(Store, Reader):
             except SetupError:
                 self._folder.close()
                 raise
-            self._witness = Witness(self._folder.engine)
         else:
             self._scratch = tempfile.TemporaryDirectory(prefix="firebrick-")
             self._db = rocks_opening.in_memory(self._scratch.name)
@@ -289,17 +287,13 @@ class RocksStore(Store, Reader):
         if self._db is not None and not self._fault:
             free_bytes = self._folder.free_bytes() if self._folder else math.inf
             self._blobs.adjust(self._db, free_bytes, self.room is not Room.AMPLE)
-        if self._folder and not self._witness.is_synced:
-            await asyncio.to_thread(self._witness.sync)
         if self._folder and self.keeps_ballast and self._compact_after < math.inf:  # compacting may need that room
             for _ in self._folder.grow_ballast():
                 await asyncio.sleep(0)
 
     def _sync(self) -> None:
-        count = self._db.latest_sequence_number()
         self._db.flush_wal(True)
         self._anchor.advance()
-        self._witness.note(count)
 
     def _write(self, batch: Batch, swap: Swap) -> bool:
         """Writes nothing and returns False if RocksDB would make us wait, which would hold up the event loop."""
@@ -335,7 +329,6 @@ class RocksStore(Store, Reader):
             self._shut()
             with contextlib.suppress(OSError):
                 self._anchor.remove()
-            self._witness.close()
             self._folder.close()
         self._syncer.thread.shutdown()
         self._compactor.shutdown()

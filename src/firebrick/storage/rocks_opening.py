@@ -1,4 +1,4 @@
-"""How RocksDB is set up, and what is checked before a data folder is opened."""
+"""How RocksDB is set up and opened."""
 
 import contextlib
 from pathlib import Path
@@ -7,13 +7,11 @@ from typing import Any
 import rocksdict
 
 from firebrick.model.limits import KIB, MIB
-from firebrick.storage import blobs, disk, witness
+from firebrick.storage import blobs
 from firebrick.storage.anchor import Anchor
-from firebrick.storage.contract import StorageError
 from firebrick.storage.folder import DataFolder
 
 CACHE_BYTES = 128 * MIB  # of blocks, and as much again of rows
-_REUSED_LOGS = 8  # see `witness`
 
 
 def _options() -> rocksdict.Options:
@@ -34,7 +32,10 @@ def _options() -> rocksdict.Options:
     options.set_max_log_file_size(MIB)
     # So that scans need not walk tombstones. One flush of ordinary updates has too few in a row to set this off.
     options.add_compact_on_deletion_collector_factory(49_152, 48_000, 0.6)
-    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.point_in_time())  # `_check_log` finds what this would drop
+    # RocksDB's default would silently drop everything after a damaged record, and not just a write that was cut short.
+    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    # A reused log would sync sooner. But after a crash, a user's old bytes past its end could be replayed as records.
+    options.set_recycle_log_file_num(0)
     options.set_bytes_per_sync(MIB)  # or the log's syncs would wait behind that of a whole table
     blobs.configure(options)
     table = rocksdict.BlockBasedOptions()
@@ -54,21 +55,19 @@ def in_memory(scratch: str) -> rocksdict.Rdict:
 
 def to_write(folder: DataFolder, salvaging: bool = False) -> rocksdict.Rdict:
     options = _options()
-    if disk.FULL_SYNC is None:  # an anchor needs logs that only grow
-        options.set_recycle_log_file_num(_REUSED_LOGS)
+    if salvaging:
+        options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.point_in_time())
     try:
         folder.make_room()
         Anchor(folder.engine).recover(lambda: _is_sound(folder))
-        if salvaging or not _check_log(folder):
-            witness.begin(folder.engine)
         # Unless the family is named, rocksdict reopens it with no Bloom filter and a small cache of its own.
         return _default_family(rocksdict.Rdict(str(folder.engine), options, {"default": options}))
     except Exception as error:
         raise folder.unopened(str(error)) from error
 
 
-def to_read(folder: DataFolder, options: rocksdict.Options | None = None) -> rocksdict.Rdict:
-    options = options or _options()
+def to_read(folder: DataFolder) -> rocksdict.Rdict:
+    options = _options()
     return rocksdict.Rdict(str(folder.engine), options, {"default": options}, rocksdict.AccessType.read_only(False))
 
 
@@ -84,18 +83,6 @@ def _default_family(db: rocksdict.Rdict, logged: bool = True) -> rocksdict.Rdict
     writing.disable_wal, writing.no_slowdown = not logged, True
     db.set_write_options(writing)
     return db.get_column_family("default")
-
-
-def _check_log(folder: DataFolder) -> bool:
-    """Raise if the log is damaged, which opening it to write would make final. Tells whether it has a witness."""
-    count = witness.count_in(folder.engine)
-    if count is None and (folder.engine / "CURRENT").exists():  # so no log has been reused, and RocksDB can tell
-        options = _options()
-        options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
-        to_read(folder, options)
-    elif count and to_read(folder).latest_sequence_number() < count:
-        raise StorageError("Corruption: its log lacks writes that had been synced")
-    return count is not None
 
 
 def _is_sound(folder: DataFolder) -> bool:

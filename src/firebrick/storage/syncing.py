@@ -10,7 +10,7 @@ import asyncio
 import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 
 from firebrick.model.limits import KIB
@@ -27,13 +27,14 @@ _HANDOVER_SECONDS = 0.001  # at most; a thread usually wakes in a twentieth of t
 class Syncer:
     def __init__(self) -> None:
         self.thread = ThreadPoolExecutor(1, "firebrick-sync")
-        self._last: asyncio.Future[float] | None = None  # on the thread
+        self._handed_over: list[Future[float]] = []  # one goes on even if its caller is cancelled
         self._credit = -_CREDIT_SECONDS
         self._best_seconds = math.inf  # there, lately: most seem slow because they end by waiting for the GIL
 
     async def run(self, sync: Callable[[], None], size: int) -> None:
         """`size` is how many bytes have to be synced."""
-        is_idle = self._last is None or self._last.done()
+        self._handed_over = [each for each in self._handed_over if not each.done()]
+        is_idle = not self._handed_over
         if is_idle and self._credit > 0 and size <= _SMALL_BYTES:
             spare = QUICK_SECONDS - _timed(sync)
             earned = spare if spare > 0 else spare * _PENALTY
@@ -52,10 +53,10 @@ class Syncer:
 
         begun = threading.Lock()
         begun.acquire()
-        self._last = asyncio.get_running_loop().run_in_executor(self.thread, work)
+        self._handed_over.append(handed := self.thread.submit(work))
         if is_idle:
             begun.acquire(timeout=_HANDOVER_SECONDS)
-        return self._last
+        return asyncio.wrap_future(handed)
 
 
 def _timed(sync: Callable[[], None]) -> float:
