@@ -5,6 +5,7 @@ from dataclasses import replace
 from random import Random
 
 from firebrick.database import indexes
+from firebrick.insight import shapes
 from firebrick.query import And, Execution, Filter, Or, Order, Query, requirements
 from tests.query.test_against_brute_force import OVERRIDES
 from tests.query.test_first_use import some_queries, some_writes
@@ -37,3 +38,13 @@ async def test_a_query_that_reaches_its_limit_leaves_no_stream_for_the_loop_to_c
         finally:
             sys.set_asyncgen_hooks(*hooks)
     assert abandoned == []
+
+
+async def test_the_long_field_paths_of_a_query_are_not_kept():
+    field = tuple(f"n{number}" for number in range(300))
+    references = sys.getrefcount(field)
+    async with embedded.open_database() as database:
+        query = Query.build("", "c", enterprise=False, orders=[Order(field)])
+        assert requirements.require(database, query) == [] and "n0.n1" in shapes.shape_of(query)
+        del query
+        assert sys.getrefcount(field) == references

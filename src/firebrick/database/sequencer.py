@@ -165,11 +165,11 @@ class Sequencer:
             commit.configured = True
             commit.cleared = pending.config.generation != changes.config.generation
         self._submit(pending)
+        self._overlay.add(commit.time, changes.seal(commit))
         if pending.config:
             self._indexer = self._new_indexer(pending.config)
         if commit.cleared:
             self._wound_all()
-        self._overlay.add(commit.time, changes.seal(commit))
         return pending.done
 
     def _submit(self, pending: Pending) -> None:

@@ -129,8 +129,10 @@ class Recorder:
         lacking = self._lacking.get(kind)
         if lacking is None:
             missing = requirements.undeclared(database.config, query) if needs_indexes else ()
-            lacking = self._lacking[kind] = [(msgpack.encode(spec), shapes.shape_of(query)) for spec in missing]
-            for field in shapes.fields_of(query):
+            lacking = [(msgpack.encode(spec), shapes.shape_of(query)) for spec in missing]
+            if query.is_small:
+                self._lacking[kind] = lacking
+            for field in set(query.fields):
                 self._now(database).usage.add("queried", (query.collection_id or "", paths.format_field(field)))
         for key in lacking:
             self._now(database).counters.add("missing indexes", key)

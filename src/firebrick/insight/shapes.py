@@ -12,12 +12,6 @@ _SHAPE_CHARACTERS = 500
 _SHAPES_REMEMBERED = 256
 
 
-def fields_of(query: Query) -> set[FieldPath]:
-    """The fields whose indexes a query may use."""
-    filtered = {condition.field for clause in query.clauses for condition in clause.filters}
-    return {*filtered, *(field for field, _ in query.orders), *query.required}
-
-
 def scope_of(query: Query) -> str:
     collection = query.collection
     return pattern_of(collection) if collection else f"**/{query.collection_id or '*'}"
@@ -27,11 +21,10 @@ def shape_of(query: Query) -> str:
     """For example `posts where author == ? order by date desc limit ?`. Every query needs it, for the bill."""
     nearest = query.nearest.field if query.nearest else None
     ending = " offset ?" * bool(query.offset) + " limit ?" * (query.limit is not None)
-    wording = _wording(query.conditions, query.explicit_orders, nearest)
+    wording = (_remembered_wording if query.is_small else _wording)(query.conditions, query.explicit_orders, nearest)
     return (scope_of(query) + wording + ending)[:_SHAPE_CHARACTERS]
 
 
-@functools.lru_cache(_SHAPES_REMEMBERED)
 def _wording(clauses: tuple[Conditions, ...], orders: tuple[Order, ...], nearest: FieldPath | None) -> str:
     alternatives = dict.fromkeys(map(_conditions, clauses))
     parts = (
@@ -40,6 +33,9 @@ def _wording(clauses: tuple[Conditions, ...], orders: tuple[Order, ...], nearest
         nearest and f" nearest to {paths.format_field(nearest)}",
     )
     return "".join(part for part in parts if isinstance(part, str))
+
+
+_remembered_wording = functools.lru_cache(_SHAPES_REMEMBERED)(_wording)
 
 
 def _conditions(conditions: Conditions) -> str:

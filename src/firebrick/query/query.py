@@ -9,7 +9,7 @@ import functools
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from firebrick.model import limits, order, paths
 from firebrick.model.documents import Document
@@ -21,6 +21,9 @@ from firebrick.query.filters import INEQUALITIES, Clause, Filter, Where
 
 Measure: TypeAlias = Literal["euclidean", "cosine", "dot_product"]
 Conditions: TypeAlias = tuple[tuple[FieldPath, str], ...]  # a clause's fields and operators
+
+_SMALL_BYTES: Final = 16 * limits.KIB
+_NAME_OVERHEAD_BYTES: Final = 64
 
 
 class Order(NamedTuple):
@@ -145,6 +148,21 @@ class Query:
         """Equal for queries that need the same indexes."""
         nearest = self.nearest and (self.nearest.field, self.nearest.vector.dimension)
         return self.collection_id, self.all_descendants, self.orders, self.required, nearest, self.conditions
+
+    @property
+    def is_small(self) -> bool:
+        """Whether its fields take so little memory that a cache may keep them."""
+        size = 0
+        for field in self.fields:
+            for name in field:
+                size += len(name) + _NAME_OVERHEAD_BYTES
+        return size <= _SMALL_BYTES
+
+    @property
+    def fields(self) -> list[FieldPath]:
+        """Those whose indexes it may use, with repeats."""
+        filtered = [condition.field for clause in self.clauses for condition in clause.filters]
+        return [*filtered, *[field for field, _ in self.orders], *self.required]
 
     @property
     def has_cursor(self) -> bool:

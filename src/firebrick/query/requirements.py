@@ -69,7 +69,9 @@ def _remembered(database: Database, query: Query) -> list[IndexSpec]:
     if usage.lacking_in is not config or len(usage.lacking) > _REMEMBERED_MAX:
         usage.lacking_in, usage.lacking = config, {}
     if (missing := usage.lacking.get(needs)) is None:
-        missing = usage.lacking[needs] = undeclared(config, query)
+        missing = undeclared(config, query)
+        if query.is_small:
+            usage.lacking[needs] = missing
     return missing
 
 
