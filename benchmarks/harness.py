@@ -33,8 +33,8 @@ IN_FLIGHT = 64
 
 # A warm-up has two stages. The first is there because a JIT's rate has plateaus, on which the second would stop.
 WARM_CALLS = 200_000  # of one kind, which is what the emulator's JIT needs
-WARM_SECONDS = 30  # ends the first stage for a server that is too slow for that
-HEAVY_WARM_SECONDS = 5  # the same where one call runs the server's loops thousands of times
+WARM_SECONDS = 60  # ends the first stage for a server that is too slow for that
+HEAVY_WARM_SECONDS = 10  # the same where one call runs the server's loops thousands of times
 NO_JIT_WARM_SECONDS = 3  # the same where there are only caches to fill
 LEVEL = 0.05  # the second stage ends when two successive windows are this close,
 LEVEL_SECONDS = 4  # or else after this long, and the figure is marked
