@@ -27,10 +27,10 @@ for module in pkgutil.iter_modules(workloads.__path__):
 # Servers, and workloads in order. Memory comes while only the first documents are loaded, and large documents last.
 _ORDINARY = "reads queries memory writes one-at-a-time changes load"
 GROUPS = {
-    "headline": ((DEV, EMULATOR), f"{_ORDINARY} import ycsb listened-writes shapes"),
+    "headline": ((DEV, EMULATOR), f"{_ORDINARY} import ycsb ycsb-scans listened-writes shapes"),
     "serve": ((SERVE,), f"{_ORDINARY} end-users ycsb"),
     "databases": ((MONGODB, POSTGRES), "ycsb ycsb-scans disk"),
-    "more": ((DEV, EMULATOR), "filters vectors shape-reads ycsb-scans transactions"),
+    "more": ((DEV, EMULATOR), "filters vectors shape-reads transactions"),
 }
 
 
