@@ -28,7 +28,7 @@ for module in pkgutil.iter_modules(workloads.__path__):
 _ORDINARY = "reads queries memory writes one-at-a-time changes load"
 GROUPS = {
     "headline": ((DEV, EMULATOR), f"{_ORDINARY} import ycsb ycsb-scans listened-writes shapes"),
-    "serve": ((SERVE,), f"{_ORDINARY} end-users ycsb"),
+    "serve": ((SERVE,), f"{_ORDINARY} end-users ycsb ycsb-scans"),
     "databases": ((MONGODB, POSTGRES), "ycsb ycsb-scans disk"),
     "more": ((DEV, EMULATOR), "filters vectors shape-reads transactions"),
 }

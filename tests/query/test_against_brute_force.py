@@ -27,8 +27,11 @@ async def check(database, time, documents, arguments, improve=True):
         return None
     expected = oracle.results(documents, **arguments)
     run = await Execution.start(database.at(time), query)
-    assert [document.path for document in await run.all()] == expected, (arguments, run.plan)
-    assert await (await Execution.start(database.at(time), query)).count() == len(expected), (arguments, run.plan)
+    assert [document.path for document in await run.all()] == expected, (arguments, run.plan.branches)
+    assert await (await Execution.start(database.at(time), query)).count() == len(expected), (
+        arguments,
+        run.plan.branches,
+    )
     if improve:
         requirements.improve(database, run)
     return run.plan, expected

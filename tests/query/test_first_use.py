@@ -97,7 +97,10 @@ async def test_queries_agree_with_a_scan_while_fields_come_and_go(seed, monkeypa
                 time, then = random.choice(past) if random.random() < 0.4 else past[-1]
                 started = (await Execution.start(database.at(time), query)).asking(database)
                 expected = oracle.results(then, **arguments)
-                assert [document.path for document in await started.all()] == expected, (arguments, started.plan)
+                assert [document.path for document in await started.all()] == expected, (
+                    arguments,
+                    started.plan.branches,
+                )
                 assert await (await Execution.start(database.at(time), query)).count() == len(expected), arguments
                 scans = [scan for branch in started.plan.branches for scan in branch.scans if scan.spec.fields[1:]]
                 seen |= {scan.stored for scan in scans if expected}

@@ -34,7 +34,8 @@ async def test_a_query_that_reaches_its_limit_leaves_no_stream_for_the_loop_to_c
         sys.set_asyncgen_hooks(finalizer=lambda stream: abandoned.append(stream.__qualname__))
         try:
             for query in QUERIES:
-                await (await Execution.start(await database.snapshot(), replace(query, limit=1))).all()
+                for run in (Execution.all, Execution.count):
+                    await run(await Execution.start(await database.snapshot(), replace(query, limit=1)))
         finally:
             sys.set_asyncgen_hooks(*hooks)
     assert abandoned == []

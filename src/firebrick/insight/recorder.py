@@ -128,7 +128,7 @@ class Recorder:
         kind = database.layout.base, needs_indexes, query.index_needs
         lacking = self._lacking.get(kind)
         if lacking is None:
-            missing = requirements.undeclared(database.config, query) if needs_indexes else ()
+            missing = requirements.lacking(database, query) if needs_indexes else ()
             lacking = [(msgpack.encode(spec), shapes.shape_of(query)) for spec in missing]
             if query.is_small:
                 self._lacking[kind] = lacking

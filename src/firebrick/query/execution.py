@@ -102,10 +102,11 @@ class Execution:
             total = await self._count_keys(branches[0], most)
         else:
             total = 0
-            async for entries in self._entries(most):
-                if (total := total + len(entries)) >= most:
-                    break
-                await self._pace()
+            async with aclosing(self._entries(most)) as stream:
+                async for entries in stream:
+                    if (total := total + len(entries)) >= most:
+                        break
+                    await self._pace()
         return max(0, min(total, most) - query.offset)
 
     async def _count_keys(self, branch: Branch, most: int) -> int:

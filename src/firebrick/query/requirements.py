@@ -63,7 +63,7 @@ def _same_but_for_order(spec: IndexSpec, ideal: IndexSpec) -> bool:
     return same_scope and set(map(term_of, spec.fields)) == set(map(term_of, ideal.fields))
 
 
-def _remembered(database: Database, query: Query) -> list[IndexSpec]:
+def lacking(database: Database, query: Query) -> list[IndexSpec]:
     """`undeclared`, which an app's queries ask again and again."""
     usage, config, needs = database.index_usage, database.config, query.index_needs
     if usage.lacking_in is not config or len(usage.lacking) > _REMEMBERED_MAX:
@@ -77,7 +77,7 @@ def _remembered(database: Database, query: Query) -> list[IndexSpec]:
 
 def require(database: Database, query: Query) -> list[IndexSpec]:
     """Note the indexes that a client's query lacks, and refuse it if indexes are enforced. Returns those lacking."""
-    missing, usage = _remembered(database, query), database.index_usage
+    missing, usage = lacking(database, query), database.index_usage
     for spec in missing:
         indexes.want_later(database, spec, build=False)
         if usage.mode == "warn" and spec not in usage.warned and len(usage.warned) < _WARNINGS_MAX:

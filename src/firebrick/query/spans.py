@@ -17,7 +17,7 @@ def point(key: bytes) -> Spans:
 
 
 def intersect(these: Sequence[Span], those: Sequence[Span]) -> Spans:
-    return tuple([(max(a, c), min(b, d)) for a, b in these for c, d in those if a < d and c < b and a < b and c < d])
+    return tuple([(max(a, c), min(b, d)) for a, b in these for c, d in those if max(a, c) < min(b, d)])
 
 
 def without(keys: Sequence[bytes]) -> Spans:
